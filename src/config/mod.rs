@@ -1,0 +1,5 @@
+//! Config files, defaults and validation.
+
+mod spec;
+
+pub use spec::*;

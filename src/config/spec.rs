@@ -1,0 +1,178 @@
+//! A validated cluster with every default filled in. It is also the form stored inside nodes.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// A name that is safe in host names, labels, URLs and config files.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClusterName(String);
+
+impl ClusterName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl std::fmt::Display for ClusterName {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSpec {
+    pub name: ClusterName,
+    pub nodes: Vec<NodeSpec>,
+    pub networking: Networking,
+    pub feature_gates: BTreeMap<String, bool>,
+    pub runtime_config: BTreeMap<String, String>,
+    pub kubeadm_patches: KubeadmPatches,
+    pub containerd_patches: ContainerdPatches,
+}
+
+impl ClusterSpec {
+    pub fn control_planes(&self) -> impl Iterator<Item = &NodeSpec> {
+        self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    /// The load balancer's container name, whether or not the cluster has one.
+    pub fn load_balancer_name(&self) -> String {
+        format!("{}-external-load-balancer", self.name)
+    }
+
+    pub fn has_load_balancer(&self) -> bool {
+        self.control_planes().count() > 1
+    }
+
+    /// The host name under which nodes reach the API, on port 6443.
+    pub fn endpoint_host(&self) -> String {
+        match self.control_planes().next() {
+            Some(only) if !self.has_load_balancer() => only.name.clone(),
+            _ => self.load_balancer_name(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSpec {
+    /// Container name, host name and Kubernetes node name.
+    pub name: String,
+    pub role: Role,
+    /// `None` asks for the default image.
+    pub image: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub mounts: Vec<Mount>,
+    pub ports: Vec<PortMapping>,
+    pub kubeadm_patches: KubeadmPatches,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Mount {
+    /// Always absolute.
+    pub host_path: PathBuf,
+    pub container_path: String,
+    pub read_only: bool,
+    pub selinux_relabel: bool,
+    pub propagation: Propagation,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Propagation {
+    None,
+    HostToContainer,
+    Bidirectional,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PortMapping {
+    pub container_port: u16,
+    pub host_port: HostPort,
+    pub listen_address: IpAddr,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HostPort {
+    /// Port 0 in a config: a free port, chosen once and kept across restarts.
+    Free,
+    /// Port -1 in a config: the engine chooses again at every start.
+    Ephemeral,
+    Fixed(u16),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+    Sctp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Networking {
+    pub ip_family: IpFamily,
+    pub api_server_address: IpAddr,
+    pub api_server_port: HostPort,
+    pub pod_subnets: Vec<IpNet>,
+    /// The first one sets the primary address family.
+    pub service_subnets: Vec<IpNet>,
+    pub disable_default_cni: bool,
+    pub kube_proxy_mode: KubeProxyMode,
+    /// `None` inherits the host's search domains; an empty list clears them.
+    pub dns_search: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IpFamily {
+    Ipv4,
+    Ipv6,
+    Dual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KubeProxyMode {
+    Iptables,
+    Ipvs,
+    Nftables,
+    None,
+}
+
+/// Patches keep the user's text, so that a config can be printed back as it was written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KubeadmPatches {
+    pub merge: Vec<String>,
+    pub json: Vec<JsonPatch>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JsonPatch {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub patch: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ContainerdPatches {
+    pub merge: Vec<String>,
+    pub json: Vec<String>,
+}

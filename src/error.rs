@@ -1,0 +1,101 @@
+//! Errors that keep the next step apart from the cause.
+
+use std::fmt;
+
+pub use color_eyre::eyre::{Report, Result, WrapErr, bail, ensure, eyre};
+
+/// Attaches what the user can try next.
+pub trait Hint {
+    /// Shown on its own line below the error.
+    fn hint(self, text: impl Into<String>) -> Self;
+}
+
+impl Hint for Report {
+    fn hint(self, text: impl Into<String>) -> Self {
+        Report::new(Advice { text: text.into(), cause: self })
+    }
+}
+
+impl<T> Hint for Result<T> {
+    fn hint(self, text: impl Into<String>) -> Self {
+        self.map_err(|error| error.hint(text))
+    }
+}
+
+/// A link in an error chain that holds a hint instead of a cause.
+#[derive(Debug)]
+struct Advice {
+    text: String,
+    cause: Report,
+}
+
+impl fmt::Display for Advice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl std::error::Error for Advice {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.cause.as_ref())
+    }
+}
+
+/// The chain of causes on one line, without the hints.
+pub fn message(error: &Report) -> String {
+    let mut text = String::new();
+    for link in error.chain().filter(|link| !link.is::<Advice>()) {
+        let link = link.to_string();
+        // Some libraries repeat their source in their own message.
+        if text.is_empty() {
+            text = link;
+        } else if !text.ends_with(&link) {
+            text = format!("{text}: {link}");
+        }
+    }
+    text
+}
+
+/// The hints in an error, most specific first.
+pub fn hints(error: &Report) -> Vec<String> {
+    let advice = error.chain().rev().filter_map(|link| link.downcast_ref::<Advice>());
+    advice.map(|advice| advice.text.clone()).collect()
+}
+
+/// Reports several failures as one, each with its own hints.
+pub fn combine(mut errors: Vec<Report>) -> Result<()> {
+    if errors.len() <= 1 {
+        return errors.pop().map_or(Ok(()), Err);
+    }
+    let mut text = format!("{} failures", errors.len());
+    let mut advice = Vec::new();
+    for error in &errors {
+        text.push_str("\n- ");
+        text.push_str(&message(error).replace('\n', "\n  "));
+        for hint in hints(error) {
+            if !advice.contains(&hint) {
+                advice.push(hint);
+            }
+        }
+    }
+    Err(advice.into_iter().fold(eyre!(text), Hint::hint))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hints_stay_out_of_the_message() {
+        let error = eyre!("disk full").hint("free space").wrap_err("cannot write").hint("retry");
+        assert_eq!(message(&error), "cannot write: disk full");
+        assert_eq!(hints(&error), ["free space", "retry"]);
+    }
+
+    #[test]
+    fn combining_keeps_every_cause_and_repeats_no_hint() {
+        let error = combine(vec![eyre!("a").hint("x"), eyre!("b").hint("x")]).unwrap_err();
+        assert_eq!(message(&error), "2 failures\n- a\n- b");
+        assert_eq!(hints(&error), ["x"]);
+    }
+}
