@@ -10,4 +10,5 @@ mod error;
 mod image;
 mod kubeadm;
 mod kubeconfig;
+mod node;
 mod yaml;

@@ -1,0 +1,359 @@
+//! Containers that exist: reading them, changing their state, and moving files in and out.
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+use std::{fmt, io};
+
+use bollard::models::{
+    self, ContainerInspectResponse, ContainerStateStatusEnum as Status, PortMap,
+};
+use bollard::query_parameters as query;
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use serde::Serialize;
+
+use super::{
+    ByteStream, Engine, call, call_within, found, refusal, refused_with, stream, url_safe,
+};
+use crate::deadline;
+use crate::error::{Result, eyre};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+pub struct ContainerId(pub(super) String);
+
+impl std::ops::Deref for ContainerId {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for ContainerId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(short(&self.0))
+    }
+}
+
+/// An ID as people know it, or a name as it is.
+pub(super) fn short(id: &str) -> &str {
+    if id.len() == 64 && id.bytes().all(|b| b.is_ascii_hexdigit()) { &id[..12] } else { id }
+}
+
+#[derive(Clone, Debug)]
+pub struct Container {
+    pub id: ContainerId,
+    pub name: String,
+    /// The reference that it was created from.
+    pub image: String,
+    pub labels: BTreeMap<String, String>,
+    pub state: State,
+    /// The network that it was created on, which its addresses belong to.
+    pub network: Option<String>,
+    pub ipv4: Option<Ipv4Addr>,
+    pub ipv6: Option<Ipv6Addr>,
+    /// The actual bindings while it runs; otherwise the configured ones.
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Created,
+    Running,
+    Paused,
+    Restarting,
+    Exited,
+    Removing,
+    Dead,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// A container's port that is published on the engine's machine.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Port {
+    pub container: u16,
+    /// `tcp`, `udp` or `sctp`.
+    pub protocol: String,
+    pub host_ip: IpAddr,
+    /// With none, the engine picks one anew on every start.
+    pub host_port: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestartPolicy {
+    No,
+    UnlessStopped,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Usage {
+    pub cpu_cores: f64,
+    pub memory_bytes: u64,
+}
+
+/// A container could not start because a host port is taken. Holds the engine's words.
+#[derive(Clone, Debug)]
+pub struct PortInUse(pub String);
+
+impl fmt::Display for PortInUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a host port is in use: {}", self.0)
+    }
+}
+
+impl std::error::Error for PortInUse {}
+
+impl Engine {
+    /// Fails with [`PortInUse`] when a published port is taken.
+    pub async fn start(&self, id: &str) -> Result<()> {
+        let request = self.docker.start_container(url_safe(id)?, None);
+        call(&format!("start container {}", short(id)), request).await.map_err(|error| {
+            let taken = refused_with(&error, &["already allocated", "address already in use"]);
+            match refusal(&error) {
+                Some(said) if taken => {
+                    let detail = said.message.rsplit_once("): ").map_or(&*said.message, |s| s.1);
+                    PortInUse(detail.to_owned()).into()
+                }
+                _ => error,
+            }
+        })
+    }
+
+    /// Asks the container to stop, and kills it after `timeout`.
+    pub async fn stop(&self, id: &str, timeout: Duration) -> Result<()> {
+        let options =
+            query::StopContainerOptions { t: timeout.as_secs().try_into().ok(), signal: None };
+        let request = self.docker.stop_container(url_safe(id)?, Some(options));
+        let what = format!("stop container {}", short(id));
+        call_within(timeout + deadline::secs(120), &what, request).await
+    }
+
+    /// A container that is not running is fine.
+    pub async fn kill(&self, id: &str) -> Result<()> {
+        let request = self.docker.kill_container(url_safe(id)?, None);
+        match call(&format!("kill container {}", short(id)), request).await {
+            Err(error) if refused_with(&error, &["is not running"]) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Removes a container in any state, with its anonymous volumes. An absent one is fine.
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let what = format!("remove container {}", short(id));
+        let options = query::RemoveContainerOptions { force: true, v: true, link: false };
+        deadline::within(deadline::secs(300), &format!("the engine to {what}"), async {
+            loop {
+                let request = self.docker.remove_container(url_safe(id)?, Some(options.clone()));
+                match found(call_within(Duration::MAX, &what, request).await) {
+                    Err(error) if refused_with(&error, &["already in progress"]) => {
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                    other => return other.map(drop),
+                }
+            }
+        })
+        .await
+    }
+
+    pub async fn set_restart(&self, id: &str, policy: RestartPolicy) -> Result<()> {
+        let name = Some(match policy {
+            RestartPolicy::No => models::RestartPolicyNameEnum::NO,
+            RestartPolicy::UnlessStopped => models::RestartPolicyNameEnum::UNLESS_STOPPED,
+        });
+        let restart_policy = Some(models::RestartPolicy { name, maximum_retry_count: None });
+        let body = models::ContainerUpdateBody { restart_policy, ..Default::default() };
+        let request = self.docker.update_container(url_safe(id)?, body);
+        call(&format!("set the restart policy of container {}", short(id)), request).await
+    }
+
+    /// The containers in any state that carry a label, sorted by name.
+    pub async fn list_containers(
+        &self,
+        label: &str,
+        value: Option<&str>,
+    ) -> Result<Vec<Container>> {
+        let filter = value.map_or(label.to_owned(), |value| format!("{label}={value}"));
+        let filters = Some(HashMap::from([("label".to_owned(), vec![filter])]));
+        let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
+        let listed = call("list containers", self.docker.list_containers(Some(options))).await?;
+        // The list lacks stopped containers' ports, and forgets an image's name once the tag moves.
+        let ids: Vec<String> = listed.into_iter().filter_map(|summary| summary.id).collect();
+        let inspected = futures::stream::iter(ids).map(|id| async move { self.find(&id).await });
+        let inspected: Vec<_> = inspected.buffer_unordered(6).try_collect().await?;
+        let mut containers: Vec<_> = inspected.into_iter().flatten().collect();
+        containers.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(containers)
+    }
+
+    /// Takes an ID or a name.
+    pub async fn inspect(&self, id: &str) -> Result<Container> {
+        self.details(id).await.map(Container::from)
+    }
+
+    /// Like [`Self::inspect`], for a container that may not exist.
+    pub async fn find(&self, id: &str) -> Result<Option<Container>> {
+        found(self.inspect(id).await)
+    }
+
+    pub async fn inspect_json(&self, id: &str) -> Result<serde_json::Value> {
+        Ok(serde_json::to_value(self.details(id).await?)?)
+    }
+
+    pub(super) async fn details(&self, id: &str) -> Result<ContainerInspectResponse> {
+        let request = self.docker.inspect_container(url_safe(id)?, None);
+        call(&format!("inspect container {}", short(id)), request).await
+    }
+
+    /// Takes a second or two, as the engine compares two samples.
+    pub async fn usage(&self, id: &str) -> Result<Usage> {
+        let what = format!("measure container {}", short(id));
+        let options = query::StatsOptions { stream: false, one_shot: false };
+        let mut samples = self.docker.stats(url_safe(id)?, Some(options)).boxed();
+        let stats = call(&what, samples.try_next()).await?;
+        let stats = stats.ok_or_else(|| eyre!("cannot {what}: the engine sent nothing"))?;
+        let [now, before] = [stats.cpu_stats, stats.precpu_stats].map(Option::unwrap_or_default);
+        let used = |cpu: &models::ContainerCpuStats| cpu.cpu_usage.as_ref()?.total_usage;
+        let cpu_cores = || {
+            let busy = used(&now)?.checked_sub(used(&before)?)?;
+            let all = now.system_cpu_usage?.checked_sub(before.system_cpu_usage?)?;
+            Some(busy as f64 / all.max(1) as f64 * f64::from(now.online_cpus?))
+        };
+        // Page cache that the kernel can drop does not count; the key differs by cgroup version.
+        let memory = stats.memory_stats.unwrap_or_default();
+        let detail = memory.stats.unwrap_or_default();
+        let cache = detail.get("total_inactive_file").or(detail.get("inactive_file"));
+        let memory_bytes = memory.usage.unwrap_or(0).saturating_sub(*cache.unwrap_or(&0));
+        Ok(Usage { cpu_cores: cpu_cores().unwrap_or(0.0), memory_bytes })
+    }
+
+    /// Unpacks a tar stream at `/`. This reaches volumes, but not tmpfs mounts.
+    pub async fn upload(
+        &self,
+        id: &str,
+        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let options = query::UploadToContainerOptions {
+            path: "/".into(),
+            no_overwrite_dir_non_dir: Some("true".into()),
+            ..Default::default()
+        };
+        let body = bollard::body_try_stream(tar);
+        let request = self.docker.upload_to_container(url_safe(id)?, Some(options), body);
+        call_within(deadline::secs(1800), &format!("copy into container {}", short(id)), request)
+            .await
+    }
+
+    /// A tar stream whose top entry has the last name in `path`, or `None` if there is no such path.
+    pub async fn download(&self, id: &str, path: &str) -> Result<Option<ByteStream>> {
+        let options = query::DownloadFromContainerOptions { path: path.into() };
+        let answer = self.docker.download_from_container(url_safe(id)?, Some(options));
+        match stream::open(format!("copy {path} from container {}", short(id)), answer).await {
+            // A missing container has the same status as a missing file.
+            Err(error) if refused_with(&error, &["no such container"]) => Err(error),
+            other => found(other),
+        }
+    }
+
+    /// Where the symbolic link at `path` leads in the end, as an absolute path.
+    pub async fn link_target(&self, id: &str, path: &str) -> Result<String> {
+        let options = query::ContainerArchiveInfoOptions { path: path.into() };
+        let request = self.docker.get_container_archive_info(url_safe(id)?, Some(options));
+        Ok(call(&format!("follow {path} in container {}", short(id)), request).await?.link_target)
+    }
+}
+
+impl From<ContainerInspectResponse> for Container {
+    fn from(details: ContainerInspectResponse) -> Self {
+        let config = details.config.unwrap_or_default();
+        let host = details.host_config.unwrap_or_default();
+        let settings = details.network_settings.unwrap_or_default();
+        let state = match details.state.and_then(|state| state.status) {
+            Some(Status::CREATED) => State::Created,
+            Some(Status::RUNNING) => State::Running,
+            Some(Status::PAUSED) => State::Paused,
+            Some(Status::RESTARTING) => State::Restarting,
+            Some(Status::REMOVING) => State::Removing,
+            Some(Status::DEAD) => State::Dead,
+            _ => State::Exited,
+        };
+        let networks = settings.networks.unwrap_or_default().into_iter();
+        let primary = networks.min_by_key(|(name, endpoint)| {
+            let mode = host.network_mode.as_ref();
+            (mode != Some(name) && mode != endpoint.network_id.as_ref(), name.clone())
+        });
+        let (network, endpoint) = primary.unzip();
+        let endpoint = endpoint.unwrap_or_default();
+        let live = matches!(state, State::Running | State::Paused);
+        Self {
+            id: ContainerId(details.id.unwrap_or_default()),
+            name: details.name.unwrap_or_default().trim_start_matches('/').to_owned(),
+            image: config.image.unwrap_or_default(),
+            labels: config.labels.into_iter().flatten().collect(),
+            state,
+            network,
+            ipv4: endpoint.ip_address.and_then(|text| text.parse().ok()),
+            ipv6: endpoint.global_ipv6_address.and_then(|text| text.parse().ok()),
+            ports: ports(if live { settings.ports } else { host.port_bindings }),
+        }
+    }
+}
+
+fn ports(map: Option<PortMap>) -> Vec<Port> {
+    let mut ports = Vec::new();
+    for (key, bindings) in map.into_iter().flatten() {
+        let (number, protocol) = key.split_once('/').unwrap_or((&key, "tcp"));
+        let Ok(container) = number.parse() else { continue };
+        ports.extend(bindings.into_iter().flatten().map(|binding| {
+            let host_ip = binding.host_ip.and_then(|text| text.parse().ok());
+            Port {
+                container,
+                protocol: protocol.to_owned(),
+                host_ip: host_ip.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+                host_port: binding.host_port.and_then(|text| text.parse().ok()).filter(|&n| n != 0),
+            }
+        }));
+    }
+    ports.sort();
+    ports
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn container(status: &str) -> Container {
+        let details = json!({
+            "State": {"Status": status},
+            "HostConfig": {
+                "NetworkMode": "kind",
+                "PortBindings": {"6443/tcp": [{"HostIp": "::1", "HostPort": ""}]},
+            },
+            "NetworkSettings": {
+                "Ports": {"6443/tcp": [{"HostIp": "::1", "HostPort": "4000"}], "80/tcp": null},
+                "Networks": {"app": {"IPAddress": "10.0.0.2"}, "kind": {"IPAddress": "10.1.0.2"}},
+            },
+        });
+        serde_json::from_value::<ContainerInspectResponse>(details).unwrap().into()
+    }
+
+    #[test]
+    fn a_second_network_does_not_change_the_address() {
+        assert_eq!(container("running").ipv4, Some(Ipv4Addr::new(10, 1, 0, 2)));
+    }
+
+    #[test]
+    fn ports_are_the_actual_ones_only_while_running() {
+        let host_ports = |c: Container| c.ports.iter().map(|p| p.host_port).collect::<Vec<_>>();
+        assert_eq!(host_ports(container("running")), [Some(4000)]);
+        assert_eq!(host_ports(container("exited")), [None]);
+    }
+}

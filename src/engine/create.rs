@@ -1,0 +1,272 @@
+//! Creating containers, with the settings that each kind of engine needs.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bollard::models::{self, ContainerCreateBody, HostConfig, PortBinding, PortMap};
+use bollard::query_parameters::CreateContainerOptions;
+use serde::Serialize;
+
+use super::{ContainerId, Engine, Facts, Image, Port, call_within, refused_with};
+use crate::deadline;
+use crate::error::{Hint, Result, WrapErr, eyre};
+
+/// Does by hand what `--privileged` would have done, then runs the real entrypoint.
+const UNLOCK: &str = r#"set -e
+mount -o remount,rw /sys/fs/cgroup
+while read -r _ path type _; do
+  if [ "$type" = cgroup ]; then mount -o remount,bind,rw "$path"; fi
+done <<<"$(</proc/self/mounts)"
+[ -e /dev/kmsg ] || mknod -m 644 /dev/kmsg c 1 11
+[ -e /dev/fuse ] || mknod -m 666 /dev/fuse c 10 229
+exec "$@""#;
+
+#[derive(Clone, Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ContainerSpec {
+    /// If empty, the engine makes one up.
+    pub name: String,
+    pub hostname: Option<String>,
+    pub image: String,
+    pub labels: BTreeMap<String, String>,
+    pub env: Vec<(String, String)>,
+    pub entrypoint: Option<Vec<String>>,
+    pub command: Option<Vec<String>>,
+    /// With none, the container has only a loopback interface.
+    pub network: Option<String>,
+    pub tty: bool,
+    pub privileges: Privileges,
+    pub binds: Vec<Bind>,
+    /// Paths that get an anonymous volume.
+    pub volumes: Vec<String>,
+    pub tmpfs: Vec<String>,
+    pub sysctls: BTreeMap<String, String>,
+    pub ports: Vec<Port>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Privileges {
+    #[default]
+    None,
+    /// Enough to run systemd and containers.
+    Node,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Bind {
+    pub host: String,
+    pub container: String,
+    /// As in `docker run --volume`: `ro`, `Z`, `rslave`, `rshared`.
+    pub options: Vec<String>,
+}
+
+/// Another container has this name.
+#[derive(Clone, Debug)]
+pub struct NameInUse(pub String);
+
+impl fmt::Display for NameInUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a container named {} already exists", self.0)
+    }
+}
+
+impl std::error::Error for NameInUse {}
+
+impl Engine {
+    /// Creates a container without starting it. Fails with [`NameInUse`] if the name is taken.
+    pub async fn create_container(&self, spec: &ContainerSpec) -> Result<ContainerId> {
+        let mut body = body(spec, self.facts())?;
+        if spec.privileges == Privileges::Node && !self.privileged_works(&spec.image).await? {
+            let image = self.inspect_image(&spec.image).await?;
+            let image = image.ok_or_else(|| eyre!("the engine has no image {}", spec.image))?;
+            imitate_privileged(&mut body, image);
+        }
+        self.submit(&spec.name, body).await
+    }
+
+    async fn submit(&self, name: &str, body: ContainerCreateBody) -> Result<ContainerId> {
+        let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
+        let request = self.docker.create_container(Some(options), body);
+        // The engine fills volumes from the image before it answers.
+        match call_within(deadline::secs(600), &format!("create container {name}"), request).await {
+            Err(error) if refused_with(&error, &["already in use"]) => {
+                Err(NameInUse(name.into()).into())
+            }
+            other => Ok(ContainerId(other?.id)),
+        }
+    }
+
+    /// Before version 25, Docker asks for every capability, even one that its host lacks.
+    async fn privileged_works(&self, image: &str) -> Result<bool> {
+        if self.facts().rootless || self.facts().major_version().is_none_or(|major| major >= 25) {
+            return Ok(true);
+        }
+        let known = self.shared.privileged_works.get_or_try_init(|| self.try_privileged(image));
+        known.await.copied().wrap_err("cannot find out whether privileged containers work")
+    }
+
+    async fn try_privileged(&self, image: &str) -> Result<bool> {
+        let spec = ContainerSpec {
+            image: image.into(),
+            entrypoint: Some(vec!["true".into()]),
+            privileges: Privileges::Node,
+            ..ContainerSpec::default()
+        };
+        let mut body = body(&spec, self.facts())?;
+        // The engine removes it whether or not it starts.
+        body.host_config.get_or_insert_default().auto_remove = Some(true);
+        body.network_disabled = Some(true);
+        let name = format!("kindrs-probe-{:08x}", rand::random::<u32>());
+        match self.start(&self.submit(&name, body).await?).await {
+            Err(error) if refused_with(&error, &["unable to apply caps"]) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+}
+
+fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreateBody> {
+    let mut ports = PortMap::new();
+    for port in &spec.ports {
+        let key = format!("{}/{}", port.container, port.protocol.to_lowercase());
+        ports.entry(key).or_default().get_or_insert_default().push(PortBinding {
+            host_ip: Some(port.host_ip.to_string()),
+            host_port: port.host_port.map(|number| number.to_string()),
+        });
+    }
+    let exposed_ports = Some(ports.keys().cloned().collect());
+    let mut host = HostConfig {
+        // The engine's default could take process 1 away from systemd.
+        init: Some(false),
+        cgroupns_mode: Some(models::HostConfigCgroupnsModeEnum::PRIVATE),
+        network_mode: Some(spec.network.clone().unwrap_or_else(|| "none".into())),
+        tmpfs: Some(spec.tmpfs.iter().map(|path| (path.clone(), String::new())).collect()),
+        sysctls: Some(spec.sysctls.clone().into_iter().collect()),
+        port_bindings: Some(ports),
+        ..HostConfig::default()
+    };
+    for bind in &spec.binds {
+        add_bind(&mut host, bind)?;
+    }
+    if spec.privileges == Privileges::Node {
+        make_privileged(&mut host, facts);
+    }
+    Ok(ContainerCreateBody {
+        hostname: spec.hostname.clone(),
+        image: Some(spec.image.clone()),
+        labels: Some(spec.labels.clone().into_iter().collect()),
+        env: Some(spec.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+        entrypoint: spec.entrypoint.clone(),
+        cmd: spec.command.clone(),
+        tty: Some(spec.tty),
+        volumes: Some(spec.volumes.clone()),
+        exposed_ports,
+        host_config: Some(host),
+        ..ContainerCreateBody::default()
+    })
+}
+
+/// Prefers the `host:container` form, as only that can relabel or create the host's directory.
+fn add_bind(config: &mut HostConfig, bind: &Bind) -> Result<()> {
+    let Bind { host, container, options } = bind;
+    if !host.contains(':') && !container.contains(':') {
+        let text = format!("{host}:{container}:{}", options.join(","));
+        config.binds.get_or_insert_default().push(text.trim_end_matches(':').to_owned());
+        return Ok(());
+    }
+    let mut mount = models::Mount {
+        typ: Some(models::MountType::BIND),
+        source: Some(host.clone()),
+        target: Some(container.clone()),
+        ..Default::default()
+    };
+    for option in options {
+        match (option.as_str(), option.parse()) {
+            ("ro", _) => mount.read_only = Some(true),
+            (_, Ok(mode)) => mount.bind_options.get_or_insert_default().propagation = Some(mode),
+            _ => {
+                return Err(eyre!("cannot mount {host} at {container} with the option {option}"))
+                    .hint("Docker has that option only for paths without a colon");
+            }
+        }
+    }
+    config.mounts.get_or_insert_default().push(mount);
+    Ok(())
+}
+
+fn make_privileged(host: &mut HostConfig, facts: &Facts) {
+    host.privileged = Some(true);
+    host.security_opt = Some(vec!["seccomp=unconfined".into(), "apparmor=unconfined".into()]);
+    host.userns_mode = facts.userns.then(|| "host".into());
+    let binds = host.binds.get_or_insert_default();
+    if facts.needs_dev_mapper && !binds.iter().any(|b| b.split(':').nth(1) == Some("/dev/mapper")) {
+        binds.push("/dev/mapper:/dev/mapper".into());
+    }
+    if facts.rootless {
+        // For fuse-overlayfs.
+        host.devices = Some(vec![models::DeviceMapping {
+            path_on_host: Some("/dev/fuse".into()),
+            path_in_container: Some("/dev/fuse".into()),
+            cgroup_permissions: Some("rwm".into()),
+        }]);
+    }
+}
+
+/// Grants everything but `CAP_SYS_RESOURCE`, which many CI sandboxes lack.
+fn imitate_privileged(body: &mut ContainerCreateBody, image: Image) {
+    let host = body.host_config.get_or_insert_default();
+    host.privileged = Some(false);
+    host.cap_add = Some(vec!["ALL".into()]);
+    host.cap_drop = Some(vec!["SYS_RESOURCE".into()]);
+    host.masked_paths = Some(Vec::new());
+    host.readonly_paths = Some(Vec::new());
+    host.device_cgroup_rules = Some(vec!["a *:* rwm".into()]);
+    host.security_opt.get_or_insert_default().push("label=disable".into());
+    // As in Docker, naming an entrypoint discards the image's command.
+    let (entrypoint, command) = match body.entrypoint.take() {
+        Some(entrypoint) => (entrypoint, body.cmd.take().unwrap_or_default()),
+        None => (image.entrypoint, body.cmd.take().unwrap_or(image.cmd)),
+    };
+    body.entrypoint = Some(["bash", "-c", UNLOCK, "unlock"].map(String::from).into());
+    body.cmd = Some([entrypoint, command].concat());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mounted(host: &str, options: &[&str]) -> Result<HostConfig> {
+        let options = options.iter().map(ToString::to_string).collect();
+        let mut config = HostConfig::default();
+        add_bind(&mut config, &Bind { host: host.into(), container: "/in".into(), options })?;
+        Ok(config)
+    }
+
+    #[test]
+    fn a_colon_in_a_path_is_never_read_as_a_separator() {
+        assert_eq!(mounted("/a", &["ro", "Z"]).unwrap().binds.unwrap(), ["/a:/in:ro,Z"]);
+        let config = mounted("/a:b", &["ro", "rslave"]).unwrap();
+        assert_eq!(config.binds, None);
+        let expected = serde_json::json!([{
+            "Target": "/in", "Source": "/a:b", "Type": "bind", "ReadOnly": true,
+            "BindOptions": {"Propagation": "rslave"},
+        }]);
+        assert_eq!(serde_json::to_value(config.mounts).unwrap(), expected);
+        assert!(mounted("/a:b", &["Z"]).is_err());
+    }
+
+    #[test]
+    fn the_wrapper_runs_what_the_engine_would_have_run() {
+        let image =
+            Image { entrypoint: vec!["e".into()], cmd: vec!["c".into()], ..Image::default() };
+        let wrapped = |entrypoint: Option<&str>, cmd: Option<&str>| {
+            let [entrypoint, cmd] = [entrypoint, cmd].map(|word| Some(vec![word?.to_owned()]));
+            let mut body = ContainerCreateBody { entrypoint, cmd, ..Default::default() };
+            imitate_privileged(&mut body, image.clone());
+            body.cmd.unwrap().join(" ")
+        };
+        assert_eq!(wrapped(None, None), "e c");
+        assert_eq!(wrapped(None, Some("x")), "e x");
+        assert_eq!(wrapped(Some("y"), None), "y");
+    }
+}

@@ -1,0 +1,93 @@
+//! What sets one engine apart from another.
+
+use bollard::models::{SystemInfo, SystemInfoCgroupDriverEnum, SystemInfoCgroupVersionEnum};
+
+use crate::error::{Hint, Result, eyre};
+
+#[derive(Clone, Debug, Default)]
+pub struct Facts {
+    /// As the engine reports it, such as `20.10.24+dfsg1`.
+    pub version: String,
+    /// As images name it: `amd64`, `arm64`.
+    pub arch: String,
+    pub cgroup_v2: bool,
+    pub rootless: bool,
+    /// Containers' users are remapped unless they opt out.
+    pub userns: bool,
+    /// The kubelet must see the device behind the root file system.
+    pub needs_dev_mapper: bool,
+    /// Memory, CPU and process limits all work. A rootless engine needs them delegated.
+    pub can_limit: bool,
+    /// Images are kept by containerd, so an image's ID is not its config's digest.
+    pub containerd_store: bool,
+    pub cpus: usize,
+    pub memory_bytes: u64,
+}
+
+impl Facts {
+    pub(super) fn read(info: &SystemInfo) -> Result<Self> {
+        if info.os_type.as_deref() == Some("windows") {
+            return Err(eyre!("the engine runs Windows containers"))
+                .hint("switch it to Linux containers");
+        }
+        let secured_by = |name: &str| {
+            let mut options = info.security_options.iter().flatten();
+            options.any(|option| option.split(',').any(|field| field == name))
+        };
+        let driver_status = |key: &str| {
+            info.driver_status.iter().flatten().find_map(|row| match row.as_slice() {
+                [name, value] if name == key => Some(value.as_str()),
+                _ => None,
+            })
+        };
+        let rootless = secured_by("name=rootless");
+        let on_mapper = matches!(info.driver.as_deref(), Some("btrfs" | "zfs" | "devicemapper"))
+            || matches!(driver_status("Backing Filesystem"), Some("btrfs" | "zfs" | "xfs"));
+        let arch = match info.architecture.as_deref().unwrap_or_default() {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            other => other,
+        };
+        Ok(Self {
+            version: info.server_version.clone().unwrap_or_default(),
+            arch: arch.to_owned(),
+            cgroup_v2: info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2),
+            rootless,
+            userns: secured_by("name=userns"),
+            needs_dev_mapper: on_mapper && !rootless,
+            can_limit: info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE)
+                && [info.memory_limit, info.pids_limit, info.cpu_shares] == [Some(true); 3],
+            containerd_store: driver_status("driver-type") == Some("io.containerd.snapshotter.v1"),
+            cpus: info.ncpu.and_then(|n| n.try_into().ok()).unwrap_or(1),
+            memory_bytes: info.mem_total.and_then(|n| n.try_into().ok()).unwrap_or(0),
+        })
+    }
+
+    pub(super) fn major_version(&self) -> Option<u32> {
+        self.version.split('.').next()?.parse().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn dev_mapper_is_for_rootful_engines_on_certain_file_systems() {
+        for (backing, security, expected) in [
+            ("xfs", "name=seccomp,profile=default", true),
+            ("extfs", "name=seccomp,profile=default", false),
+            ("xfs", "name=rootless", false),
+        ] {
+            let info = json!({
+                "Driver": "overlay2",
+                "DriverStatus": [["Backing Filesystem", backing]],
+                "SecurityOptions": [security],
+            });
+            let facts = Facts::read(&serde_json::from_value(info).unwrap()).unwrap();
+            assert_eq!(facts.needs_dev_mapper, expected, "{backing} {security}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The engine's images.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bollard::models::ContainerConfig;
+use bollard::query_parameters as query;
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt};
+
+use super::{ByteStream, Engine, call, call_within, found, stream, url_safe};
+use crate::deadline;
+use crate::error::Result;
+
+#[derive(Clone, Debug, Default)]
+pub struct Image {
+    /// The config's digest; with the containerd store, the index's or the manifest's.
+    pub id: String,
+    pub tags: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub arch: String,
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    /// Digests of the uncompressed layers, lowest first.
+    pub layers: Vec<String>,
+    pub size: u64,
+}
+
+/// Settings for a committed image. What is left empty is taken from the container.
+#[derive(Clone, Debug, Default)]
+pub struct ImageConfig {
+    pub entrypoint: Vec<String>,
+    pub cmd: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub labels: BTreeMap<String, String>,
+    pub stop_signal: Option<String>,
+}
+
+impl Engine {
+    pub async fn inspect_image(&self, reference: &str) -> Result<Option<Image>> {
+        let request = self.docker.inspect_image(url_safe(reference)?);
+        let details = found(call(&format!("inspect image {reference}"), request).await)?;
+        Ok(details.map(|details| {
+            let config = details.config.unwrap_or_default();
+            Image {
+                id: details.id.unwrap_or_default(),
+                tags: details.repo_tags.unwrap_or_default(),
+                labels: config.labels.into_iter().flatten().collect(),
+                arch: details.architecture.unwrap_or_default(),
+                entrypoint: config.entrypoint.unwrap_or_default(),
+                cmd: config.cmd.unwrap_or_default(),
+                layers: details.root_fs.and_then(|root| root.layers).unwrap_or_default(),
+                size: details.size.and_then(|size| size.try_into().ok()).unwrap_or(0),
+            }
+        }))
+    }
+
+    /// Makes a one-layer image from a tar stream. `changes` are Dockerfile instructions.
+    pub async fn import_rootfs(
+        &self,
+        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+        tag: &str,
+        changes: &[String],
+    ) -> Result<()> {
+        let (repo, version) = split_tag(tag);
+        let options = query::CreateImageOptions {
+            from_src: Some("-".into()),
+            repo: Some(repo.into()),
+            tag: Some(version.into()),
+            changes: changes.to_vec(),
+            ..Default::default()
+        };
+        let answer =
+            self.docker.create_image(Some(options), Some(bollard::body_try_stream(tar)), None);
+        let done = answer.try_for_each(|_| std::future::ready(Ok(())));
+        call_within(deadline::secs(1800), &format!("import image {tag}"), done).await
+    }
+
+    /// Makes an image of a container's file system, without its volumes.
+    pub async fn commit(&self, container: &str, tag: &str, config: &ImageConfig) -> Result<()> {
+        let (repo, version) = split_tag(tag);
+        let options = query::CommitContainerOptions {
+            container: Some(container.into()),
+            repo: Some(repo.into()),
+            tag: Some(version.into()),
+            pause: true,
+            ..Default::default()
+        };
+        let config = ContainerConfig {
+            entrypoint: Some(config.entrypoint.clone()).filter(|words| !words.is_empty()),
+            cmd: Some(config.cmd.clone()).filter(|words| !words.is_empty()),
+            env: Some(config.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            labels: Some(config.labels.clone().into_iter().collect()),
+            stop_signal: config.stop_signal.clone(),
+            ..ContainerConfig::default()
+        };
+        let request = self.docker.commit_container(options, config);
+        call_within(deadline::secs(1800), &format!("commit image {tag}"), request).await.map(drop)
+    }
+
+    pub async fn tag(&self, image: &str, tag: &str) -> Result<()> {
+        let (repo, version) = split_tag(tag);
+        let options = query::TagImageOptions { repo: Some(repo.into()), tag: Some(version.into()) };
+        let request = self.docker.tag_image(url_safe(image)?, Some(options));
+        call(&format!("tag image {image} as {tag}"), request).await
+    }
+
+    /// Removes a name, and the image with its last name. An absent one is fine.
+    pub async fn remove_image(&self, reference: &str) -> Result<()> {
+        let options = None::<query::RemoveImageOptions>;
+        let request = self.docker.remove_image(url_safe(reference)?, options, None);
+        found(call(&format!("remove image {reference}"), request).await).map(drop)
+    }
+
+    /// The archive that `docker save` writes. A name without a tag stands for all its tags.
+    pub async fn save(&self, references: &[String]) -> Result<ByteStream> {
+        let names: Vec<&str> = references.iter().map(String::as_str).collect();
+        stream::open(format!("export {}", names.join(", ")), self.docker.export_images(&names))
+            .await
+    }
+}
+
+/// The repository, and the digest or else the tag.
+pub(super) fn split_tag(reference: &str) -> (&str, &str) {
+    if let Some((name, digest)) = reference.split_once('@') {
+        return (split_tag(name).0, digest);
+    }
+    reference
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .unwrap_or((reference, "latest"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_is_not_a_tag_and_a_digest_wins() {
+        assert_eq!(split_tag("host:5000/app"), ("host:5000/app", "latest"));
+        assert_eq!(split_tag("host:5000/app:v1"), ("host:5000/app", "v1"));
+        assert_eq!(split_tag("app:v1@sha256:ab"), ("app", "sha256:ab"));
+    }
+}

@@ -1,0 +1,126 @@
+//! The network that all clusters share, made as kind makes it.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::net::Ipv6Addr;
+
+use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
+use bollard::query_parameters::ListNetworksOptions;
+use ipnet::{IpNet, Ipv6Net};
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
+
+use super::{Engine, call, found, refused_with};
+use crate::error::{Hint, Result, eyre};
+
+const MTU: &str = "com.docker.network.driver.mtu";
+const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
+const SUBNET_ATTEMPTS: i32 = 5;
+
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub name: String,
+    pub subnets: Vec<IpNet>,
+    pub ipv6: bool,
+}
+
+impl Engine {
+    /// Uses the network as it is, or creates it, with IPv6 where the host has that.
+    pub async fn ensure_network(&self, name: &str) -> Result<Network> {
+        let mut attempt = 0;
+        let mut ipv6 = true;
+        while attempt < SUBNET_ATTEMPTS {
+            if let Some(network) = self.sole_network(name).await? {
+                return Ok(network);
+            }
+            let subnet = ipv6.then(|| private_subnet(name, attempt));
+            let Err(error) = self.create_network(name, subnet).await else { break };
+            if refused_with(&error, &["already exists"]) {
+                break;
+            } else if refused_with(&error, &["pool overlaps", "have overlapping"]) {
+                // Either the subnet is taken, or another client is creating this network now.
+                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+                attempt += 1;
+            } else if refused_with(&error, &["non-overlapping", "fully subnetted"]) {
+                return Err(error)
+                    .hint("`docker network prune` frees the subnets of unused networks");
+            } else if ipv6 && refused_with(&error, &["ipv6", "ip6tables"]) {
+                ipv6 = false;
+            } else {
+                return Err(error);
+            }
+        }
+        self.sole_network(name).await?.ok_or_else(|| {
+            eyre!("cannot create network {name}: every subnet tried overlaps another network")
+                .hint(format!("create it yourself with `docker network create {name}`"))
+        })
+    }
+
+    async fn create_network(&self, name: &str, ipv6: Option<Ipv6Net>) -> Result<()> {
+        let mut options = HashMap::from([(MASQUERADE.to_owned(), "true".to_owned())]);
+        // The engine's `mtu` setting reaches only its default network.
+        let default = self.inspect_network("bridge").await?;
+        options.extend(default.and_then(|network| network.options?.remove_entry(MTU)));
+        let pool =
+            |net: Ipv6Net| IpamConfig { subnet: Some(net.to_string()), ..Default::default() };
+        let request = NetworkCreateRequest {
+            name: name.to_owned(),
+            driver: Some("bridge".into()),
+            enable_ipv6: Some(ipv6.is_some()),
+            ipam: ipv6.map(|net| Ipam { config: Some(vec![pool(net)]), ..Ipam::default() }),
+            options: Some(options),
+            ..Default::default()
+        };
+        call(&format!("create network {name}"), self.docker.create_network(request)).await.map(drop)
+    }
+
+    /// Old engines let racing clients create one name twice. All clients, kind too, keep the
+    /// network with the most containers, then the lowest ID.
+    async fn sole_network(&self, name: &str) -> Result<Option<Network>> {
+        let listed = self.docker.list_networks(None::<ListNetworksOptions>);
+        let listed = call("list networks", listed).await?.into_iter();
+        let mut twins = Vec::new();
+        for network in listed.filter(|network| network.name.as_deref() == Some(name)) {
+            twins.extend(self.inspect_network(&network.id.unwrap_or_default()).await?);
+        }
+        twins.sort_by_key(|n| {
+            (Reverse(n.containers.as_ref().map_or(0, HashMap::len)), n.id.clone())
+        });
+        for id in twins.iter().skip(1).filter_map(|twin| twin.id.as_deref()) {
+            let what = format!("remove a second network named {name}");
+            found(call(&what, self.docker.remove_network(id)).await)?;
+        }
+        Ok(twins.into_iter().next().map(|network| {
+            let pools = network.ipam.and_then(|ipam| ipam.config).unwrap_or_default();
+            Network {
+                name: name.to_owned(),
+                subnets: pools.into_iter().filter_map(|pool| pool.subnet?.parse().ok()).collect(),
+                ipv6: network.enable_ipv6 == Some(true),
+            }
+        }))
+    }
+
+    async fn inspect_network(&self, id: &str) -> Result<Option<NetworkInspect>> {
+        found(call(&format!("inspect network {id}"), self.docker.inspect_network(id, None)).await)
+    }
+}
+
+/// A unique local /64 that depends only on the name, so that racing clients pick the same one.
+fn private_subnet(name: &str, attempt: i32) -> Ipv6Net {
+    let hash =
+        digest(&SHA1_FOR_LEGACY_USE_ONLY, &[name.as_bytes(), &attempt.to_le_bytes()].concat());
+    let mut address = [0; 16];
+    address[0] = 0xfc;
+    address[2..8].copy_from_slice(&hash.as_ref()[2..8]);
+    Ipv6Net::new_assert(Ipv6Addr::from(address), 64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn subnets_are_the_ones_kind_picks() {
+        assert_eq!(private_subnet("kind", 0).to_string(), "fc00:f853:ccd:e793::/64");
+        assert_eq!(private_subnet("kind", 1).to_string(), "fc00:8866:27d0:bd7e::/64");
+    }
+}

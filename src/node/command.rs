@@ -1,0 +1,170 @@
+//! Running a program in a node.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+
+use super::Node;
+use crate::deadline;
+use crate::engine::{ByteStream, Exec, Frame, last_lines};
+use crate::error::{Hint, Report, Result, WrapErr, eyre, hints, message};
+
+/// How much of a streamed output is kept for an error message.
+const TAIL_BYTES: usize = 16 << 10;
+
+#[must_use = "a command does nothing until it is run"]
+pub struct Command {
+    node: Node,
+    args: Vec<String>,
+    env: Vec<String>,
+    stdin: Option<ByteStream>,
+    limit: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub code: i64,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Node {
+    /// A program and its arguments; no shell reads them.
+    pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Command {
+        let limit = deadline::secs(120);
+        Command { node: self.clone(), args: Vec::new(), env: Vec::new(), stdin: None, limit }
+            .args(args)
+    }
+}
+
+impl Command {
+    pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.args.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
+        self
+    }
+
+    pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.stdin_stream(futures::stream::iter([Ok(Bytes::from(bytes.into()))]))
+    }
+
+    pub fn stdin_stream(
+        mut self,
+        input: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Self {
+        self.stdin = Some(input.boxed());
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<str>) -> Self {
+        self.env.push(format!("{name}={}", value.as_ref()));
+        self
+    }
+
+    /// How long to wait. The engine cannot end the program, so it may run on after that.
+    pub fn deadline(mut self, limit: Duration) -> Self {
+        self.limit = limit;
+        self
+    }
+
+    /// Returns stdout, and fails unless the exit code is 0.
+    pub async fn run(self) -> Result<String> {
+        let mut stdout = Vec::new();
+        self.stream_to(&mut stdout).await?;
+        Ok(String::from_utf8_lossy(&stdout).into_owned())
+    }
+
+    /// Accepts any exit code.
+    pub async fn output(self) -> Result<Output> {
+        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let code = self.execute(&mut stdout, &mut stderr, |_| true).await?;
+        let [stdout, stderr] = [stdout, stderr].map(|b| String::from_utf8_lossy(&b).into_owned());
+        Ok(Output { code, stdout, stderr })
+    }
+
+    /// Writes stdout to `sink` as it comes, and fails unless the exit code is 0.
+    pub async fn stream_to(self, sink: &mut (impl AsyncWrite + Unpin + Send)) -> Result<()> {
+        self.execute(sink, &mut tokio::io::sink(), |code| code == 0).await.map(drop)
+    }
+
+    async fn execute(
+        self,
+        stdout: &mut (dyn AsyncWrite + Unpin + Send),
+        stderr: &mut (dyn AsyncWrite + Unpin + Send),
+        accept: fn(i64) -> bool,
+    ) -> Result<i64> {
+        let Self { node, args, env, stdin, limit } = self;
+        let mut tail = Vec::new();
+        let outcome = deadline::within(limit, "it to end", async {
+            let exec = node.engine.exec(&node.id, &args, &env, stdin.is_some()).await?;
+            let Exec { id, mut input, mut output } = exec;
+            let drain = async {
+                while let Some(frame) = output.try_next().await? {
+                    match &frame {
+                        Frame::Stdout(bytes) => stdout.write_all(bytes).await?,
+                        Frame::Stderr(bytes) => stderr.write_all(bytes).await?,
+                    }
+                    remember(&mut tail, frame);
+                }
+                stdout.flush().await
+            };
+            let drained = tokio::select! {
+                drained = drain => drained,
+                Err(error) = feed(stdin, &mut input) => return Err(error),
+            };
+            drop((input, output));
+            // A program that fails before it has read its input resets the connection.
+            match drained {
+                Err(error) if error.kind() != io::ErrorKind::ConnectionReset => Err(error.into()),
+                _ => node.engine.exit_code(&id).await,
+            }
+        });
+        match outcome.await {
+            Ok(code) if accept(code) => Ok(code),
+            Ok(code) => Err(failure(&node, &args, eyre!("exit code {code}"), &tail)),
+            Err(error) => Err(failure(&node, &args, error, &tail)),
+        }
+    }
+}
+
+/// Fails only if the source does. When the program stops reading, its exit code says why.
+async fn feed(source: Option<ByteStream>, input: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+    let Some(mut source) = source else { return Ok(()) };
+    while let Some(chunk) = source.try_next().await.wrap_err("cannot read its input")? {
+        if input.write_all(&chunk).await.is_err() {
+            return Ok(());
+        }
+    }
+    input.shutdown().await.or(Ok(()))
+}
+
+fn remember(tail: &mut Vec<u8>, frame: Frame) {
+    match frame {
+        // An archive on stdout would bury the message on stderr.
+        Frame::Stdout(bytes) if bytes.contains(&0) => return,
+        Frame::Stdout(bytes) | Frame::Stderr(bytes) => tail.extend_from_slice(&bytes),
+    }
+    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
+}
+
+fn failure(node: &Node, args: &[String], cause: Report, tail: &[u8]) -> Report {
+    let mut text = format!("`{}` failed on {}: {}", display(args), node.name, message(&cause));
+    for line in last_lines(&String::from_utf8_lossy(tail)).lines() {
+        text.push_str("\n  ");
+        text.push_str(line);
+    }
+    hints(&cause).into_iter().fold(eyre!(text), Hint::hint)
+}
+
+/// The command as one would type it, with scripts of several lines left out.
+fn display(args: &[String]) -> String {
+    let bare = |c: char| c.is_alphanumeric() || "-_./=:,@+%".contains(c);
+    let words = args.iter().map(|arg| match arg {
+        _ if arg.contains('\n') => "'...'".to_owned(),
+        _ if !arg.is_empty() && arg.chars().all(bare) => arg.clone(),
+        _ => format!("'{}'", arg.replace('\'', r"'\''")),
+    });
+    words.collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,141 @@
+//! Files in a node, moved through the engine so that the node need not be running.
+
+use std::io::Read;
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use futures::TryStreamExt;
+use tar::{EntryType, Header};
+
+use super::Node;
+use crate::error::{Result, WrapErr, bail, ensure, eyre};
+
+/// Files to write together, owned by root. Missing directories are made; others stay as they are.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Files {
+    entries: Vec<(PathBuf, Content)>,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    File { mode: u32, bytes: Vec<u8> },
+    Symlink(PathBuf),
+}
+
+impl Files {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub fn file(mut self, path: impl Into<PathBuf>, mode: u32, bytes: impl Into<Vec<u8>>) -> Self {
+        self.entries.push((path.into(), Content::File { mode, bytes: bytes.into() }));
+        self
+    }
+
+    pub fn symlink(mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        self.entries.push((path.into(), Content::Symlink(target.into())));
+        self
+    }
+
+    /// Has no entries for directories, which would reset their modes and replace links to them.
+    fn to_tar(&self) -> Result<Vec<u8>> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let mut tar = tar::Builder::new(Vec::new());
+        for (path, content) in &self.entries {
+            let name = entry_name(path)?;
+            let mut header = Header::new_gnu();
+            header.set_uid(0);
+            header.set_gid(0);
+            header.set_mtime(now);
+            match content {
+                Content::File { mode, bytes } => {
+                    header.set_entry_type(EntryType::Regular);
+                    header.set_mode(*mode);
+                    header.set_size(bytes.len() as u64);
+                    tar.append_data(&mut header, name, bytes.as_slice())?;
+                }
+                Content::Symlink(target) => {
+                    header.set_entry_type(EntryType::Symlink);
+                    header.set_mode(0o777);
+                    header.set_size(0);
+                    tar.append_link(&mut header, name, target)?;
+                }
+            }
+        }
+        Ok(tar.into_inner()?)
+    }
+}
+
+fn entry_name(path: &Path) -> Result<&Path> {
+    let shown = path.display();
+    let name = path.strip_prefix("/").map_err(|_| eyre!("{shown} is not an absolute path"))?;
+    ensure!(!name.components().any(|part| part == Component::ParentDir), "{shown} contains `..`");
+    // The engine would report success after writing underneath the mount.
+    let hidden = ["tmp", "run", "var/run"].iter().any(|mount| name.starts_with(mount));
+    ensure!(!hidden, "{shown} is on a tmpfs, which the engine cannot write to");
+    Ok(name)
+}
+
+impl Node {
+    pub async fn write(&self, files: &Files) -> Result<()> {
+        let write = async {
+            let tar = futures::stream::iter([Ok(files.to_tar()?.into())]);
+            self.engine.upload(&self.id, tar).await
+        };
+        write.await.wrap_err_with(|| format!("cannot write files to {}", self.name))
+    }
+
+    /// A file's content, or `None` if it does not exist. Follows symbolic links.
+    pub async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        self.fetch(path).await.wrap_err_with(|| format!("cannot read {path} on {}", self.name))
+    }
+
+    async fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let mut path = path.to_owned();
+        // The engine resolves a whole chain of links at once.
+        for _ in 0..2 {
+            let Some(tar) = self.engine.download(&self.id, &path).await? else { return Ok(None) };
+            let tar = tar.map_ok(Vec::from).try_concat().await?;
+            let mut tar = tar::Archive::new(tar.as_slice());
+            let mut entry =
+                tar.entries()?.next().ok_or_else(|| eyre!("the engine sent nothing"))??;
+            match entry.header().entry_type() {
+                EntryType::Regular => {
+                    let mut bytes = Vec::new();
+                    entry.read_to_end(&mut bytes)?;
+                    return Ok(Some(bytes));
+                }
+                EntryType::Symlink => {}
+                _ => break,
+            }
+            path = self.engine.link_target(&self.id, &path).await?;
+        }
+        bail!("it is not a regular file")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_archive_names_no_directory() {
+        let long = format!("/etc/{}/key", "d".repeat(150));
+        let tar = Files::new().file(&long, 0o600, "x").symlink("/lib/a", "/b").to_tar().unwrap();
+        let mut tar = tar::Archive::new(tar.as_slice());
+        let entries = tar.entries().unwrap().map(Result::unwrap);
+        let entries = entries.map(|e| (e.path().unwrap().into_owned(), e.header().mode().unwrap()));
+        assert_eq!(
+            entries.collect::<Vec<_>>(),
+            [(long[1..].into(), 0o600), ("lib/a".into(), 0o777)]
+        );
+    }
+
+    #[test]
+    fn paths_that_would_land_elsewhere_are_refused() {
+        for path in ["etc/a", "/etc/../a", "/tmp/a", "/run/a"] {
+            assert!(Files::new().file(path, 0o644, "").to_tar().is_err(), "{path}");
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! A handle on one node: run a command, write and read files, open a connection from inside.
+
+mod command;
+mod files;
+mod tunnel;
+
+pub use self::command::{Command, Output};
+pub use self::files::Files;
+pub use self::tunnel::Tunnel;
+use crate::engine::{ContainerId, Engine};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    engine: Engine,
+    id: ContainerId,
+    name: String,
+}
+
+impl Node {
+    pub fn new(engine: Engine, id: ContainerId, name: impl Into<String>) -> Self {
+        Self { engine, id, name: name.into() }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn id(&self) -> &ContainerId {
+        &self.id
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+}

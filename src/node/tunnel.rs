@@ -1,0 +1,61 @@
+//! TCP connections made from inside a node, which work wherever the engine is.
+
+use std::future::ready;
+
+use futures::{StreamExt, TryStreamExt};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Join};
+use tokio_util::io::StreamReader;
+
+use super::Node;
+use crate::deadline;
+use crate::engine::{Exec, Frame};
+use crate::error::{Result, WrapErr, bail};
+
+/// Connects, swaps one byte with the host, then copies both ways until either way ends.
+/// The first job ends a connection attempt that the host has given up on.
+const RELAY: &str = r#"trap 'kill $(jobs -p) 2>/dev/null' EXIT
+{ read -rn1 || kill -KILL $$; } <&0 &
+exec 3<>"/dev/tcp/$1/$2" || exit
+printf '\1'
+wait
+cat <&3 &
+cat <&0 >&3 &
+wait -n"#;
+const CONNECTED: &[u8] = b"\x01";
+
+/// Shutting down the writing side closes the whole connection, as bash cannot close half of one.
+pub type Tunnel = Join<Box<dyn AsyncRead + Send + Unpin>, Box<dyn AsyncWrite + Send + Unpin>>;
+
+impl Node {
+    /// Returns once the node has connected to `host`, a name or an address without brackets.
+    pub async fn dial(&self, host: &str, port: u16) -> Result<Tunnel> {
+        let tunnel =
+            deadline::within(deadline::secs(20), "an answer", self.relay(host, port)).await;
+        tunnel.wrap_err_with(|| format!("cannot connect from {} to {host} port {port}", self.name))
+    }
+
+    async fn relay(&self, host: &str, port: u16) -> Result<Tunnel> {
+        let args = ["bash", "-c", RELAY, "relay", host, &port.to_string()].map(String::from);
+        let Exec { mut input, mut output, .. } =
+            self.engine.exec(&self.id, &args, &[], true).await?;
+        let mut complaint = Vec::new();
+        loop {
+            match output.try_next().await? {
+                Some(Frame::Stdout(bytes)) if bytes == CONNECTED => break,
+                Some(Frame::Stdout(bytes) | Frame::Stderr(bytes)) => complaint.extend(bytes),
+                None => {
+                    let complaint = String::from_utf8_lossy(&complaint);
+                    let reason = complaint.lines().next().and_then(|line| line.rsplit(": ").next());
+                    bail!("{}", reason.unwrap_or("the relay ended").to_lowercase());
+                }
+            }
+        }
+        input.write_all(b"\n").await?;
+        input.flush().await?;
+        let received = output.try_filter_map(|frame| match frame {
+            Frame::Stdout(bytes) => ready(Ok(Some(bytes))),
+            Frame::Stderr(_) => ready(Ok(None)),
+        });
+        Ok(tokio::io::join(Box::new(StreamReader::new(received.fuse())), Box::new(input)))
+    }
+}
