@@ -1,1 +1,89 @@
-//! kubeconfig
+//! The user's kubeconfig files, in which a cluster is the entry `kind-<name>`.
+
+mod document;
+mod entry;
+mod file;
+mod splice;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use self::document::Document;
+pub use self::entry::{Entry, entry_name};
+use crate::error::{Hint, Result, WrapErr, combine, eyre};
+
+/// Adds or replaces the entry and makes it current. Returns the file that was written.
+pub fn merge(explicit: Option<&Path>, entry: &Entry) -> Result<PathBuf> {
+    let path = target(candidates(explicit))?;
+    edit(&path, |document| document.merge(entry))?;
+    Ok(path)
+}
+
+/// Updates the entry in the files that have it, and leaves contexts as they are.
+pub fn refresh(explicit: Option<&Path>, entry: &Entry) -> Result<()> {
+    edit_where_named(&candidates(explicit), entry.name(), |document| document.refresh(entry))
+}
+
+/// Removes a cluster's entry from every file in use.
+pub fn remove(explicit: Option<&Path>, cluster: &str) -> Result<()> {
+    let name = entry_name(cluster);
+    edit_where_named(&candidates(explicit), &name, |document| document.remove(&name))
+}
+
+/// Finds out early whether [`merge`] would fail.
+pub fn check(explicit: Option<&Path>) -> Result<()> {
+    let path = target(candidates(explicit))?;
+    let check = || Document::parse(file::read(&path)?).and_then(|_| file::check_writable(&path));
+    check().wrap_err_with(|| format!("cannot use the kubeconfig {}", path.display()))
+}
+
+fn edit(path: &Path, change: impl Fn(&mut Document)) -> Result<()> {
+    let edit = || {
+        let _lock = file::Lock::take(path)?;
+        let mut document = Document::parse(file::read(path)?)?;
+        change(&mut document);
+        document.changed_text()?.map_or(Ok(()), |text| file::replace(path, &text))
+    };
+    edit().wrap_err_with(|| format!("cannot update the kubeconfig {}", path.display()))
+}
+
+/// Files that never mention the name are not even locked; they may be shared or broken.
+fn edit_where_named(paths: &[PathBuf], name: &str, change: impl Fn(&mut Document)) -> Result<()> {
+    let named = paths.iter().filter(|path| path.is_file());
+    let named = named.filter(|path| file::read(path).map_or(true, |text| text.contains(name)));
+    combine(named.filter_map(|path| edit(path, &change).err()).collect())
+}
+
+fn candidates(explicit: Option<&Path>) -> Vec<PathBuf> {
+    candidates_from(explicit, std::env::var_os("KUBECONFIG"), std::env::home_dir())
+}
+
+fn candidates_from(
+    explicit: Option<&Path>,
+    list: Option<OsString>,
+    home: Option<PathBuf>,
+) -> Vec<PathBuf> {
+    let named = |path: &Path| !path.as_os_str().is_empty();
+    if let Some(path) = explicit.filter(|path| named(path)) {
+        return vec![path.to_owned()];
+    }
+    let mut paths = Vec::new();
+    for path in std::env::split_paths(&list.unwrap_or_default()) {
+        if named(&path) && !paths.contains(&path) {
+            paths.push(path);
+        }
+    }
+    if paths.is_empty() {
+        paths.extend(home.map(|home| home.join(".kube/config")));
+    }
+    paths
+}
+
+/// The file that kubectl would write to: the first that exists, or else the last.
+fn target(candidates: Vec<PathBuf>) -> Result<PathBuf> {
+    let path = candidates.iter().find(|path| path.is_file()).or(candidates.last()).cloned();
+    path.ok_or_else(|| eyre!("there is no home directory for a kubeconfig"))
+        .hint("name a file with --kubeconfig or KUBECONFIG")
+}

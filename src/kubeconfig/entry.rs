@@ -1,0 +1,78 @@
+//! What a kubeconfig says about one cluster.
+
+use std::fmt;
+
+use serde_json::{Map, Value, json};
+
+use super::document::{self, Document};
+use crate::error::{Result, WrapErr, bail};
+
+/// The name of a cluster's context, cluster and user. Other tools find clusters by it.
+pub fn entry_name(cluster: &str) -> String {
+    format!("kind-{cluster}")
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    name: String,
+    cluster: Map<String, Value>,
+    user: Map<String, Value>,
+}
+
+impl Entry {
+    /// Takes the server and the credentials from kubeadm's `admin.conf`.
+    pub fn from_admin_conf(text: &str, cluster: &str) -> Result<Self> {
+        let config = document::parse(text).wrap_err("cannot read admin.conf")?;
+        let only = |list: &str, field: &str| {
+            if let Some([item]) = config.get(list).and_then(Value::as_array).map(Vec::as_slice)
+                && let Some(body) = item[field].as_object()
+            {
+                return Ok(body.clone());
+            }
+            bail!("admin.conf does not have exactly one {field}")
+        };
+        let name = entry_name(cluster);
+        Ok(Self { name, cluster: only("clusters", "cluster")?, user: only("users", "user")? })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[must_use]
+    pub fn with_server(mut self, url: impl Into<String>) -> Self {
+        self.cluster.insert("server".into(), url.into().into());
+        self
+    }
+
+    /// For a server address that the certificate does not name.
+    #[must_use]
+    pub fn with_tls_server_name(mut self, name: impl Into<String>) -> Self {
+        self.cluster.insert("tls-server-name".into(), name.into().into());
+        self
+    }
+
+    /// A whole kubeconfig with only this entry.
+    pub fn to_yaml(&self) -> Result<String> {
+        let mut document = Document::default();
+        document.merge(self);
+        Ok(document.changed_text()?.unwrap_or_default())
+    }
+
+    /// Each list of a kubeconfig, with this entry's item for it.
+    pub(super) fn items(&self) -> [(&'static str, Value); 3] {
+        let name = &self.name;
+        [
+            ("clusters", json!({"cluster": self.cluster, "name": name})),
+            ("contexts", json!({"context": {"cluster": name, "user": name}, "name": name})),
+            ("users", json!({"name": name, "user": self.user})),
+        ]
+    }
+}
+
+/// Leaves the credentials out.
+impl fmt::Debug for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Entry").field("name", &self.name).finish_non_exhaustive()
+    }
+}
