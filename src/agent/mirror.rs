@@ -1,0 +1,103 @@
+//! A watched copy of one kind of object, cut down to the fields that its reader needs.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use futures::StreamExt;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+use super::backoff::Backoff;
+use crate::error::eyre;
+
+type Objects<T> = BTreeMap<(Option<String>, String), T>;
+
+/// The watch ends when the last clone is dropped.
+#[derive(Clone)]
+pub struct Mirror<T> {
+    /// `None` until the first list is complete.
+    objects: watch::Receiver<Option<Objects<T>>>,
+}
+
+impl<T: Clone + PartialEq + Send + Sync + 'static> Mirror<T> {
+    /// Keeps what `view` makes of each object. A change outside the view wakes nobody.
+    pub fn watch<K>(api: Api<K>, view: fn(K) -> Option<T>) -> Self
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        let (sender, objects) = watch::channel(None);
+        tokio::spawn(async move {
+            tokio::select! {
+                () = follow(api, view, &sender) => {}
+                () = sender.closed() => {}
+            }
+        });
+        Self { objects }
+    }
+
+    /// The objects in order of namespace and name. Waits for the first list.
+    pub async fn current(&mut self) -> Vec<T> {
+        loop {
+            if let Some(objects) = &*self.objects.borrow_and_update() {
+                return objects.values().cloned().collect();
+            }
+            self.changed().await;
+        }
+    }
+
+    /// Waits until there is something that `current` has not returned yet.
+    pub async fn changed(&mut self) {
+        if self.objects.changed().await.is_err() {
+            // The watch has panicked. A restarted pod is better than one acting on stale objects.
+            std::process::exit(1);
+        }
+    }
+}
+
+async fn follow<K, T: PartialEq>(
+    api: Api<K>,
+    view: fn(K) -> Option<T>,
+    sender: &watch::Sender<Option<Objects<T>>>,
+) where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let key = |object: &K| (object.namespace(), object.name_any());
+    let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
+    let mut backoff = Backoff::default();
+    let mut listed = Objects::new();
+    while let Some(event) = events.next().await {
+        let (key, new) = match event {
+            Err(error) => {
+                backoff.fail(eyre!("cannot watch {}: {error}", K::plural(&()))).await;
+                continue;
+            }
+            Ok(Event::Init) => {
+                listed.clear();
+                continue;
+            }
+            Ok(Event::InitApply(object)) => {
+                let key = key(&object);
+                listed.extend(view(object).map(|new| (key, new)));
+                continue;
+            }
+            Ok(Event::InitDone) => {
+                sender.send_replace(Some(std::mem::take(&mut listed)));
+                continue;
+            }
+            Ok(Event::Apply(object)) => (key(&object), view(object)),
+            Ok(Event::Delete(object)) => (key(&object), None),
+        };
+        backoff.reset();
+        sender.send_if_modified(|objects| {
+            let Some(objects) = objects else { return false };
+            let changed = objects.get(&key) != new.as_ref();
+            match new {
+                Some(new) => objects.insert(key, new),
+                None => objects.remove(&key),
+            };
+            changed
+        });
+    }
+}

@@ -1,0 +1,60 @@
+//! Pod networking on one node. All nodes share a link, so plain routes connect their pods.
+
+mod cni;
+mod masquerade;
+mod node;
+mod routes;
+
+use ipnet::IpNet;
+use kube::Api;
+
+use self::node::Node;
+use super::api;
+use super::backoff::Backoff;
+use super::mirror::Mirror;
+use crate::error::Result;
+
+#[derive(clap::Args, Debug)]
+pub struct Options {
+    /// The node that this agent runs on
+    #[arg(long, env = "NODE_NAME")]
+    node: String,
+    /// The cluster's pod subnets
+    #[arg(long, env = "POD_SUBNET", value_delimiter = ',', required = true)]
+    pod_subnet: Vec<IpNet>,
+    /// The API server as host:port, which works without kube-proxy
+    #[arg(long, env = "CONTROL_PLANE_ENDPOINT")]
+    endpoint: Option<String>,
+}
+
+/// Each duty has a loop of its own, so that one that keeps failing holds up no other.
+pub async fn run(options: Options) -> Result<()> {
+    let client = api::connect(options.endpoint.as_deref())?;
+    let table = routes::Table::open()?;
+    let nodes = Mirror::watch(Api::all(client.clone()), Node::view);
+    tokio::join!(
+        keep_cni_config(&options.node, nodes.clone()),
+        keep_routes(&options.node, nodes.clone(), table),
+        masquerade::install(&options.pod_subnet),
+    );
+    Ok(())
+}
+
+async fn keep_cni_config(name: &str, mut nodes: Mirror<Node>) {
+    let mut backoff = Backoff::default();
+    loop {
+        let outcome = match node::pod_ranges(&nodes.current().await, name) {
+            [] => Ok(()),
+            ranges => cni::write_config(ranges),
+        };
+        backoff.next_round(outcome, nodes.changed()).await;
+    }
+}
+
+async fn keep_routes(name: &str, mut nodes: Mirror<Node>, table: routes::Table) {
+    let mut backoff = Backoff::default();
+    loop {
+        let wanted = routes::wanted(&nodes.current().await, name);
+        backoff.next_round(table.converge(&wanted).await, nodes.changed()).await;
+    }
+}

@@ -1,0 +1,64 @@
+//! Replacing an nftables table in one transaction.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::process::Stdio;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::error::{Result, WrapErr, ensure, eyre};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub fn of(address: IpAddr) -> Self {
+        if address.is_ipv4() { Self::V4 } else { Self::V6 }
+    }
+
+    /// The word that starts a match on this family's header.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::V4 => "ip",
+            Self::V6 => "ip6",
+        }
+    }
+}
+
+/// An anonymous set, or `None` for no elements, which nft has no way to write.
+pub fn set(elements: impl IntoIterator<Item = impl Display>) -> Option<String> {
+    let elements: Vec<_> = elements.into_iter().map(|element| element.to_string()).collect();
+    (!elements.is_empty()).then(|| format!("{{ {} }}", elements.join(", ")))
+}
+
+pub fn chain(name: &str, rules: &[String]) -> String {
+    let rules: String = rules.iter().map(|rule| format!("  {rule}\n")).collect();
+    format!("chain {name} {{\n{rules}}}\n")
+}
+
+/// Makes `chains` the whole content of the table, or removes the table if there are none.
+pub async fn replace_table(name: &str, chains: &str) -> Result<()> {
+    // Deleting a table that does not exist is an error, so it is declared first.
+    let mut script = format!("table inet {name}\ndelete table inet {name}\n");
+    if !chains.is_empty() {
+        script += &format!("table inet {name} {{\n{chains}}}\n");
+    }
+    let mut nft = Command::new("nft")
+        .args(["-f", "-"])
+        .stdin(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .wrap_err("cannot run nft")?;
+    let mut stdin = nft.stdin.take().ok_or_else(|| eyre!("nft has no standard input"))?;
+    let write = async move { stdin.write_all(script.as_bytes()).await };
+    let (written, output) = tokio::join!(write, nft.wait_with_output());
+    let output = output?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "nft refused the table {name}: {}", complaint.trim());
+    Ok(written?)
+}
