@@ -5,15 +5,21 @@ mod backoff;
 mod mirror;
 mod network;
 mod nft;
+mod storage;
 
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::storage::directory::{self, Directory, Job};
 use crate::error::Result;
 
 #[derive(clap::Subcommand, Debug)]
 pub enum Command {
     /// Connect this node's pods to the cluster and enforce NetworkPolicy on them
     Network(network::Options),
+    /// Serve volume claims with directories on nodes
+    Storage(storage::Options),
+    /// Create or remove a volume's directory on this node
+    Volume { job: Job, directory: Directory },
 }
 
 /// Runs until the work is done, or until the pod is told to end.
@@ -23,6 +29,8 @@ pub async fn run(command: Command) -> Result<()> {
     let work = async {
         match command {
             Command::Network(options) => network::run(options).await,
+            Command::Storage(options) => storage::run(options).await,
+            Command::Volume { job, directory } => job.run(directory::ROOT.as_ref(), &directory),
         }
     };
     tokio::select! {

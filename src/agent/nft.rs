@@ -1,6 +1,5 @@
 //! Replacing an nftables table in one transaction.
 
-use std::fmt::Display;
 use std::net::IpAddr;
 use std::process::Stdio;
 
@@ -27,12 +26,6 @@ impl Family {
             Self::V6 => "ip6",
         }
     }
-}
-
-/// An anonymous set, or `None` for no elements, which nft has no way to write.
-pub fn set(elements: impl IntoIterator<Item = impl Display>) -> Option<String> {
-    let elements: Vec<_> = elements.into_iter().map(|element| element.to_string()).collect();
-    (!elements.is_empty()).then(|| format!("{{ {} }}", elements.join(", ")))
 }
 
 pub fn chain(name: &str, rules: &[String]) -> String {

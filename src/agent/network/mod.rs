@@ -3,6 +3,7 @@
 mod cni;
 mod masquerade;
 mod node;
+mod policy;
 mod routes;
 
 use ipnet::IpNet;
@@ -36,6 +37,7 @@ pub async fn run(options: Options) -> Result<()> {
         keep_cni_config(&options.node, nodes.clone()),
         keep_routes(&options.node, nodes.clone(), table),
         masquerade::install(&options.pod_subnet),
+        policy::enforce(client, &options.node, nodes),
     );
     Ok(())
 }

@@ -1,0 +1,149 @@
+//! Carries out a plan through the API. Any step may be repeated, as watches lag behind writes.
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::directory::Job;
+use super::objects::{FINALIZER, PROVISIONER, Place, Progress};
+use super::plan::{SELECTED_NODE, Step, Warning};
+use crate::error::{Result, WrapErr, combine, ensure};
+
+const STEPS_AT_ONCE: usize = 8;
+/// The API server refuses an event with a note of more than 1024 bytes.
+const NOTE_LIMIT: usize = 1000;
+
+pub struct Provisioner {
+    client: Client,
+    nodes: Api<Node>,
+    volumes: Api<PersistentVolume>,
+    helpers: Api<Pod>,
+    events: Recorder,
+    helper_image: String,
+    /// The warnings of the last plan, which are not repeated while they hold.
+    warned: Vec<Warning>,
+}
+
+impl Provisioner {
+    pub fn new(client: Client, helper_image: String) -> Self {
+        Self {
+            nodes: Api::all(client.clone()),
+            volumes: Api::all(client.clone()),
+            helpers: Api::default_namespaced(client.clone()),
+            events: Recorder::new(client.clone(), PROVISIONER.into()),
+            client,
+            helper_image,
+            warned: Vec::new(),
+        }
+    }
+
+    pub async fn take(&mut self, steps: Vec<Step<'_>>) -> Result<()> {
+        let work: Vec<_> = steps.iter().map(|step| self.step(step)).collect();
+        let outcomes: Vec<_> = stream::iter(work).buffered(STEPS_AT_ONCE).collect().await;
+        self.warned.clear();
+        let mut errors = Vec::new();
+        for (step, outcome) in steps.into_iter().zip(outcomes) {
+            match (step, outcome) {
+                (_, Err(error)) => errors.push(error),
+                (Step::Warn(warning), Ok(())) => self.warned.push(warning),
+                _ => {}
+            }
+        }
+        combine(errors)
+    }
+
+    async fn step(&self, step: &Step<'_>) -> Result<()> {
+        match step {
+            Step::Prepare(claim, place) => match self.nodes.get_opt(&place.node).await? {
+                Some(_) => self.start_helper(Job::Create, place).await,
+                None => self.reschedule(claim).await,
+            },
+            Step::CreateVolume(claim, class, place) => {
+                let node = self.nodes.get(&place.node).await?;
+                let hostname = node.labels().get("kubernetes.io/hostname").unwrap_or(&place.node);
+                let volume = place.volume_for(claim, class, hostname)?;
+                let created = self.volumes.create(&PostParams::default(), &volume).await;
+                settle(created, format!("create the volume {}", place.volume))
+            }
+            Step::Reclaim(volume, place) => {
+                match (self.nodes.get_opt(&place.node).await?, volume) {
+                    (Some(_), _) => self.start_helper(Job::Remove, place).await,
+                    // The directory went with its node.
+                    (None, Some(volume)) => self.delete_volume(volume).await,
+                    (None, None) => self.delete_helper(Job::Create, place).await,
+                }
+            }
+            Step::DeleteVolume(volume) => self.delete_volume(volume).await,
+            Step::DeleteHelper(helper) => {
+                self.delete_helper(helper.job, &helper.place).await?;
+                // An error makes the caller pause, or a node that refuses pods would get a flood.
+                let failed = matches!(helper.progress, Progress::Failed(_));
+                ensure!(!failed, "the node {} did not run a helper pod", helper.place.node);
+                Ok(())
+            }
+            Step::Warn(warning) if self.warned.contains(warning) => Ok(()),
+            Step::Warn(warning) => self.warn(warning).await,
+        }
+    }
+
+    async fn start_helper(&self, job: Job, place: &Place) -> Result<()> {
+        let pod = place.helper_pod(job, &self.helper_image)?;
+        let created = self.helpers.create(&PostParams::default(), &pod).await;
+        settle(created, format!("start the pod {} on {}", pod.name_any(), place.node))
+    }
+
+    async fn delete_helper(&self, job: Job, place: &Place) -> Result<()> {
+        let name = place.helper_name(job);
+        let deleted = self.helpers.delete(&name, &DeleteParams::default()).await;
+        settle(deleted, format!("delete the pod {name}"))
+    }
+
+    /// Deletes first and lets go after: the volume is never there without its finalizer.
+    async fn delete_volume(&self, volume: &PersistentVolume) -> Result<()> {
+        let name = volume.name_any();
+        let deleted = self.volumes.delete(&name, &DeleteParams::default()).await;
+        settle(deleted, format!("delete the volume {name}"))?;
+        let patch = json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [FINALIZER] } });
+        let patched =
+            self.volumes.patch(&name, &PatchParams::default(), &Patch::Strategic(patch)).await;
+        settle(patched, format!("let go of the volume {name}"))
+    }
+
+    /// Asks the scheduler to choose again, because the node that it chose is gone.
+    async fn reschedule(&self, claim: &PersistentVolumeClaim) -> Result<()> {
+        let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
+        let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &namespace);
+        let patch = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
+        let patched = claims.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        settle(patched, format!("hand the claim {namespace}/{name} back to the scheduler"))
+    }
+
+    async fn warn(&self, Warning { about, job, text }: &Warning) -> Result<()> {
+        let reason = match job {
+            Job::Create => "ProvisioningFailed",
+            Job::Remove => "VolumeFailedDelete",
+        };
+        let event = Event {
+            type_: EventType::Warning,
+            reason: reason.into(),
+            note: Some(text[..text.floor_char_boundary(NOTE_LIMIT)].to_owned()),
+            action: job.word().into(),
+            secondary: None,
+        };
+        let name = about.name.as_deref().unwrap_or_default();
+        settle(self.events.publish(&event, about).await, format!("warn about {name}: {text}"))
+    }
+}
+
+/// Logs a write. One that an earlier round has already made is no failure.
+fn settle<T>(outcome: kube::Result<T>, action: String) -> Result<()> {
+    match outcome {
+        Ok(_) => eprintln!("done: {action}"),
+        Err(kube::Error::Api(status)) if status.is_already_exists() || status.is_not_found() => {}
+        Err(error) => return Err(error).wrap_err(format!("cannot {action}")),
+    }
+    Ok(())
+}

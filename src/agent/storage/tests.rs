@@ -1,0 +1,171 @@
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::api::storage::v1::StorageClass;
+use serde_json::{Value, json};
+
+use super::directory::{Directory, Job};
+use super::objects::{Helper, Place};
+use super::plan::{Observed, SELECTED_NODE, Step};
+
+fn patched<K: serde::Serialize + serde::de::DeserializeOwned>(object: K, patch: Value) -> K {
+    let mut object = serde_json::to_value(object).unwrap();
+    json_patch::merge(&mut object, &patch);
+    serde_json::from_value(object).unwrap()
+}
+
+fn class() -> StorageClass {
+    let class = json!({
+        "metadata": { "name": "standard" },
+        "provisioner": "rancher.io/local-path",
+        "reclaimPolicy": "Delete",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    });
+    serde_json::from_value(class).unwrap()
+}
+
+fn claim(patch: Value) -> PersistentVolumeClaim {
+    let claim = json!({
+        "metadata": {
+            "namespace": "shop", "name": "data", "uid": "1",
+            "annotations": { SELECTED_NODE: "worker" },
+        },
+        "spec": {
+            "storageClassName": "standard",
+            "accessModes": ["ReadWriteOnce"],
+            "resources": { "requests": { "storage": "1Gi" } },
+        },
+    });
+    patched(serde_json::from_value(claim).unwrap(), patch)
+}
+
+fn place() -> Place {
+    let directory = Directory::new("pvc-1", "shop", "data");
+    Place { volume: "pvc-1".into(), node: "worker".into(), directory }
+}
+
+fn volume(phase: &str, patch: Value) -> PersistentVolume {
+    let volume = place().volume_for(&claim(json!({})), &class(), "host").unwrap();
+    patched(patched(volume, json!({ "status": { "phase": phase } })), patch)
+}
+
+fn helper(job: Job, status: Value) -> Helper {
+    let pod = place().helper_pod(job, "agent").unwrap();
+    Helper::view(patched(pod, json!({ "status": status }))).unwrap()
+}
+
+fn done(job: Job) -> Helper {
+    helper(job, json!({ "phase": "Succeeded" }))
+}
+
+fn describe(observed: &Observed) -> String {
+    let steps = observed.plan().into_iter().map(|step| match step {
+        Step::Prepare(_, at) => format!("make {} on {}", at.directory.name(), at.node),
+        Step::CreateVolume(_, _, at) => format!("create {}", at.volume),
+        Step::Reclaim(_, at) => format!("remove {} on {}", at.directory.name(), at.node),
+        Step::DeleteVolume(_) => "delete the volume".into(),
+        Step::DeleteHelper(helper) => format!("delete {}", helper.place.helper_name(helper.job)),
+        Step::Warn(warning) => format!("warn: {}", warning.text),
+    });
+    steps.collect::<Vec<_>>().join("; ")
+}
+
+fn plan(claims: &[PersistentVolumeClaim], volumes: &[PersistentVolume], pods: &[Helper]) -> String {
+    let (claims, volumes, helpers) = (claims.to_vec(), volumes.to_vec(), pods.to_vec());
+    describe(&Observed { classes: vec![class()], claims, volumes, helpers })
+}
+
+#[test]
+fn a_claim_gets_a_directory_and_then_a_volume() {
+    let claims = [claim(json!({}))];
+    assert_eq!(plan(&claims, &[], &[]), "make pvc-1_shop_data on worker");
+    assert_eq!(plan(&claims, &[], &[helper(Job::Create, json!({}))]), "");
+    assert_eq!(plan(&claims, &[], &[done(Job::Create)]), "create pvc-1");
+    let volumes = [volume("Pending", json!({}))];
+    assert_eq!(plan(&claims, &volumes, &[done(Job::Create)]), "delete create-pvc-1");
+    assert_eq!(plan(&claims, &volumes, &[]), "");
+}
+
+#[test]
+fn the_volume_fits_its_claim_and_is_tied_to_its_node() {
+    let volume = volume("Bound", json!({}));
+    assert_eq!(Place::of(&volume), Some(place()));
+    let spec = serde_json::to_value(volume.spec).unwrap();
+    assert_eq!(spec["claimRef"]["uid"], "1");
+    assert_eq!(spec["capacity"]["storage"], "1Gi");
+    let term = &spec["nodeAffinity"]["required"]["nodeSelectorTerms"][0];
+    assert_eq!(term["matchExpressions"][0]["values"], json!(["host"]));
+}
+
+#[test]
+fn claims_that_are_not_ours_to_serve_are_left_alone() {
+    for patch in [
+        json!({ "metadata": { "annotations": null } }),
+        json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:00:00Z" } }),
+        json!({ "spec": { "storageClassName": "other" } }),
+        json!({ "spec": { "volumeName": "by-hand" } }),
+    ] {
+        assert_eq!(plan(&[claim(patch.clone())], &[], &[]), "", "{patch}");
+    }
+    let classes = vec![patched(class(), json!({ "provisioner": "example.com/other" }))];
+    let claims = vec![claim(json!({}))];
+    assert_eq!(describe(&Observed { classes, claims, ..Observed::default() }), "");
+}
+
+#[test]
+fn a_claim_that_cannot_be_served_is_told_why() {
+    for (spec, advice) in [
+        (json!({ "accessModes": ["ReadWriteOnce", "ReadWriteMany"] }), "ReadWriteOncePod"),
+        (json!({ "volumeMode": "Block" }), "Filesystem"),
+        (json!({ "selector": {} }), "selector"),
+        (json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "a" } }), "data source"),
+    ] {
+        let plan = plan(&[claim(json!({ "spec": spec }))], &[], &[]);
+        assert!(plan.starts_with("warn: ") && plan.contains(advice), "{plan}");
+    }
+    let classes = vec![patched(class(), json!({ "volumeBindingMode": "Immediate" }))];
+    let claims = vec![claim(json!({ "metadata": { "annotations": null } }))];
+    let plan = describe(&Observed { classes, claims, ..Observed::default() });
+    assert!(plan.contains("WaitForFirstConsumer"), "{plan}");
+}
+
+#[test]
+fn a_failing_helper_is_reported_and_a_refused_one_replaced() {
+    let claims = [claim(json!({}))];
+    let container = json!({ "lastState": { "terminated": { "message": "disk full\n" } } });
+    let crashing = helper(Job::Create, json!({ "containerStatuses": [container] }));
+    assert_eq!(plan(&claims, &[], &[crashing]), "warn: the helper pod on worker failed: disk full");
+    let refused = helper(Job::Create, json!({ "phase": "Failed", "message": "evicted" }));
+    assert!(plan(&claims, &[], &[refused]).ends_with("evicted; delete create-pvc-1"));
+}
+
+#[test]
+fn a_released_volume_loses_its_directory_and_then_goes() {
+    let volumes = [volume("Released", json!({}))];
+    assert_eq!(plan(&[], &volumes, &[]), "remove pvc-1_shop_data on worker");
+    assert_eq!(plan(&[], &volumes, &[done(Job::Remove)]), "delete the volume");
+    assert_eq!(plan(&[], &[], &[done(Job::Remove)]), "delete remove-pvc-1");
+}
+
+#[test]
+fn data_that_is_used_retained_or_foreign_stays() {
+    let deleted = json!({ "metadata": { "deletionTimestamp": "2026-01-01T00:00:00Z" } });
+    let retained =
+        volume("Released", json!({ "spec": { "persistentVolumeReclaimPolicy": "Retain" } }));
+    for volume in [
+        volume("Bound", deleted.clone()),
+        volume("Available", json!({})),
+        retained.clone(),
+        volume("Released", json!({ "metadata": { "annotations": null } })),
+        volume("Released", json!({ "spec": { "hostPath": { "path": "/var/lib" } } })),
+    ] {
+        assert_eq!(plan(&[], &[volume], &[]), "");
+    }
+    assert_eq!(plan(&[], &[patched(retained, deleted)], &[]), "delete the volume");
+    let bound = claim(json!({ "spec": { "volumeName": "pvc-1" } }));
+    assert_eq!(plan(&[bound], &[], &[done(Job::Create)]), "");
+}
+
+#[test]
+fn a_directory_whose_claim_went_away_is_removed() {
+    assert_eq!(plan(&[], &[], &[done(Job::Create)]), "remove pvc-1_shop_data on worker");
+    assert_eq!(plan(&[], &[], &[done(Job::Create), done(Job::Remove)]), "delete create-pvc-1");
+}
