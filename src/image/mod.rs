@@ -1,1 +1,22 @@
-//! image
+//! Finding, building and loading images.
+
+mod build;
+mod find;
+
+use std::sync::Arc;
+
+pub use self::build::{BuildOptions, Source, build};
+pub use self::find::{ensure_haproxy, ensure_node};
+
+/// The version of a cluster that names no image.
+pub const DEFAULT_KUBERNETES: &str = "v1.34.3";
+
+pub type Progress = Arc<dyn Fn(Report) + Send + Sync>;
+
+#[derive(Clone, Debug)]
+pub enum Report {
+    /// A line that stays.
+    Notice(String),
+    /// What is going on now; it replaces the last status.
+    Status(String),
+}

@@ -1,0 +1,43 @@
+//! Embeds `images/` in the program, and hashes everything that decides what a built image holds.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use sha2::{Digest, Sha256};
+
+const EMBEDDED: &str = "images";
+const INPUTS: [&str; 3] = [EMBEDDED, "src/agent", "src/image/build"];
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let mut hash = Sha256::new_with_prefix(env::var("CARGO_PKG_VERSION")?);
+    let mut table = String::from("&[\n");
+    for input in INPUTS {
+        println!("cargo::rerun-if-changed={input}");
+        for path in files(Path::new(input))? {
+            let name = path.to_string_lossy().replace('\\', "/");
+            let bytes = fs::read(&path)?;
+            hash.update(format!("\0{name}\0{}\0", bytes.len()));
+            hash.update(bytes);
+            if input == EMBEDDED {
+                let short = &name[EMBEDDED.len() + 1..];
+                let source = format!("concat!(env!(\"CARGO_MANIFEST_DIR\"), \"/\", {name:?})");
+                writeln!(table, "({short:?}, include_bytes!({source})),")?;
+            }
+        }
+    }
+    fs::write(Path::new(&env::var("OUT_DIR")?).join("images.rs"), table + "]")?;
+    println!("cargo::rustc-env=KINDRS_IMAGE_INPUTS={:x}", hash.finalize());
+    Ok(())
+}
+
+/// The files below a directory, in an order that is the same everywhere.
+fn files(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(dir)? {
+        let path = entry?.path();
+        if path.is_dir() { found.extend(files(&path)?) } else { found.push(path) }
+    }
+    found.sort();
+    Ok(found)
+}

@@ -1,0 +1,55 @@
+//! The copy of kindrs that runs inside clusters.
+
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+
+use super::workshop::Staged;
+use super::{elf, tool};
+use crate::error::{Hint, Result};
+
+/// The program, with the loader and libraries that it uses here. They may be newer than the image's.
+pub async fn files(named: Option<&Path>, arch: &str) -> Result<Vec<Staged>> {
+    let program = match named {
+        Some(path) => std::path::absolute(path)?,
+        // Unlike its path, this still works after the program has been replaced on disk.
+        None if cfg!(target_os = "linux") => format!("/proc/{}/exe", std::process::id()).into(),
+        None => std::env::current_exe()?,
+    };
+    let name = named.map_or("this kindrs".into(), |path| path.display().to_string());
+    elf::check(&program, &name, arch).hint(format!(
+        "node images hold a copy of kindrs; name one for Linux on {arch} with `kindrs build node-image --agent PATH`"
+    ))?;
+    // ldd fails on a static or foreign program, which then gets the image's libraries.
+    let listing = tool::run(Command::new("ldd").arg(&program)).await.unwrap_or_default();
+    let files = libraries(&listing).into_iter().chain([("kindrs", program)]);
+    Ok(files.map(|(name, source)| Staged { name: format!("agent/{name}"), source }).collect())
+}
+
+/// Reads ldd's output. The loader is the one entry that is asked for by its path.
+fn libraries(listing: &str) -> Vec<(&str, PathBuf)> {
+    let entries = listing.lines().filter_map(|line| {
+        let (entry, _address) = line.trim().rsplit_once(" (")?;
+        let (name, path) = entry.split_once(" => ").unwrap_or((entry, entry));
+        let name = if name.starts_with('/') { "loader" } else { name };
+        path.starts_with('/').then(|| (name, path.into()))
+    });
+    entries.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_loader_is_told_from_the_libraries() {
+        let listing = "\tlinux-vdso.so.1 (0x01)\n\
+                       \tlibc.so.6 => /my libs/libc-2.41.so (0x02)\n\
+                       \t/lib64/ld-linux-x86-64.so.2 => /usr/lib64/ld.so (0x03)\n";
+        let expected =
+            [("libc.so.6", "/my libs/libc-2.41.so".into()), ("loader", "/usr/lib64/ld.so".into())];
+        assert_eq!(libraries(listing), expected);
+        assert_eq!(libraries("\t/lib/ld.so.1 (0x01)\n"), [("loader", "/lib/ld.so.1".into())]);
+        assert_eq!(libraries("\tstatically linked\n"), []);
+    }
+}

@@ -1,0 +1,70 @@
+//! Programs from conda-forge.
+
+use std::fs;
+use std::path::PathBuf;
+
+use semver::Version;
+use tokio::process::Command;
+
+use super::cache::Cache;
+use super::{COMPONENTS, NODE_PROGRAMS, tool};
+use crate::error::{Hint, Result, WrapErr, eyre};
+
+const COREDNS_VERSION: &str = "1.8.4";
+
+pub async fn kubernetes(cache: &Cache, version: &Version, arch: &str) -> Result<Vec<PathBuf>> {
+    let specs = ["client", "node", "server"].map(|part| format!("kubernetes-{part}=={version}"));
+    let names = [&NODE_PROGRAMS[..], &COMPONENTS].concat();
+    programs(cache, &format!("kubernetes-{version}-{arch}"), &specs, &names, arch)
+        .await
+        .wrap_err_with(|| format!("cannot get Kubernetes v{version} from conda-forge"))
+}
+
+pub async fn coredns(cache: &Cache, arch: &str) -> Result<Vec<PathBuf>> {
+    let specs = [format!("coredns=={COREDNS_VERSION}")];
+    programs(cache, &format!("coredns-{COREDNS_VERSION}-{arch}"), &specs, &["coredns"], arch)
+        .await
+        .wrap_err("cannot get CoreDNS from conda-forge")
+}
+
+/// The programs `names` of the packages `specs`, kept in the cache as `entry`.
+async fn programs(
+    cache: &Cache,
+    entry: &str,
+    specs: &[String],
+    names: &[&str],
+    arch: &str,
+) -> Result<Vec<PathBuf>> {
+    let dir = cache.entry(entry, |dir| async move {
+        let client = ["micromamba", "mamba", "conda"].into_iter().find_map(tool::find);
+        let client = client
+            .ok_or_else(|| eyre!("none of micromamba, mamba and conda is on PATH"))
+            .hint("install one of them; micromamba is a single file")?;
+        let prefix = dir.with_file_name("environment");
+        let mut create = Command::new(&client);
+        create
+            .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
+            .args(["--channel", "conda-forge", "--prefix"])
+            .arg(&prefix)
+            .args(specs)
+            .env("CONDA_PKGS_DIRS", cache.path("conda"))
+            .env("CONDA_SUBDIR", if arch == "arm64" { "linux-aarch64" } else { "linux-64" })
+            .envs(["CONDA_REGISTER_ENVS", "MAMBA_REGISTER_ENVS"].map(|name| (name, "false")));
+        let client = client.file_name().unwrap_or_default().display();
+        let package = specs.first().and_then(|spec| spec.split('=').next()).unwrap_or_default();
+        tool::run(&mut create).await.hint(format!(
+            "`{client} search -c conda-forge {package}` lists the versions that it can reach"
+        ))?;
+
+        fs::create_dir(&dir)?;
+        for name in names {
+            // A client may be set to link files in from its package directory.
+            fs::canonicalize(prefix.join("bin").join(name))
+                .and_then(|file| fs::hard_link(file, dir.join(name)))
+                .wrap_err_with(|| format!("cannot take {name} from the packages"))?;
+        }
+        Ok(())
+    });
+    let dir = dir.await?;
+    Ok(names.iter().map(|name| dir.join(name)).collect())
+}

@@ -1,0 +1,166 @@
+//! The Debian root file system that both images start from.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+use tokio::process::Command;
+
+use super::cache::Cache;
+use super::{embedded, tool};
+use crate::error::{Hint, Result, WrapErr, ensure, eyre};
+
+const SUITE: &str = "trixie";
+const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// What mmdebstrap is asked for, apart from where this host gets it.
+pub struct Base {
+    args: Vec<String>,
+    extra_suite: String,
+}
+
+impl Base {
+    pub fn new(arch: &str, containerd_suite: Option<&str>) -> Result<Self> {
+        let hook = |stage, file| {
+            embedded::text(file).map(|script| format!("--{stage}-hook={}", script.trim_end()))
+        };
+        let lines = embedded::text("base/packages")?.lines();
+        let packages = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let packages = packages.map(|name| match (name, containerd_suite) {
+            ("containerd", Some(suite)) => format!("{name}/{suite}"),
+            _ => name.to_owned(),
+        });
+        let mut args = vec![
+            "--variant=apt".to_owned(),
+            format!("--architectures={arch}"),
+            format!("--include={}", packages.collect::<Vec<_>>().join(",")),
+            hook("customize", "base/trim.sh")?,
+        ];
+        if let Some(suite) = containerd_suite {
+            let plain = !suite.is_empty() && suite.bytes().all(|b| b.is_ascii_lowercase());
+            ensure!(plain, "{suite:?} is not the code name of a Debian suite, such as forky");
+            args.push(hook("setup", "base/add-suite.sh")?);
+        }
+        args.push(SUITE.to_owned());
+        Ok(Self { args, extra_suite: containerd_suite.unwrap_or_default().to_owned() })
+    }
+
+    fn key(&self) -> String {
+        format!("{SUITE}-{}", hex::encode(&Sha256::digest(self.args.join("\0"))[..6]))
+    }
+
+    pub fn tag(&self) -> String {
+        format!("kindrs/base:{}", self.key())
+    }
+
+    /// The file system as a tar archive in the cache.
+    pub async fn rootfs(&self, cache: &Cache) -> Result<PathBuf> {
+        let name = format!("debian-{}.tar", self.key());
+        let made = cache.entry(&name, |target| self.install(cache, target)).await;
+        made.wrap_err_with(|| format!("cannot install Debian {SUITE}"))
+    }
+
+    async fn install(&self, cache: &Cache, target: PathBuf) -> Result<()> {
+        let program = match tool::find("mmdebstrap") {
+            Some(program) => program,
+            None => unpack(cache, "mmdebstrap").await?.join("usr/bin/mmdebstrap"),
+        };
+        let mut keys = Path::new("/").join(KEYRING);
+        if !keys.exists() {
+            keys = unpack(cache, "debian-archive-keyring").await?.join(KEYRING);
+        }
+        // Without root, apt runs as another user, who may not be able to enter the cache.
+        let keyring = tempfile::Builder::new().suffix(".gpg").tempfile()?;
+        fs::copy(keys, &keyring)?;
+
+        let mut command = Command::new(program);
+        command.arg("--keyring").arg(keyring.path()).args(&self.args).arg(target);
+        command.args(sources(&ask_apt("apt-get", &LIST_ARCHIVES).await));
+        command.env("BASE_SUITE", SUITE).env("EXTRA_SUITE", &self.extra_suite);
+        for scheme in ["http", "https"] {
+            let key = format!("Acquire::{scheme}::Proxy");
+            let proxy = ask_apt("apt-config", &["dump", "--no-empty", "--format=%v%n", &key]).await;
+            if let Some(proxy) = proxy.lines().next().filter(|proxy| proxy.contains("://")) {
+                command.env(format!("{scheme}_proxy"), proxy);
+            }
+        }
+        tool::run(&mut command).await.map(drop).hint(
+            "mmdebstrap needs perl, a Debian mirror, and either root or the uidmap package with a range in /etc/subuid",
+        )
+    }
+}
+
+const LIST_ARCHIVES: [&str; 4] = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
+
+/// Empty on a host without apt.
+async fn ask_apt(program: &str, args: &[&str]) -> String {
+    tool::run(Command::new(program).args(args)).await.unwrap_or_default()
+}
+
+/// Source lines for the host's own Debian mirrors. With none, mmdebstrap uses its default.
+fn sources(archives: &str) -> Vec<String> {
+    // The lines stay in the image, so they must hold no password and no path of the host.
+    let usable = || archives.lines().filter(|uri| uri.starts_with("http") && !uri.contains('@'));
+    // Other vendors have paths like /linux/debian/, so only a top-level one counts.
+    let find = |path| usable().find(|uri| uri.splitn(4, '/').nth(3) == Some(path));
+    let Some(main) = find("debian/") else { return Vec::new() };
+    let security = find("debian-security/").map(|uri| format!("deb {uri} {SUITE}-security main"));
+    std::iter::once(format!("deb {main} {SUITE} main")).chain(security).collect()
+}
+
+/// Unpacks one of the host's packages into the cache, and changes nothing on the system.
+async fn unpack(cache: &Cache, package: &str) -> Result<PathBuf> {
+    let unpacked = cache.entry(package, |root| async move {
+        ensure!(tool::find("apt-get").is_some(), "there is no apt-get to fetch it with");
+        let work = root.with_file_name("apt");
+        fs::create_dir_all(work.join("lists/partial"))?;
+        let hooks = "#clear APT::Update::Pre-Invoke;\n\
+                     #clear APT::Update::Post-Invoke;\n\
+                     #clear APT::Update::Post-Invoke-Success;\n";
+        fs::write(work.join("apt.conf"), hooks)?;
+        let apt = |args: &[&str]| {
+            let mut command = Command::new("apt-get");
+            command.current_dir(&work).args(["-qq", "-c", "apt.conf"]);
+            command.arg(format!("-oDir::State::Lists={}/lists", work.display()));
+            command.arg(format!("-oDir::Cache={}", work.display())).args(args);
+            command
+        };
+        // A broken third-party source fails the update, and need not stop the download.
+        let updated = tool::run(&mut apt(&["update"])).await;
+        if let Err(error) = tool::run(&mut apt(&["download", package])).await {
+            return Err(updated.err().unwrap_or(error));
+        }
+        let mut files = fs::read_dir(&work)?.flatten().map(|entry| entry.path());
+        let deb = files.find(|path| path.extension().is_some_and(|end| end == "deb"));
+        let deb = deb.ok_or_else(|| eyre!("apt-get downloaded nothing"))?;
+        tool::run(Command::new("dpkg-deb").arg("--extract").arg(deb).arg(root)).await.map(drop)
+    });
+    let unpacked = unpacked.await.wrap_err_with(|| format!("{package} is not installed"));
+    unpacked.hint(format!("install {package}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_debian_mirrors_without_passwords_are_used() {
+        let archives = "https://vendor.example/linux/debian/\n\
+                        http://me:secret@private.example/debian/\n\
+                        http://mirror.example/debian-security/\n\
+                        http://mirror.example/debian/\n";
+        let expected = [
+            "deb http://mirror.example/debian/ trixie main",
+            "deb http://mirror.example/debian-security/ trixie-security main",
+        ];
+        assert_eq!(sources(archives), expected);
+        assert!(sources("http://mirror.example/ubuntu/\n").is_empty());
+    }
+
+    #[test]
+    fn another_containerd_is_another_base() {
+        let tag = |suite| Base::new("amd64", suite).map(|base| base.tag());
+        assert_ne!(tag(None).unwrap(), tag(Some("forky")).unwrap());
+        assert!(tag(Some("forky/ main")).is_err());
+    }
+}

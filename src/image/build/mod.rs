@@ -1,0 +1,196 @@
+//! Building the node and load balancer images from packages, with no container registry.
+
+mod agent;
+mod cache;
+mod conda;
+mod debian;
+mod elf;
+mod embedded;
+mod names;
+mod tarball;
+mod tool;
+mod workshop;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use semver::Version;
+
+use self::cache::Cache;
+pub(super) use self::names::{Recipe, Standing, default_version};
+use self::workshop::{Staged, Workshop};
+use super::{Progress, Report};
+use crate::engine::{Engine, ImageConfig};
+use crate::error::{Result, WrapErr};
+
+/// The programs of a node, and those that become preloaded images.
+const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
+const COMPONENTS: [&str; 4] =
+    ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler"];
+
+#[derive(Clone, Debug)]
+pub struct BuildOptions {
+    pub source: Source,
+    /// The node image's name, if not `kindrs/node:<version>`.
+    pub tag: Option<String>,
+    /// A Linux build of kindrs to run in clusters, if not the running program.
+    pub agent: Option<PathBuf>,
+    /// Another Debian suite to take containerd from.
+    pub containerd_suite: Option<String>,
+}
+
+/// Where Kubernetes comes from.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// conda-forge's packages of this version, or of the default one.
+    Packages(Option<Version>),
+    /// The path or URL of a `kubernetes-server` tarball.
+    Tarball(String),
+}
+
+/// Builds a node image and returns its name. Builds the load balancer's too, unless it is current.
+pub async fn build(engine: &Engine, options: BuildOptions, progress: &Progress) -> Result<String> {
+    if let Some(tag) = &options.tag {
+        names::check_tag(tag)?;
+    }
+    let cache = Cache::lock(progress).await?;
+    Builder { engine, cache, progress }.node(options).await
+}
+
+/// Builds an image unless someone else has by the time that it is our turn.
+pub(super) async fn ensure(
+    engine: &Engine,
+    recipe: &Recipe,
+    reason: &str,
+    progress: &Progress,
+) -> Result<()> {
+    let cache = Cache::lock(progress).await?;
+    if recipe.is_built(engine).await? {
+        return Ok(());
+    }
+    let tag = recipe.tag();
+    progress(Report::Notice(format!("Building {tag} from packages, because {reason}")));
+    let builder = Builder { engine, cache, progress };
+    let built = match recipe {
+        Recipe::Node(version) => {
+            let source = Source::Packages(Some(version.clone()));
+            let options = BuildOptions { source, tag: None, agent: None, containerd_suite: None };
+            builder.node(options).await.map(drop)
+        }
+        Recipe::Haproxy => builder.haproxy_alone().await,
+    };
+    built.wrap_err_with(|| format!("cannot build {tag}"))
+}
+
+struct Builder<'a> {
+    engine: &'a Engine,
+    cache: Cache,
+    progress: &'a Progress,
+}
+
+impl Builder<'_> {
+    fn status(&self, text: &str) {
+        (self.progress)(Report::Status(text.to_owned()));
+    }
+
+    async fn node(&self, options: BuildOptions) -> Result<String> {
+        let arch = &self.engine.facts().arch;
+        let base = debian::Base::new(arch, options.containerd_suite.as_deref())?;
+        let mut staged = agent::files(options.agent.as_deref(), arch).await?;
+
+        // Kubernetes is fetched first, as that is where a user's mistake shows.
+        let scratch = self.cache.scratch()?;
+        let (version, kubernetes) = match &options.source {
+            Source::Packages(version) => {
+                let version = version.clone().map_or_else(default_version, Ok)?;
+                self.status(&format!("fetching Kubernetes v{version}"));
+                let programs = conda::kubernetes(&self.cache, &version, arch).await?;
+                (version, programs)
+            }
+            Source::Tarball(location) => {
+                self.status("reading the tarball");
+                tarball::unpack(location, scratch.path(), arch).await?
+            }
+        };
+        self.status("fetching CoreDNS");
+        let coredns = conda::coredns(&self.cache, arch).await?;
+        staged.extend(kubernetes.into_iter().chain(coredns).map(Staged::program));
+
+        let tag = options.tag.unwrap_or_else(|| Recipe::Node(version.clone()).tag());
+        let standard =
+            matches!(options.source, Source::Packages(_)) && options.containerd_suite.is_none();
+        let workshop = self.open_workshop(&base, staged).await?;
+        let built = async {
+            if !Recipe::Haproxy.is_built(self.engine).await? {
+                self.haproxy(&workshop).await?;
+            }
+            self.status("assembling the node and its preloaded images");
+            workshop.run("node.sh", &format!("v{version}")).await?;
+            self.status(&format!("saving {tag}"));
+            let config = node_config(names::labels(standard));
+            self.replace(&tag, self.engine.commit(workshop.id(), &tag, &config)).await
+        };
+        let built = built.await;
+        built.and(workshop.close().await).map(|()| tag)
+    }
+
+    async fn haproxy_alone(&self) -> Result<()> {
+        let base = debian::Base::new(&self.engine.facts().arch, None)?;
+        let workshop = self.open_workshop(&base, Vec::new()).await?;
+        let built = self.haproxy(&workshop).await;
+        built.and(workshop.close().await)
+    }
+
+    async fn haproxy(&self, workshop: &Workshop) -> Result<()> {
+        let tag = Recipe::Haproxy.tag();
+        self.status(&format!("assembling {tag}"));
+        let tar = workshop.run("haproxy.sh", names::HAPROXY_VERSION).await?;
+        let mut changes = vec![
+            format!("ENV PATH={PATH}"),
+            r#"ENTRYPOINT ["haproxy", "-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg"]"#
+                .to_owned(),
+        ];
+        changes
+            .extend(names::labels(true).iter().map(|(key, value)| format!("LABEL {key}={value}")));
+        let tar = futures::stream::iter([Ok(tar.into())]);
+        self.replace(&tag, self.engine.import_rootfs(tar, &tag, &changes)).await
+    }
+
+    async fn open_workshop(&self, base: &debian::Base, staged: Vec<Staged>) -> Result<Workshop> {
+        let tag = base.tag();
+        if self.engine.inspect_image(&tag).await?.is_none() {
+            self.status("installing Debian packages");
+            let rootfs = tokio::fs::File::open(base.rootfs(&self.cache).await?).await?;
+            self.status("importing the Debian packages");
+            self.engine.import_rootfs(workshop::chunks(rootfs), &tag, &[]).await?;
+        }
+        self.status("copying files to the engine");
+        Workshop::open(self.engine, &self.cache.container_name(), &tag, staged).await
+    }
+
+    /// Runs `make`, which moves `tag`, and removes the image of ours that this leaves nameless.
+    async fn replace(&self, tag: &str, make: impl Future<Output = Result<()>>) -> Result<()> {
+        let old = self.engine.inspect_image(tag).await?;
+        make.await?;
+        if let Some(old) = old.filter(names::is_ours)
+            && self.engine.inspect_image(&old.id).await?.is_some_and(|old| old.tags.is_empty())
+        {
+            // The engine refuses while a cluster still uses it, which is as it should be.
+            self.engine.remove_image(&old.id).await.ok();
+        }
+        Ok(())
+    }
+}
+
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+fn node_config(labels: BTreeMap<String, String>) -> ImageConfig {
+    ImageConfig {
+        entrypoint: vec!["/usr/local/bin/entrypoint".into(), "/sbin/init".into()],
+        cmd: Vec::new(),
+        env: vec![("PATH".into(), PATH.into()), ("container".into(), "docker".into())],
+        labels,
+        // systemd's signal for halting.
+        stop_signal: Some("SIGRTMIN+3".into()),
+    }
+}
