@@ -4,6 +4,7 @@
 #[cfg(target_os = "linux")]
 mod agent;
 mod config;
+mod containerd;
 mod deadline;
 mod engine;
 mod error;

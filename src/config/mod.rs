@@ -1,5 +1,82 @@
 //! Config files, defaults and validation.
 
+mod cluster;
+mod names;
+mod networking;
+mod node;
+pub mod patch;
+mod print;
+mod reader;
+mod source;
 mod spec;
+pub mod suggest;
 
+use std::path::Path;
+
+use crate::error::{Hint, Result, eyre};
+use crate::yaml::tree::Documents;
+pub use print::to_yaml;
+use reader::Reader;
+use source::Source;
 pub use spec::*;
+
+const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
+
+/// What the command line or the environment sets in place of the file's values.
+#[derive(Clone, Debug, Default)]
+pub struct Overrides {
+    pub name: Option<String>,
+    /// Replaces the image of every node.
+    pub image: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Loaded {
+    pub spec: ClusterSpec,
+    pub warnings: Vec<String>,
+    /// Whether `apiServerAddress` is the user's choice and not the default.
+    pub states_api_address: bool,
+}
+
+/// Reads a config from a file, or from standard input for `-`. No source means one control plane.
+pub fn load(source: Option<&Path>, overrides: &Overrides) -> Result<Loaded> {
+    match source.filter(|path| !path.as_os_str().is_empty()) {
+        Some(path) => {
+            let (name, bytes) = source::read(path)?;
+            parse(&bytes, &name, overrides)
+        }
+        None => parse(header().as_bytes(), "the default config", overrides),
+    }
+}
+
+/// Checks a config and fills in its defaults. The error lists every fault found.
+pub fn parse(bytes: &[u8], file_name: &str, overrides: &Overrides) -> Result<Loaded> {
+    let source = Source::decode(bytes, file_name)?;
+    let mut documents = Documents::new(source.text());
+    let Some(root) = documents.read().map_err(|fault| source.report(vec![fault]))? else {
+        return Err(eyre!("{file_name} is empty").hint(format!(
+            "start it with the lines `kind: Cluster` and `apiVersion: {API_VERSION}`"
+        )));
+    };
+    let mut reader = Reader::default();
+    reader.faults.append(&mut documents.duplicates);
+    let later = documents.read().map(|next| next.map(|root| root.line));
+    if let Some(line) = later.unwrap_or_else(|fault| Some(fault.line)) {
+        reader.warn(line, "only the first YAML document is used; this one is ignored");
+    }
+    match cluster::read(&mut reader, &root, overrides) {
+        Some(spec) if reader.faults.is_empty() => {
+            reader.warnings.sort();
+            reader.warnings.dedup();
+            let warnings = reader.warnings.iter().map(|fault| source.locate(fault)).collect();
+            let address = root.get("networking").and_then(|fields| fields.get("apiServerAddress"));
+            let states_api_address = address.and_then(|node| node.text()).is_some_and(|text| !text.is_empty());
+            Ok(Loaded { spec, warnings, states_api_address })
+        }
+        _ => Err(source.report(reader.faults)),
+    }
+}
+
+fn header() -> String {
+    format!("kind: Cluster\napiVersion: {API_VERSION}\n")
+}

@@ -7,13 +7,27 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Result, eyre};
+
 /// A name that is safe in host names, labels, URLs and config files.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ClusterName(String);
 
 impl ClusterName {
+    /// Checks the characters. How long a name may be depends on the cluster's nodes.
+    pub fn new(name: &str) -> Result<Self> {
+        super::names::check_cluster_name(name).map_err(|complaint| eyre!(complaint))?;
+        Ok(Self(name.to_owned()))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
+    }
+}
+
+impl Default for ClusterName {
+    fn default() -> Self {
+        Self("kind".to_owned())
     }
 }
 

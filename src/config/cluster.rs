@@ -1,0 +1,81 @@
+//! The top level of a config.
+
+use super::reader::{Field, Fields, Reader, Section};
+use super::source::NO_LINE;
+use super::{API_VERSION, ClusterName, ClusterSpec, Overrides, names, networking, node, patch};
+use crate::yaml::tree::Node;
+
+const CLUSTER: Section = Section {
+    place: "at the top level",
+    fields: &[
+        "kind",
+        "apiVersion",
+        "name",
+        "nodes",
+        "networking",
+        "featureGates",
+        "runtimeConfig",
+        "kubeadmConfigPatches",
+        "kubeadmConfigPatchesJSON6902",
+        "containerdConfigPatches",
+        "containerdConfigPatchesJSON6902",
+    ],
+};
+
+/// Where a misplaced field may belong.
+pub const SECTIONS: &[Section] =
+    &[CLUSTER, networking::NETWORKING, node::NODE, node::MOUNT, node::PORT, patch::JSON_PATCH];
+
+/// The result stands only if the reader noted no fault.
+pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<ClusterSpec> {
+    // Listing the fields of some other program's file would bury the cause.
+    if let Some(kind) = root.get("kind").filter(|kind| !kind.is_null())
+        && let Some(text) = kind.text()
+        && super::suggest::closest(text, ["Cluster"]).is_none()
+    {
+        reader.fault(kind.line, format!("`kind` must be `Cluster`, not {text:?}"));
+        return None;
+    }
+    let fields = reader.section(Field { name: "--config", node: root }, &CLUSTER)?;
+    for (name, expected) in [("kind", "Cluster"), ("apiVersion", API_VERSION)] {
+        match reader.text(fields.get(name)) {
+            Some(text) if text == expected => {}
+            found => {
+                let line = fields.get(name).map_or(root.line, |field| field.line());
+                let found = found.map_or("is missing".into(), |text| format!("cannot be {text:?}"));
+                reader.fault(line, format!("`{name}` {found}; write `{name}: {expected}`"));
+            }
+        }
+    }
+
+    let (name, name_line) = name(reader, &fields, overrides);
+    let image = overrides.image.as_deref().filter(|image| !image.is_empty());
+    reader.check(NO_LINE, image.map_or(Ok(()), names::check_image));
+    let networking = networking::read(reader, fields.get("networking"));
+    let spec = ClusterSpec {
+        nodes: node::read_all(reader, fields.get("nodes"), &name, &networking, image),
+        name,
+        networking,
+        feature_gates: reader.map(fields.get("featureGates"), Reader::boolean, |gate, _| {
+            names::check_flag_word(gate)
+        }),
+        runtime_config: reader.map(fields.get("runtimeConfig"), Reader::text, |key, value| {
+            names::check_flag_word(key)?;
+            if value.is_empty() { Ok(()) } else { names::check_flag_word(value) }
+        }),
+        kubeadm_patches: patch::read_kubeadm(reader, &fields),
+        containerd_patches: patch::read_containerd(reader, &fields),
+    };
+    reader.check(name_line, names::check_host_names(&spec));
+    Some(spec)
+}
+
+/// The cluster's name and the line that gave it.
+fn name(reader: &mut Reader, fields: &Fields, overrides: &Overrides) -> (ClusterName, usize) {
+    let field = fields.get("name");
+    let written = reader.text(field).zip(field.map(|field| field.line()));
+    let given = overrides.name.clone().filter(|name| !name.is_empty()).map(|name| (name, NO_LINE));
+    let Some((text, line)) = given.or(written) else { return (ClusterName::default(), NO_LINE) };
+    let name = ClusterName::new(&text).map_err(|error| error.to_string());
+    (reader.check(line, name).unwrap_or_default(), line)
+}

@@ -1,0 +1,120 @@
+//! Rules for names, labels and the other words that end up in host names and flags.
+
+use super::{ClusterName, ClusterSpec, Role};
+
+/// The longest DNS label, and the longest value of the label `kubernetes.io/hostname`.
+const MAX_NAME: usize = 63;
+
+/// Labels in Kubernetes' own namespaces that a kubelet may set on its node.
+const KUBELET_LABELS: &[&str] = &[
+    "kubernetes.io/arch",
+    "kubernetes.io/hostname",
+    "kubernetes.io/os",
+    "beta.kubernetes.io/arch",
+    "beta.kubernetes.io/instance-type",
+    "beta.kubernetes.io/os",
+    "failure-domain.beta.kubernetes.io/region",
+    "failure-domain.beta.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+    "topology.kubernetes.io/zone",
+];
+
+pub fn check_cluster_name(name: &str) -> Result<(), String> {
+    // Only the names made from it have to be valid, so it may end in a dash.
+    if !name.is_empty() && is_subdomain(&format!("{name}-worker")) {
+        return Ok(());
+    }
+    Err(format!(
+        "the cluster name {name:?} cannot start a host name; use lower-case letters, digits, `-` \
+         and `.`, with a letter or digit first and on both sides of each dot"
+    ))
+}
+
+/// Names the `number`th node of a role, counting from 1.
+pub fn node_name(cluster: &ClusterName, role: Role, number: usize) -> String {
+    let role = match role {
+        Role::ControlPlane => "control-plane",
+        Role::Worker => "worker",
+    };
+    if number == 1 { format!("{cluster}-{role}") } else { format!("{cluster}-{role}{number}") }
+}
+
+pub fn check_host_names(spec: &ClusterSpec) -> Result<(), String> {
+    let names = spec.nodes.iter().map(|node| node.name.clone()).chain([spec.endpoint_host()]);
+    let Some(longest) = names.max_by_key(String::len).filter(|name| name.len() > MAX_NAME) else {
+        return Ok(());
+    };
+    let length = spec.name.as_str().len();
+    Err(format!(
+        "the cluster name has {length} characters, which takes the host name {longest} past \
+         {MAX_NAME}; with these nodes, use at most {}",
+        MAX_NAME - (longest.len() - length)
+    ))
+}
+
+pub fn check_label(key: &str, value: &str) -> Result<(), String> {
+    const RULE: &str = "up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(a, b)| (Some(a), b));
+    if !is_label_word(name) || prefix.is_some_and(|p| p.len() > 253 || !is_subdomain(p)) {
+        return Err(format!(
+            "{key:?} is not a label key; use {RULE}, after an optional prefix like `example.com/`"
+        ));
+    }
+    if !value.is_empty() && !is_label_word(value) {
+        return Err(format!("the label `{key}` cannot be {value:?}; use {RULE}"));
+    }
+    let prefix = format!(".{}", prefix.unwrap_or_default());
+    let reserved = prefix.ends_with(".kubernetes.io") || prefix.ends_with(".k8s.io");
+    let open = prefix.ends_with(".node.kubernetes.io") || prefix.ends_with(".kubelet.kubernetes.io");
+    if reserved && !open && !KUBELET_LABELS.contains(&key) {
+        return Err(format!(
+            "the kubelet refuses to start with the label `{key}`; use a prefix of your own or \
+             `node.kubernetes.io/`, or set it afterwards with `kubectl label node`"
+        ));
+    }
+    Ok(())
+}
+
+/// Checks a key or value that is joined into a flag as `key=value,key=value`.
+pub fn check_flag_word(word: &str) -> Result<(), String> {
+    if word.is_empty() || word.contains(|c: char| matches!(c, ',' | '=') || is_blank(c)) {
+        return Err(format!(
+            "{word:?} must be one word without `,` or `=`; write each setting as `key: value`"
+        ));
+    }
+    Ok(())
+}
+
+pub fn check_image(image: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c);
+    if image.starts_with(['-', '.', '/', ':', '@']) || !image.chars().all(allowed) {
+        return Err(format!("{image:?} is not an image name such as `kindest/node:v1.34.3`"));
+    }
+    Ok(())
+}
+
+pub fn check_search_domain(domain: &str) -> Result<(), String> {
+    if domain.contains(|c: char| c == ',' || is_blank(c)) {
+        return Err(format!("{domain:?} is not one domain; give each its own item in `dnsSearch`"));
+    }
+    Ok(())
+}
+
+fn is_blank(c: char) -> bool {
+    c.is_whitespace() || c.is_control()
+}
+
+fn is_subdomain(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    text.split('.').all(|part| has_plain_ends(part) && part.chars().all(allowed))
+}
+
+fn is_label_word(text: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    text.len() <= MAX_NAME && has_plain_ends(text) && text.chars().all(allowed)
+}
+
+fn has_plain_ends(text: &str) -> bool {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    text.starts_with(plain) && text.ends_with(plain)
+}

@@ -1,0 +1,217 @@
+//! The `nodes` section, with its mounts and port mappings.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::path::{Component, Path, PathBuf};
+
+use super::reader::{Field, Fields, Reader, Section};
+use super::source::NO_LINE;
+use super::{
+    ClusterName, HostPort, IpFamily, Mount, Networking, NodeSpec, PortMapping, Propagation,
+    Protocol, Role, names, patch,
+};
+
+const MAX_NODES: usize = 250;
+
+pub const NODE: Section = Section {
+    place: "in a node",
+    fields: &[
+        "role",
+        "image",
+        "labels",
+        "extraMounts",
+        "extraPortMappings",
+        "kubeadmConfigPatches",
+        "kubeadmConfigPatchesJSON6902",
+    ],
+};
+
+pub const MOUNT: Section = Section {
+    place: "in an item of `extraMounts`",
+    fields: &["hostPath", "containerPath", "readOnly", "selinuxRelabel", "propagation"],
+};
+
+pub const PORT: Section = Section {
+    place: "in an item of `extraPortMappings`",
+    fields: &["containerPort", "hostPort", "listenAddress", "protocol"],
+};
+
+const ROLES: &[(&str, Role)] = &[("control-plane", Role::ControlPlane), ("worker", Role::Worker)];
+
+const PROPAGATIONS: &[(&str, Propagation)] = &[
+    ("None", Propagation::None),
+    ("HostToContainer", Propagation::HostToContainer),
+    ("Bidirectional", Propagation::Bidirectional),
+];
+
+const PROTOCOLS: &[(&str, Protocol)] =
+    &[("TCP", Protocol::Tcp), ("UDP", Protocol::Udp), ("SCTP", Protocol::Sctp)];
+
+/// Reads the nodes in the file's order. `image` replaces the image of each.
+pub fn read_all(
+    reader: &mut Reader,
+    field: Option<Field>,
+    cluster: &ClusterName,
+    networking: &Networking,
+    image: Option<&str>,
+) -> Vec<NodeSpec> {
+    let line = field.map_or(NO_LINE, |field| field.line());
+    let items = reader.list(field);
+    if let Some(excess) = items.get(MAX_NODES) {
+        let count = items.len();
+        reader.fault(excess.line(), format!("{count} nodes are over the limit of {MAX_NODES}"));
+    }
+    let items = items.into_iter().take(MAX_NODES);
+    let mut sections: Vec<_> = items.filter_map(|item| reader.section(item, &NODE)).collect();
+    if sections.is_empty() {
+        sections.push(Fields::default());
+    }
+
+    let mut claims = Claims::new(networking);
+    let mut nodes: Vec<NodeSpec> = Vec::new();
+    for fields in sections {
+        let role = reader.choice(fields.get("role"), ROLES).unwrap_or(Role::ControlPlane);
+        let number = nodes.iter().filter(|node| node.role == role).count() + 1;
+        let name = names::node_name(cluster, role, number);
+        let own_image = reader.text(fields.get("image")).filter(|_| image.is_none());
+        if let Some((image, field)) = own_image.as_ref().zip(fields.get("image")) {
+            reader.check(field.line(), names::check_image(image));
+        }
+        let mut ports = Vec::new();
+        for item in reader.list(fields.get("extraPortMappings")) {
+            let Some(port) = read_port(reader, item, networking.ip_family) else { continue };
+            reader.check(item.line(), claims.add(&name, &port, item.line()));
+            ports.push(port);
+        }
+        nodes.push(NodeSpec {
+            name,
+            role,
+            image: image.map(str::to_owned).or(own_image),
+            labels: reader.map(fields.get("labels"), Reader::text, |k, v| names::check_label(k, v)),
+            mounts: read_mounts(reader, fields.get("extraMounts")),
+            ports,
+            kubeadm_patches: patch::read_kubeadm(reader, &fields),
+        });
+    }
+    if nodes.iter().all(|node| node.role == Role::Worker) {
+        reader.fault(line, "`nodes` has no control plane; add `- role: control-plane`");
+    }
+    nodes
+}
+
+fn read_mounts(reader: &mut Reader, field: Option<Field>) -> Vec<Mount> {
+    let mut mounts: Vec<Mount> = Vec::new();
+    for item in reader.list(field) {
+        let Some(mount) = read_mount(reader, item) else { continue };
+        let target = Path::new(&mount.container_path);
+        if mounts.iter().any(|other| Path::new(&other.container_path) == target) {
+            reader.fault(item.line(), format!("this node already has a mount at {target:?}"));
+        }
+        mounts.push(mount);
+    }
+    mounts
+}
+
+fn read_mount(reader: &mut Reader, item: Field) -> Option<Mount> {
+    let fields = reader.section(item, &MOUNT)?;
+    let read_only = reader.boolean(fields.get("readOnly")).unwrap_or(false);
+    let selinux_relabel = reader.boolean(fields.get("selinuxRelabel")).unwrap_or(false);
+    let propagation = reader.choice(fields.get("propagation"), PROPAGATIONS);
+    let propagation = propagation.unwrap_or(Propagation::None);
+
+    let line = fields.get("hostPath").map_or(item.line(), |field| field.line());
+    let source = reader.text(fields.get("hostPath")).unwrap_or_default();
+    if source.is_empty() {
+        reader.warn(line, "`hostPath` is empty, so the working directory is mounted");
+    } else if source.starts_with('~') || source.contains('$') {
+        reader.warn(line, "`~` and variables are not expanded in `hostPath`; write the full path");
+    }
+    let host_path = reader.check(line, host_path(&source));
+
+    let field = reader.require(&fields, "containerPath", item.line())?;
+    let container_path = reader.text(Some(field))?;
+    if !container_path.starts_with('/') || container_path == "/" || container_path.contains(':') {
+        reader.fault(field.line(), "`containerPath` takes an absolute path below `/`, with no `:`");
+    }
+    Some(Mount { host_path: host_path?, container_path, read_only, selinux_relabel, propagation })
+}
+
+/// Resolves against the working directory without following links, as kind does.
+fn host_path(text: &str) -> Result<PathBuf, String> {
+    if cfg!(unix) && text.contains(':') {
+        return Err("`hostPath` cannot hold a `:`; mount a link to that path instead".to_owned());
+    }
+    if Path::new(text).is_absolute() {
+        return Ok(text.into());
+    }
+    let mut path = std::env::current_dir()
+        .map_err(|error| format!("`hostPath` is relative to the working directory: {error}"))?;
+    for component in Path::new(text).components() {
+        match component {
+            Component::CurDir => {}
+            Component::ParentDir => _ = path.pop(),
+            name => path.push(name),
+        }
+    }
+    Ok(path)
+}
+
+fn read_port(reader: &mut Reader, item: Field, family: IpFamily) -> Option<PortMapping> {
+    let fields = reader.section(item, &PORT)?;
+    let everywhere = match family {
+        IpFamily::Ipv6 => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    let host_port = reader.host_port(fields.get("hostPort")).unwrap_or(HostPort::Free);
+    let listen_address = reader.address(fields.get("listenAddress")).unwrap_or(everywhere);
+    let protocol = fields.get("protocol").and_then(|field| {
+        let text = reader.text(Some(field))?.to_uppercase();
+        reader.choose(field, &text, PROTOCOLS)
+    });
+    let protocol = protocol.unwrap_or(Protocol::Tcp);
+    let container_port = reader.require(&fields, "containerPort", item.line());
+    let container_port = reader.port(container_port)?;
+    Some(PortMapping { container_port, host_port, listen_address, protocol })
+}
+
+/// The fixed host ports that the config has used so far.
+struct Claims(Vec<Claim>);
+
+struct Claim {
+    port: u16,
+    protocol: Protocol,
+    address: IpAddr,
+    /// The node and its line, or `None` for the API server.
+    owner: Option<(String, usize)>,
+}
+
+impl Claims {
+    fn new(networking: &Networking) -> Self {
+        let HostPort::Fixed(port) = networking.api_server_port else { return Self(Vec::new()) };
+        let address = networking.api_server_address;
+        Self(vec![Claim { port, protocol: Protocol::Tcp, address, owner: None }])
+    }
+
+    fn add(&mut self, node: &str, mapping: &PortMapping, line: usize) -> Result<(), String> {
+        let &PortMapping { host_port, listen_address: address, protocol, .. } = mapping;
+        let HostPort::Fixed(port) = host_port else { return Ok(()) };
+        let clashes = |other: &&Claim| {
+            // Within a node, kind lets a wildcard of one family clash with the other family too.
+            let same_node = other.owner.as_ref().is_some_and(|(owner, _)| owner == node);
+            let comparable = same_node || other.address.is_ipv4() == address.is_ipv4();
+            let wildcard = other.address.is_unspecified() || address.is_unspecified();
+            (other.port, other.protocol) == (port, protocol)
+                && (other.address == address || wildcard && comparable)
+        };
+        if let Some(other) = self.0.iter().find(clashes) {
+            let owner = match &other.owner {
+                Some((node, line)) => format!("{node} on line {line}"),
+                None => "`apiServerPort`".to_owned(),
+            };
+            return Err(format!(
+                "host port {port} is already used by {owner}; change `hostPort` or `listenAddress`"
+            ));
+        }
+        self.0.push(Claim { port, protocol, address, owner: Some((node.to_owned(), line)) });
+        Ok(())
+    }
+}

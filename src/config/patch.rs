@@ -1,0 +1,140 @@
+//! The syntax of patches, shared by the config's checks and by the code that applies them.
+
+use json_patch::PatchOperation;
+use serde_json::Value;
+
+use super::reader::{Field, Fields, Reader, Section};
+use super::{ContainerdPatches, JsonPatch, KubeadmPatches};
+use crate::error::{Report, Result, ensure, eyre};
+use crate::yaml::tree::{Content, Documents, Fault, MAX_DEPTH, Node, Style};
+
+pub(super) const JSON_PATCH: Section = Section {
+    place: "in an item of `kubeadmConfigPatchesJSON6902`",
+    fields: &["kind", "group", "version", "patch"],
+};
+
+/// Values below these keys are command-line arguments, so `1.10` and `off` stay as written.
+const ARGUMENT_KEYS: &[&str] = &["extraArgs", "kubeletExtraArgs"];
+
+/// The size in bytes, roughly, to which operations may grow a document.
+const MAX_PATCHED: usize = 4 << 20;
+
+impl From<Fault> for Report {
+    fn from(fault: Fault) -> Self {
+        eyre!("line {}: {}", fault.line, fault.message)
+    }
+}
+
+/// The documents of a kubeadm merge patch.
+pub fn merge_documents(text: &str) -> Result<Vec<Value>, Fault> {
+    let mut documents = Documents::new(text);
+    let mut patches = Vec::new();
+    while let Some(root) = documents.read()? {
+        if !matches!(root.content, Content::Map(_)) {
+            let rule = "expected fields such as `kind: ClusterConfiguration`";
+            return Err(Fault::new(root.line, rule));
+        }
+        patches.push(root.to_json(false, ARGUMENT_KEYS));
+    }
+    Ok(patches)
+}
+
+/// The operations of an RFC 6902 patch, written as JSON or YAML.
+pub fn operations(text: &str) -> Result<Vec<PatchOperation>, Fault> {
+    let mut documents = Documents::new(text);
+    let mut operations = Vec::new();
+    while let Some(root) = documents.read()? {
+        let Content::List(items) = &root.content else {
+            let rule = "expected a list of operations, each starting like `- op: add`";
+            return Err(Fault::new(root.line, rule));
+        };
+        for item in items {
+            let path = item.get("path").and_then(Node::text).unwrap_or_default();
+            let is_argument = path.split('/').any(|step| ARGUMENT_KEYS.contains(&step));
+            let operation = serde_json::from_value(item.to_json(is_argument, ARGUMENT_KEYS));
+            operations.push(operation.map_err(|error| {
+                Fault::new(item.line, format!("not an RFC 6902 operation: {error}"))
+            })?);
+        }
+    }
+    Ok(operations)
+}
+
+/// A TOML document, as the JSON that both kinds of patch work on.
+pub fn toml_document(text: &str) -> Result<Value, Fault> {
+    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+        let before = text.get(..error.span().map_or(0, |span| span.start)).unwrap_or_default();
+        Fault::new(before.matches('\n').count() + 1, format!("not valid TOML: {}", error.message()))
+    })?;
+    serde_json::to_value(table).map_err(|error| Fault::new(1, error.to_string()))
+}
+
+pub fn apply(document: &mut Value, operation: &PatchOperation) -> Result<()> {
+    json_patch::patch_unsafe(document, std::slice::from_ref(operation))
+        .map_err(|error| eyre!("the operation on `{}` failed: {}", error.path, error.kind))?;
+    // A few `copy` operations can double a document until memory runs out.
+    ensure!(size(document, 0) <= MAX_PATCHED, "the patched document is too large or too deep");
+    Ok(())
+}
+
+fn size(value: &Value, depth: usize) -> usize {
+    let inner = match value {
+        _ if depth > MAX_DEPTH => MAX_PATCHED,
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(|item| size(item, depth + 1)).sum(),
+        Value::Object(map) => map.iter().map(|(key, item)| key.len() + size(item, depth + 1)).sum(),
+        _ => 0,
+    };
+    inner + size_of::<Value>()
+}
+
+pub(super) fn read_kubeadm(reader: &mut Reader, fields: &Fields) -> KubeadmPatches {
+    let merge = read_list(reader, fields.get("kubeadmConfigPatches"), merge_documents);
+    let items = reader.list(fields.get("kubeadmConfigPatchesJSON6902"));
+    let json = items.into_iter().filter_map(|item| read_json_patch(reader, item)).collect();
+    KubeadmPatches { merge, json }
+}
+
+pub(super) fn read_containerd(reader: &mut Reader, fields: &Fields) -> ContainerdPatches {
+    ContainerdPatches {
+        merge: read_list(reader, fields.get("containerdConfigPatches"), toml_document),
+        json: read_list(reader, fields.get("containerdConfigPatchesJSON6902"), operations),
+    }
+}
+
+fn read_json_patch(reader: &mut Reader, item: Field) -> Option<JsonPatch> {
+    let fields = reader.section(item, &JSON_PATCH)?;
+    let [group, version, kind] =
+        ["group", "version", "kind"].map(|name| reader.text(fields.get(name)).unwrap_or_default());
+    let field = reader.require(&fields, "patch", item.line())?;
+    Some(JsonPatch { group, version, kind, patch: read_text(reader, field, operations)? })
+}
+
+type Syntax<T> = fn(&str) -> Result<T, Fault>;
+
+fn read_list<T>(reader: &mut Reader, field: Option<Field>, syntax: Syntax<T>) -> Vec<String> {
+    reader.list(field).into_iter().filter_map(|item| read_text(reader, item, syntax)).collect()
+}
+
+fn read_text<T>(reader: &mut Reader, field: Field, syntax: Syntax<T>) -> Option<String> {
+    let text = reader.block(field)?;
+    // Only a `|` block keeps its lines, and it starts at the first one that is not blank.
+    let blank = text.chars().take_while(|c| *c == '\n').count();
+    let last = text.lines().count();
+    let file_line = |fault: &Fault| match field.node.content {
+        Content::Scalar(_, Style::Literal) => {
+            field.line() + fault.line.min(last).saturating_sub(blank + 1)
+        }
+        _ => field.line(),
+    };
+    if let Err(fault) = syntax(&text) {
+        reader.fault(file_line(&fault), format!("in this patch: {}", fault.message));
+    } else if field.name != "containerdConfigPatches" {
+        let mut documents = Documents::new(&text);
+        while let Ok(Some(_)) = documents.read() {}
+        for fault in documents.duplicates {
+            reader.warn(file_line(&fault), format!("{}; only the last counts", fault.message));
+        }
+    }
+    Some(text)
+}

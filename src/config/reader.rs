@@ -1,0 +1,196 @@
+//! Typed access to a config's fields. A fault is noted and reading goes on, so all are found.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use super::source::control_character;
+use super::{HostPort, suggest};
+use crate::yaml::tree::{Content, Entry, Fault, Node};
+
+/// A kind of map in the file, and the fields that it may hold.
+pub struct Section {
+    pub place: &'static str,
+    pub fields: &'static [&'static str],
+}
+
+/// A value that is set, and the name to call it by.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub name: &'a str,
+    pub node: &'a Node,
+}
+
+impl Field<'_> {
+    pub fn line(&self) -> usize {
+        self.node.line
+    }
+}
+
+/// The fields of one section.
+#[derive(Default)]
+pub struct Fields<'a> {
+    entries: &'a [Entry],
+    /// Fields that an unknown one was probably meant to be.
+    misspelt: Vec<&'static str>,
+}
+
+impl<'a> Fields<'a> {
+    /// Null counts as absent.
+    pub fn get(&self, name: &str) -> Option<Field<'a>> {
+        let entry = self.entries.iter().find(|entry| entry.key == name && !entry.value.is_null())?;
+        Some(Field { name: &entry.key, node: &entry.value })
+    }
+}
+
+/// Each getter gives nothing for an absent field, and for a faulty one after noting the fault.
+#[derive(Default)]
+pub struct Reader {
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+impl Reader {
+    pub fn fault(&mut self, line: usize, message: impl Into<String>) {
+        self.faults.push(Fault::new(line, message));
+    }
+
+    pub fn warn(&mut self, line: usize, message: impl Into<String>) {
+        self.warnings.push(Fault::new(line, message));
+    }
+
+    /// Keeps a check's result, or notes its complaint.
+    pub fn check<T>(&mut self, line: usize, result: Result<T, String>) -> Option<T> {
+        result.map_err(|message| self.fault(line, message)).ok()
+    }
+
+    fn mismatch<T>(&mut self, field: Field, expected: &str) -> Option<T> {
+        let found = match &field.node.content {
+            Content::Scalar(text, _) => format!("{text:?}"),
+            Content::List(_) => "a list".to_owned(),
+            Content::Map(_) => "a map".to_owned(),
+        };
+        self.fault(field.line(), format!("`{}` takes {expected}, not {found}", field.name));
+        None
+    }
+
+    pub fn section<'a>(&mut self, field: Field<'a>, section: &Section) -> Option<Fields<'a>> {
+        let Content::Map(entries) = &field.node.content else {
+            return self.mismatch(field, &format!("fields such as `{}: ...`", section.fields[0]));
+        };
+        let mut misspelt = Vec::new();
+        for entry in entries.iter().filter(|entry| !section.fields.contains(&&*entry.key)) {
+            let key = entry.key.as_str();
+            let homes = super::cluster::SECTIONS.iter().filter(|home| home.fields.contains(&key));
+            let homes: Vec<_> = homes.map(|home| home.place).collect();
+            let advice = if homes.is_empty() {
+                misspelt.extend(suggest::closest(key, section.fields.iter().copied()));
+                suggest::advice(key, section.fields)
+            } else {
+                format!("it belongs {}, so check the indentation", homes.join(" or "))
+            };
+            self.fault(entry.line, format!("unknown field `{key}` {}; {advice}", section.place));
+        }
+        Some(Fields { entries, misspelt })
+    }
+
+    /// Like [`Fields::get`], with a fault at `line` if the field is absent or empty.
+    pub fn require<'a>(&mut self, from: &Fields<'a>, name: &str, line: usize) -> Option<Field<'a>> {
+        let field = from.get(name).filter(|field| field.node.text() != Some(""));
+        if field.is_none() && !from.misspelt.contains(&name) {
+            self.fault(line, format!("`{name}` is missing"));
+        }
+        field
+    }
+
+    /// The items that are not null.
+    pub fn list<'a>(&mut self, field: Option<Field<'a>>) -> Vec<Field<'a>> {
+        let Some(field) = field else { return Vec::new() };
+        let Content::List(items) = &field.node.content else {
+            return self.mismatch(field, "a list (start each item with `- `)").unwrap_or_default();
+        };
+        let items = items.iter().filter(|node| !node.is_null());
+        items.map(|node| Field { node, ..field }).collect()
+    }
+
+    /// A map with free keys. A null value reads as the default.
+    pub fn map<T: Default>(
+        &mut self,
+        field: Option<Field>,
+        read: fn(&mut Self, Option<Field>) -> Option<T>,
+        check: fn(&str, &T) -> Result<(), String>,
+    ) -> BTreeMap<String, T> {
+        let Some(field) = field else { return BTreeMap::new() };
+        let Content::Map(entries) = &field.node.content else {
+            return self.mismatch(field, "a map of `key: value`").unwrap_or_default();
+        };
+        let mut map = BTreeMap::new();
+        for Entry { key, line, value } in entries {
+            let field = (!value.is_null()).then_some(Field { name: key, node: value });
+            let value = read(self, field).unwrap_or_default();
+            self.check(*line, check(key, &value));
+            map.insert(key.clone(), value);
+        }
+        map
+    }
+
+    /// One line of text. As in kind, any scalar will do, and empty text counts as absent.
+    pub fn text(&mut self, field: Option<Field>) -> Option<String> {
+        self.scalar(field?, "text", &[]).filter(|text| !text.is_empty())
+    }
+
+    /// Text of any number of lines.
+    pub fn block(&mut self, field: Field) -> Option<String> {
+        self.scalar(field, "each patch as text (put `|` before it)", &['\n', '\r', '\t'])
+    }
+
+    fn scalar(&mut self, field: Field, expected: &str, allowed: &[char]) -> Option<String> {
+        let Some(text) = field.node.text() else { return self.mismatch(field, expected) };
+        if let Some(complaint) = control_character(text, allowed) {
+            self.fault(field.line(), format!("{complaint} in `{}`", field.name));
+            return None;
+        }
+        Some(text.to_owned())
+    }
+
+    pub fn boolean(&mut self, field: Option<Field>) -> Option<bool> {
+        let field = field?;
+        field.node.boolean().or_else(|| self.mismatch(field, "true or false without quotes"))
+    }
+
+    pub fn choice<T: Copy>(&mut self, field: Option<Field>, choices: &[(&str, T)]) -> Option<T> {
+        let text = self.text(field)?;
+        self.choose(field?, &text, choices)
+    }
+
+    pub fn choose<T: Copy>(&mut self, field: Field, text: &str, from: &[(&str, T)]) -> Option<T> {
+        let found = from.iter().find(|(name, _)| *name == text).map(|(_, value)| *value);
+        if found.is_none() {
+            let names: Vec<_> = from.iter().map(|(name, _)| *name).collect();
+            let advice = suggest::advice(text, &names);
+            self.fault(field.line(), format!("`{}` cannot be {text:?}; {advice}", field.name));
+        }
+        found
+    }
+
+    pub fn address(&mut self, field: Option<Field>) -> Option<IpAddr> {
+        let text = self.text(field)?;
+        text.parse().ok().or_else(|| self.mismatch(field?, "an IP address such as 127.0.0.1"))
+    }
+
+    pub fn port(&mut self, field: Option<Field>) -> Option<u16> {
+        let field = field?;
+        let port = field.node.number().and_then(|number| u16::try_from(number.as_i64()?).ok());
+        let port = port.filter(|port| *port != 0);
+        port.or_else(|| self.mismatch(field, "a number from 1 to 65535 without quotes"))
+    }
+
+    pub fn host_port(&mut self, field: Option<Field>) -> Option<HostPort> {
+        let field = field?;
+        let port = field.node.number().and_then(|number| match number.as_i64()? {
+            -1 => Some(HostPort::Ephemeral),
+            0 => Some(HostPort::Free),
+            port => port.try_into().ok().map(HostPort::Fixed),
+        });
+        port.or_else(|| self.mismatch(field, "a number from -1 to 65535 without quotes"))
+    }
+}

@@ -1,0 +1,86 @@
+//! Values that serve only a node's first start, and so stay out of the uploaded config.
+
+use serde_json::Value;
+
+use super::documents::Documents;
+use super::effective::node_name;
+use super::{Facts, append, args, set_default};
+use crate::config::{ClusterSpec, NodeSpec, Role};
+use crate::error::Result;
+
+pub fn extend(
+    mut documents: Documents,
+    spec: &ClusterSpec,
+    node: &NodeSpec,
+    facts: &Facts,
+) -> Result<Documents> {
+    // Searching for RSA keys would take most of the time of the certs phase.
+    if documents.cluster["featureGates"]["PublicKeysECDSA"].is_null() {
+        set_default(&mut documents.cluster["encryptionAlgorithm"], "ECDSA-P256");
+    }
+    register_taints(&mut documents);
+    if node.role == Role::ControlPlane && !documents.has_external_etcd() {
+        list_etcd_members(&mut documents, spec, node, facts)?;
+    }
+    Ok(documents)
+}
+
+/// `kubeadm init` taints a node only after it has registered, and no phase of it does so on a
+/// worker. The flag hides the kubelet's `registerWithTaints`, so those are repeated in it.
+fn register_taints(documents: &mut Documents) {
+    let registration = &mut documents.init["nodeRegistration"];
+    let mut taints: Vec<_> = args::values(&registration["taints"]).iter().map(taint).collect();
+    if taints.is_empty() {
+        return;
+    }
+    let flag = &mut registration["kubeletExtraArgs"]["register-with-taints"];
+    if flag.is_null() {
+        taints.extend(args::values(&documents.kubelet["registerWithTaints"]).iter().map(taint));
+    }
+    taints.extend(args::items(flag).map(str::to_owned));
+    // The API refuses a node with two taints of the same key and effect.
+    let mut seen = std::collections::HashSet::new();
+    taints.retain(|taint| {
+        let (key, effect) = (taint.split(['=', ':']).next(), taint.rsplit(':').next());
+        seen.insert((key.map(str::to_owned), effect.map(str::to_owned)))
+    });
+    *flag = taints.join(",").into();
+}
+
+fn taint(taint: &Value) -> String {
+    let [key, value, effect] =
+        ["key", "value", "effect"].map(|field| taint[field].as_str().unwrap_or_default());
+    if value.is_empty() { format!("{key}:{effect}") } else { format!("{key}={value}:{effect}") }
+}
+
+/// Lets all members start at once. They go by container name, which outlasts any address.
+fn list_etcd_members(
+    documents: &mut Documents,
+    spec: &ClusterSpec,
+    node: &NodeSpec,
+    facts: &Facts,
+) -> Result<()> {
+    let peer_url = |node: &NodeSpec| format!("https://{}:2380", node.name);
+    let renamed = node_name(&documents.init) != node.name;
+    let etcd = &mut documents.cluster["etcd"]["local"];
+    // kubeadm puts only the Kubernetes node name in the certificate.
+    if renamed {
+        append(&mut etcd["peerCertSANs"], [node.name.as_str()]);
+    }
+    let flags = &mut etcd["extraArgs"];
+    // etcd needs the two to agree, so a patch that sets either takes over both.
+    if flags.get("initial-cluster").or(flags.get("initial-advertise-peer-urls")).is_none() {
+        let mut members = Vec::new();
+        for member in spec.control_planes() {
+            let name = match flags.get("name").and_then(Value::as_str) {
+                Some(name) => name.to_owned(),
+                None => node_name(&Documents::build(spec, member, facts, &mut Vec::new())?.init),
+            };
+            members.push(format!("{name}={}", peer_url(member)));
+        }
+        flags["initial-advertise-peer-urls"] = peer_url(node).into();
+        flags["initial-cluster"] = members.join(",").into();
+    }
+    set_default(&mut flags["initial-cluster-state"], "new");
+    Ok(())
+}

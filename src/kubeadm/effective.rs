@@ -1,0 +1,135 @@
+//! The settings that the host acts on, as the patches left them.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::documents::Documents;
+use super::templates::{API_PORT, CRI_SOCKET};
+use super::{args, strings};
+use crate::config::{KubeProxyMode, NodeSpec};
+use crate::error::{Result, WrapErr, bail, eyre};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Effective {
+    /// The name of the Node object, which a patch can set apart from the container's.
+    pub node_name: String,
+    /// Phases of `kubeadm init` that the user turned off, directly or through another setting.
+    pub skip_phases: Vec<String>,
+    pub dns_domain: String,
+    pub pod_subnets: Vec<IpNet>,
+    pub service_subnets: Vec<IpNet>,
+    /// The name servers that pods are given.
+    pub cluster_dns: Vec<IpAddr>,
+    /// `host:port` of the API, as nodes reach it.
+    pub endpoint: String,
+    /// The port of this node's API server; on a worker, the first control plane's.
+    pub api_port: u16,
+    /// `None` also when kube-proxy's phase is skipped.
+    pub proxy_mode: KubeProxyMode,
+    pub external_etcd: bool,
+    pub external_cloud_provider: bool,
+    pub cri_socket: String,
+    pub certificates_dir: String,
+}
+
+impl Effective {
+    pub(super) fn read(documents: &Documents, node: &NodeSpec) -> Result<Self> {
+        let Documents { cluster, init, kubelet, .. } = documents;
+        let (networking, registration) = (&cluster["networking"], &init["nodeRegistration"]);
+        let flags = &registration["kubeletExtraArgs"];
+        let skipped = strings(&init["skipPhases"]).filter(|phase| *phase != "preflight");
+        let skip_phases: Vec<_> = skipped.map(str::to_owned).collect();
+
+        let services = text(&networking["serviceSubnet"], "10.96.0.0/12");
+        let service_subnets: Vec<IpNet> = parse("serviceSubnet", services.split(','))?;
+        let mut cluster_dns = parse("cluster-dns", args::items(&flags["cluster-dns"]))?;
+        if cluster_dns.is_empty() {
+            cluster_dns = parse("clusterDNS", strings(&kubelet["clusterDNS"]))?;
+        }
+        if cluster_dns.is_empty() {
+            cluster_dns.push(dns_address(&service_subnets)?);
+        }
+        let port = &init["localAPIEndpoint"]["bindPort"];
+        let api_port = match serde_json::from_value(port.clone()) {
+            Ok(None | Some(0)) => API_PORT,
+            Ok(Some(port)) => port,
+            Err(_) => bail!("a patch sets `bindPort` of {} to {port}, which is no port", node.name),
+        };
+        Ok(Self {
+            node_name: node_name(init),
+            dns_domain: text(&networking["dnsDomain"], "cluster.local"),
+            pod_subnets: parse("podSubnet", args::items(&networking["podSubnet"]))?,
+            service_subnets,
+            cluster_dns,
+            endpoint: endpoint(documents, api_port),
+            api_port,
+            proxy_mode: proxy_mode(documents, &skip_phases)?,
+            skip_phases,
+            external_etcd: documents.has_external_etcd(),
+            external_cloud_provider: flags["cloud-provider"] == "external",
+            cri_socket: text(&registration["criSocket"], CRI_SOCKET),
+            certificates_dir: text(&cluster["certificatesDir"], "/etc/kubernetes/pki"),
+        })
+    }
+}
+
+pub(super) fn node_name(init: &Value) -> String {
+    text(&init["nodeRegistration"]["name"], "").to_lowercase()
+}
+
+fn text(field: &Value, default: &str) -> String {
+    field.as_str().filter(|text| !text.is_empty()).unwrap_or(default).to_owned()
+}
+
+fn parse<'a, T>(field: &str, items: impl Iterator<Item = &'a str>) -> Result<Vec<T>>
+where
+    T: std::str::FromStr<Err: std::error::Error + Send + Sync + 'static>,
+{
+    let parse = |item: &str| {
+        item.trim().parse().wrap_err_with(|| format!("a patch sets `{field}` to {item:?}"))
+    };
+    items.map(parse).collect()
+}
+
+/// kubeadm gives the DNS Service the tenth address of the first service subnet.
+pub fn dns_address(service_subnets: &[IpNet]) -> Result<IpAddr> {
+    let tenth = |subnet: &IpNet| {
+        let address: IpAddr = match subnet.network() {
+            IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits().checked_add(10)?).into(),
+            IpAddr::V6(base) => Ipv6Addr::from_bits(base.to_bits().checked_add(10)?).into(),
+        };
+        subnet.contains(&address).then_some(address)
+    };
+    let address = service_subnets.first().and_then(tenth);
+    address.ok_or_else(|| eyre!("`serviceSubnet` is too small; it needs at least 16 addresses"))
+}
+
+fn endpoint(documents: &Documents, api_port: u16) -> String {
+    let own_address = text(&documents.init["localAPIEndpoint"]["advertiseAddress"], "");
+    let endpoint = text(&documents.cluster["controlPlaneEndpoint"], &own_address);
+    if endpoint.parse::<Ipv6Addr>().is_ok() {
+        format!("[{endpoint}]:{api_port}")
+    } else if endpoint.contains(':') {
+        endpoint
+    } else {
+        format!("{endpoint}:{api_port}")
+    }
+}
+
+fn proxy_mode(documents: &Documents, skip_phases: &[String]) -> Result<KubeProxyMode> {
+    let skipped = skip_phases.iter().any(|phase| phase == "addon" || phase == "addon/kube-proxy");
+    let Some(proxy) = documents.proxy.as_ref().filter(|_| !skipped) else {
+        return Ok(KubeProxyMode::None);
+    };
+    Ok(match text(&proxy["mode"], "iptables").as_str() {
+        "iptables" => KubeProxyMode::Iptables,
+        "ipvs" => KubeProxyMode::Ipvs,
+        "nftables" => KubeProxyMode::Nftables,
+        other => bail!(
+            "a patch sets kube-proxy's `mode` to {other:?}; use iptables, ipvs or nftables, or \
+             turn it off with `networking.kubeProxyMode: none`"
+        ),
+    })
+}

@@ -1,0 +1,20 @@
+cgroupDriver: systemd
+# Keeps this kubelet away from the pods of any kubelet on the host.
+cgroupRoot: /kubelet
+failSwapOn: false
+{%- if facts.cgroup_v1 && facts.version.minor >= 35 %}
+failCgroupV1: false
+{%- endif %}
+{%- if self.is_ipv6() %}
+address: "::"
+healthzBindAddress: "::"
+{%- endif %}
+# The disk is the host's, so how full it is says nothing about this node.
+imageGCHighThresholdPercent: 100
+evictionHard:
+  nodefs.available: "0%"
+  nodefs.inodesFree: "0%"
+  imagefs.available: "0%"
+{%- if !gates.is_empty() %}
+featureGates: {{ gates|json }}
+{%- endif %}

@@ -1,0 +1,9 @@
+nodeRegistration:
+  name: {{ node.name|json }}
+  criSocket: {{ self::CRI_SOCKET|json }}
+  kubeletExtraArgs:
+    node-ip: {{ self::commas(facts.addresses.as_slice())|json }}
+    provider-id: {{ "kind://docker/{}/{}"|format(spec.name, node.name)|json }}
+    node-labels: {{ self::pairs(node.labels)|json }}
+# Preflight would pull images and judge the host's kernel.
+skipPhases: [preflight]
