@@ -97,22 +97,22 @@ impl Node {
         for _ in 0..2 {
             let Some(tar) = self.engine.download(&self.id, &path).await? else { return Ok(None) };
             let tar = tar.map_ok(Vec::from).try_concat().await?;
-            let mut tar = tar::Archive::new(tar.as_slice());
-            let mut entry =
-                tar.entries()?.next().ok_or_else(|| eyre!("the engine sent nothing"))??;
-            match entry.header().entry_type() {
-                EntryType::Regular => {
-                    let mut bytes = Vec::new();
-                    entry.read_to_end(&mut bytes)?;
-                    return Ok(Some(bytes));
-                }
-                EntryType::Symlink => {}
+            match first_entry(&tar)? {
+                (EntryType::Regular, bytes) => return Ok(Some(bytes)),
+                (EntryType::Symlink, _) => path = self.engine.link_target(&self.id, &path).await?,
                 _ => break,
             }
-            path = self.engine.link_target(&self.id, &path).await?;
         }
         bail!("it is not a regular file")
     }
+}
+
+fn first_entry(tar: &[u8]) -> Result<(EntryType, Vec<u8>)> {
+    let mut tar = tar::Archive::new(tar);
+    let mut entry = tar.entries()?.next().ok_or_else(|| eyre!("the engine sent nothing"))??;
+    let mut bytes = Vec::new();
+    entry.read_to_end(&mut bytes)?;
+    Ok((entry.header().entry_type(), bytes))
 }
 
 #[cfg(test)]

@@ -1,0 +1,152 @@
+//! Putting images into nodes, sending each node only what it lacks.
+
+mod archive;
+mod catalog;
+mod name;
+mod payload;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use futures::future::{join_all, try_join_all};
+
+use self::archive::Archive;
+use self::catalog::Packed;
+use self::store::Store;
+use super::Progress;
+use crate::engine::{Engine, Image};
+use crate::error::{Hint, Report, Result, WrapErr, combine, eyre};
+use crate::node::Node;
+
+/// An image in the engine, and the names that nodes should know it by.
+struct Wanted {
+    image: Image,
+    names: BTreeSet<String>,
+}
+
+/// Copies images from the engine. A node that fails does not stop the others.
+pub async fn docker_images(
+    engine: &Engine,
+    nodes: &[Node],
+    references: &[String],
+    progress: &Progress,
+) -> Result<()> {
+    let wanted = look_up(engine, references).await?;
+    let mut errors = Vec::new();
+    let surveys = join_all(nodes.iter().map(|node| async {
+        let store = Store::survey(node).await?;
+        let lacking = reuse(&store, &wanted, progress).await?;
+        Ok((store, lacking))
+    }));
+    let mut needy = successes(surveys.await, &mut errors);
+    needy.retain(|(_, lacking)| !lacking.is_empty());
+    if !needy.is_empty() {
+        errors.extend(export_and_send(engine, &wanted, &needy, progress).await.err());
+    }
+    combine(errors)
+}
+
+/// Copies the images in Docker or OCI archives, which may be gzipped or be pipes.
+pub async fn archives(nodes: &[Node], paths: &[PathBuf], progress: &Progress) -> Result<()> {
+    let Some(arch) = nodes.first().map(|node| &node.engine().facts().arch) else { return Ok(()) };
+    // Bad input shows before any node has changed.
+    let mut opened = Vec::new();
+    for path in paths {
+        progress(super::Report::Status(format!("reading {}", path.display())));
+        let read = async {
+            let archive = Archive::open(path.clone()).await?;
+            Ok::<_, Report>((catalog::read(&archive, arch).await?, archive))
+        };
+        opened.push(read.await.wrap_err_with(|| format!("cannot load {}", path.display()))?);
+    }
+    let mut errors = Vec::new();
+    for (images, archive) in &opened {
+        let stores = successes(join_all(nodes.iter().map(Store::survey)).await, &mut errors);
+        let jobs = stores.iter().map(|store| (store, images.iter().collect()));
+        errors.extend(send(archive, jobs.collect(), progress).await.err());
+    }
+    combine(errors)
+}
+
+async fn look_up(engine: &Engine, references: &[String]) -> Result<Vec<Wanted>> {
+    let images = try_join_all(references.iter().map(|name| engine.inspect_image(name))).await?;
+    let mut wanted = BTreeMap::new();
+    for (reference, image) in references.iter().zip(images) {
+        let image = image
+            .ok_or_else(|| eyre!("image {reference:?} is not present locally"))
+            .hint(format!("build it, or run `docker pull {reference}`"))?;
+        let tags: Vec<String> = image.tags.iter().map(|tag| name::normalize(tag)).collect();
+        let name = name::normalize(reference);
+        let is_id = !tags.contains(&name) && !reference.contains('@');
+        let entry = wanted.entry(image.id.clone()).or_insert(Wanted { image, names: BTreeSet::new() });
+        entry.names.extend(if is_id { tags } else { vec![name] });
+    }
+    Ok(wanted.into_values().collect())
+}
+
+/// Names the images that the node already has, and returns the IDs of the others.
+async fn reuse(store: &Store, wanted: &[Wanted], progress: &Progress) -> Result<BTreeSet<String>> {
+    let mut lacking = BTreeSet::new();
+    for Wanted { image, names } in wanted {
+        let unpacked = store.unpacked(&image.layers) == image.layers.len();
+        match store.record_of(&image.id).filter(|_| unpacked) {
+            Some(record) => {
+                store.tag(record, names).await?;
+                let shown = names.first().unwrap_or(&image.id);
+                progress(super::Report::Notice(format!("{} already has {shown}", store.node.name())));
+            }
+            None => drop(lacking.insert(image.id.clone())),
+        }
+    }
+    Ok(lacking)
+}
+
+async fn export_and_send(
+    engine: &Engine,
+    wanted: &[Wanted],
+    needy: &[(Store, BTreeSet<String>)],
+    progress: &Progress,
+) -> Result<()> {
+    let needed = |id: &String| needy.iter().any(|(_, lacking)| lacking.contains(id));
+    let wanted: Vec<_> = wanted.iter().filter(|wanted| needed(&wanted.image.id)).collect();
+    // By ID, because a tag may move meanwhile.
+    let ids: Vec<String> = wanted.iter().map(|wanted| wanted.image.id.clone()).collect();
+    progress(super::Report::Status("exporting from the engine".to_owned()));
+    let archive = Archive::receive(engine.save(&ids).await?).await?;
+    let exported = catalog::read(&archive, &engine.facts().arch).await?;
+    let mut images = BTreeMap::new();
+    for Wanted { image: Image { id, .. }, names } in wanted {
+        let found = exported.iter().find(|packed| [&packed.source, &packed.id].contains(&id));
+        let mut packed = found.ok_or_else(|| eyre!("the engine did not export {id}"))?.clone();
+        packed.names = names.clone();
+        // The containerd store's ID is a repository digest. The next load recognises the image by it.
+        if let Some(name) = names.first().filter(|_| packed.id != *id) {
+            packed.names.insert(format!("{}@{id}", name::repository(name)));
+        }
+        images.insert(id, packed);
+    }
+    let jobs = needy.iter().map(|(store, ids)| (store, ids.iter().filter_map(|id| images.get(id)).collect()));
+    send(&archive, jobs.collect(), progress).await
+}
+
+async fn send(archive: &Archive, jobs: Vec<(&Store, Vec<&Packed>)>, progress: &Progress) -> Result<()> {
+    let missing = jobs.iter().flat_map(|(store, images)| store.missing_layers(images));
+    let missing: Vec<_> = missing.collect();
+    payload::verify(archive, &missing).await?;
+    let results = join_all(jobs.iter().map(|(store, images)| async move {
+        let node = store.node.name();
+        let sent = store.import(archive, images).await;
+        let sent = sent.wrap_err_with(|| format!("cannot load images into {node}"))?;
+        let names: Vec<&str> = images.iter().map(|image| image.label()).collect();
+        progress(super::Report::Notice(format!("{node} got {} ({})", names.join(", "), indicatif::HumanBytes(sent))));
+        Ok(())
+    }));
+    combine(results.await.into_iter().filter_map(Result::err).collect())
+}
+
+fn successes<T>(results: Vec<Result<T>>, errors: &mut Vec<Report>) -> Vec<T> {
+    results.into_iter().filter_map(|result| result.map_err(|error| errors.push(error)).ok()).collect()
+}

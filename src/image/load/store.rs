@@ -1,0 +1,118 @@
+//! A node's containerd: what it has, and adding to it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::archive::{Archive, digest_of};
+use super::catalog::{Layer, Packed};
+use super::payload;
+use crate::deadline;
+use crate::error::{Result, WrapErr, eyre};
+use crate::node::{Command, Node};
+
+const IMPORT: &str = include_str!("import.sh");
+const IMPORT_SECONDS: u64 = 3600;
+
+pub(super) struct Store {
+    pub node: Node,
+    settings: Settings,
+    /// Each image name, with the digest that it points at.
+    records: BTreeMap<String, String>,
+    snapshots: HashSet<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(super) struct Settings {
+    pub root: String,
+    /// The one that pods use.
+    pub snapshotter: String,
+}
+
+impl Settings {
+    pub fn parse(dump: &str) -> Result<Self> {
+        let config: toml::Table = dump.parse()?;
+        let text = |path: &[&str]| {
+            let value = path[1..].iter().try_fold(config.get(path[0])?, |value, key| value.get(key));
+            value?.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+        };
+        let snapshotter = text(&["plugins", "io.containerd.cri.v1.images", "snapshotter"])
+            .or(text(&["plugins", "io.containerd.grpc.v1.cri", "containerd", "snapshotter"]));
+        Ok(Self {
+            root: text(&["root"]).ok_or_else(|| eyre!("it names no root directory"))?,
+            snapshotter: snapshotter.ok_or_else(|| eyre!("it names no snapshotter"))?,
+        })
+    }
+}
+
+impl Store {
+    pub async fn survey(node: &Node) -> Result<Self> {
+        let layers = async {
+            let dump = node.command(["containerd", "config", "dump"]).run().await?;
+            let settings = Settings::parse(&dump)
+                .wrap_err_with(|| format!("cannot read containerd's config on {}", node.name()))?;
+            let list = ctr(node, ["snapshots", "--snapshotter", &settings.snapshotter, "list"]);
+            Ok((list.run().await?, settings))
+        };
+        let ((snapshots, settings), images) = tokio::try_join!(layers, ctr(node, ["images", "list"]).run())?;
+        let column = |row: &str, n| row.split_whitespace().nth(n).map(str::to_owned);
+        Ok(Self {
+            node: node.clone(),
+            settings,
+            records: images.lines().filter_map(|row| column(row, 0).zip(column(row, 2))).collect(),
+            snapshots: snapshots.lines().filter_map(|row| column(row, 0)).collect(),
+        })
+    }
+
+    /// A name under which the node has the image with this ID or repository digest.
+    pub fn record_of(&self, id: &str) -> Option<&str> {
+        self.records.keys().map(String::as_str).find(|name| name.rsplit('@').next() == Some(id))
+    }
+
+    /// How many of these layers, from the lowest, are unpacked.
+    pub fn unpacked(&self, diff_ids: &[String]) -> usize {
+        chain_ids(diff_ids).iter().take_while(|id| self.snapshots.contains(*id)).count()
+    }
+
+    pub fn missing_layers<'a>(&self, images: &[&'a Packed]) -> Vec<&'a Layer> {
+        images.iter().flat_map(|image| &image.layers[self.unpacked(&image.diff_ids)..]).collect()
+    }
+
+    pub async fn tag(&self, record: &str, names: &BTreeSet<String>) -> Result<()> {
+        for name in names.iter().filter(|&name| self.records.get(name) != self.records.get(record)) {
+            ctr(&self.node, ["images", "tag", "--force", record, name]).run().await?;
+        }
+        Ok(())
+    }
+
+    /// Returns how many bytes of layers were sent.
+    pub async fn import(&self, archive: &Archive, images: &[&Packed]) -> Result<u64> {
+        let Settings { root, snapshotter } = &self.settings;
+        let quick = self.node.command(["bash", "-c", IMPORT, "import", root, snapshotter]);
+        if let Ok(sent) = feed(quick, archive, images, &self.missing_layers(images)).await {
+            return Ok(sent);
+        }
+        // The garbage collector may have taken a layer meanwhile, or this ctr may be unusual.
+        let plain = ["images", "import", "--all-platforms", "--snapshotter", snapshotter, "-"];
+        let layers = images.iter().flat_map(|image| &image.layers);
+        let layers: Vec<_> = layers.filter(|layer| layer.content.is_some()).collect();
+        feed(ctr(&self.node, plain), archive, images, &layers).await
+    }
+}
+
+async fn feed(command: Command, archive: &Archive, images: &[&Packed], layers: &[&Layer]) -> Result<u64> {
+    let payload = payload::build(archive, images, layers)?;
+    command.stdin_stream(payload.tar).deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
+    Ok(payload.layer_bytes)
+}
+
+fn ctr<const N: usize>(node: &Node, args: [&str; N]) -> Command {
+    node.command(["ctr", "--namespace=k8s.io"]).args(args)
+}
+
+/// containerd names a snapshot after its layer and all those below it.
+fn chain_ids(diff_ids: &[String]) -> Vec<String> {
+    let mut chain: Vec<String> = Vec::new();
+    for id in diff_ids {
+        chain.push(chain.last().map_or(id.clone(), |below| digest_of(format!("{below} {id}"))));
+    }
+    chain
+}
