@@ -39,7 +39,8 @@ seal() {
 
 # add_staged ROOT NAME PATH: moves a program from /stage/bin into an image.
 add_staged() {
-  add_libraries "$1" "/stage/bin/$2"
+  # ldd calls a position-independent Go program static, yet it needs the loader, which true brings.
+  add_libraries "$1" "/stage/bin/$2" /usr/bin/true
   mv "/stage/bin/$2" "$1$3"
 }
 
@@ -66,6 +67,7 @@ kubernetes_image() {
   [[ -e /stage/bin/$2 ]] || extract_program "$2"
   add_staged "$1" "$2" "/usr/local/bin/$2"
   add_files "$1" /etc/ssl/certs/ca-certificates.crt
+  chroot "$1" "/usr/local/bin/$2" --version >/dev/null || die "$2 does not run in its image"
   # A tag cannot hold a plus sign; kubeadm makes the same replacement.
   seal "$1" "registry.k8s.io/$2:${3//+/_}" "\"Cmd\":[\"/usr/local/bin/$2\"]"
 }

@@ -44,7 +44,8 @@ trim_var() {
   done
 }
 
-pause=$(/stage/bin/kubeadm config images list --kubernetes-version "$version" | grep /pause:)
+listed=$(/stage/bin/kubeadm config images list --kubernetes-version "$version" 2>&1) || die "$listed"
+pause=$(grep -x '\S*/pause:\S*' <<<"$listed")
 assemble_images "$version" "$pause"
 preload_images
 dpkg --purge catatonit etcd-client etcd-server haproxy >/dev/null
