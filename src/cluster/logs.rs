@@ -18,7 +18,10 @@ const COMMANDS: [(&str, &[&str]); 4] = [
     ("journal.log", &["journalctl", "--no-pager"]),
     ("kubelet.log", &["journalctl", "--no-pager", "--unit=kubelet.service"]),
     ("containerd.log", &["journalctl", "--no-pager", "--unit=containerd.service"]),
-    ("images.log", &["sh", "-c", "crictl images 2>/dev/null || ctr --namespace=k8s.io images list"]),
+    (
+        "images.log",
+        &["sh", "-c", "crictl images 2>/dev/null || ctr --namespace=k8s.io images list"],
+    ),
 ];
 /// tar exits with 1 when a file changes while it is read, as logs do.
 const PACK_LOGS: &str = "tar --dereference --hard-dereference -cf - -C /var log; [ $? -le 1 ]";

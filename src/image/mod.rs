@@ -2,6 +2,7 @@
 
 mod build;
 mod find;
+pub mod load;
 
 use std::sync::Arc;
 

@@ -2,6 +2,8 @@
 
 mod command;
 mod files;
+#[cfg(test)]
+mod tests;
 mod tunnel;
 
 pub use self::command::{Command, Output};

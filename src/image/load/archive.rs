@@ -131,10 +131,13 @@ fn list(file: &File) -> io::Result<HashMap<PathBuf, Extent>> {
         let (path, kind) = (clean(&entry.path()?), entry.header().entry_type());
         match entry.link_name()? {
             // Docker stores a layer that occurs twice as a link.
-            Some(target) if kind.is_symlink() => links.push((clean(&path.join("..").join(target)), path)),
+            Some(target) if kind.is_symlink() => {
+                links.push((clean(&path.join("..").join(target)), path))
+            }
             Some(target) if kind.is_hard_link() => links.push((clean(&target), path)),
             _ if kind.is_file() => {
-                files.insert(path, Extent { offset: entry.raw_file_position(), size: entry.size() });
+                files
+                    .insert(path, Extent { offset: entry.raw_file_position(), size: entry.size() });
             }
             _ => {}
         }

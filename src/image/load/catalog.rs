@@ -94,8 +94,12 @@ pub(super) async fn read(archive: &Archive, arch: &str) -> Result<Vec<Packed>> {
     tokio::task::spawn_blocking(move || {
         let mut images = from_index(&archive, &arch)?;
         if images.is_empty() {
-            let entries: Vec<DockerEntry> = parse_file(&archive, "manifest.json")?.unwrap_or_default();
-            images = entries.into_iter().map(|entry| from_docker(&archive, entry)).collect::<Result<_>>()?;
+            let entries: Vec<DockerEntry> =
+                parse_file(&archive, "manifest.json")?.unwrap_or_default();
+            images = entries
+                .into_iter()
+                .map(|entry| from_docker(&archive, entry))
+                .collect::<Result<_>>()?;
         }
         if images.is_empty() {
             return Err(eyre!("it holds no Linux image"))
@@ -112,9 +116,14 @@ fn from_index(archive: &Archive, arch: &str) -> Result<Vec<Packed>> {
     for entry in index.and_then(|index| index.manifests).unwrap_or_default() {
         let annotation = |key| entry.annotations.as_ref()?.get(key);
         // The OCI's annotation is often a bare tag, which names nothing.
-        let name = annotation(NAME).or(annotation(REFERENCE).filter(|name| name.contains(['/', ':'])));
+        let name =
+            annotation(NAME).or(annotation(REFERENCE).filter(|name| name.contains(['/', ':'])));
         let Some(mut image) = choose(archive, &entry, arch, DEEPEST_INDEX)? else {
-            ensure!(name.is_none(), "it names {} but holds no Linux image of it", name.unwrap_or(&entry.digest));
+            ensure!(
+                name.is_none(),
+                "it names {} but holds no Linux image of it",
+                name.unwrap_or(&entry.digest)
+            );
             continue;
         };
         image.names.extend(name.map(|name| name::normalize(name)));
@@ -146,7 +155,10 @@ fn choose(archive: &Archive, at: &Descriptor, arch: &str, depth: usize) -> Resul
     if details.os != "linux" {
         return Ok(None);
     }
-    let layer = |layer: Descriptor| Layer { content: find_blob(archive, &layer.digest), digest: layer.digest };
+    let layer = |layer: Descriptor| Layer {
+        content: find_blob(archive, &layer.digest),
+        digest: layer.digest,
+    };
     let layers: Vec<_> = document.layers.into_iter().flatten().map(layer).collect();
     let media_type = at.media_type.as_deref().unwrap_or(MANIFEST);
     assemble(media_type, manifest, bytes, details, layers).map(Some)
@@ -190,7 +202,10 @@ fn assemble(
 ) -> Result<Packed> {
     let id = digest_of(&config);
     let diff_ids = details.rootfs.diff_ids.unwrap_or_default();
-    ensure!(diff_ids.len() == layers.len(), "the config and manifest of {id} list different layers");
+    ensure!(
+        diff_ids.len() == layers.len(),
+        "the config and manifest of {id} list different layers"
+    );
     Ok(Packed {
         names: BTreeSet::new(),
         id,

@@ -17,6 +17,7 @@ use self::archive::Archive;
 use self::catalog::Packed;
 use self::store::Store;
 use super::Progress;
+use super::Report::{Notice, Status};
 use crate::engine::{Engine, Image};
 use crate::error::{Hint, Report, Result, WrapErr, combine, eyre};
 use crate::node::Node;
@@ -81,7 +82,8 @@ async fn look_up(engine: &Engine, references: &[String]) -> Result<Vec<Wanted>> 
         let tags: Vec<String> = image.tags.iter().map(|tag| name::normalize(tag)).collect();
         let name = name::normalize(reference);
         let is_id = !tags.contains(&name) && !reference.contains('@');
-        let entry = wanted.entry(image.id.clone()).or_insert(Wanted { image, names: BTreeSet::new() });
+        let entry =
+            wanted.entry(image.id.clone()).or_insert(Wanted { image, names: BTreeSet::new() });
         entry.names.extend(if is_id { tags } else { vec![name] });
     }
     Ok(wanted.into_values().collect())
@@ -96,7 +98,10 @@ async fn reuse(store: &Store, wanted: &[Wanted], progress: &Progress) -> Result<
             Some(record) => {
                 store.tag(record, names).await?;
                 let shown = names.first().unwrap_or(&image.id);
-                progress(super::Report::Notice(format!("{} already has {shown}", store.node.name())));
+                progress(super::Report::Notice(format!(
+                    "{} already has {shown}",
+                    store.node.name()
+                )));
             }
             None => drop(lacking.insert(image.id.clone())),
         }
@@ -128,25 +133,39 @@ async fn export_and_send(
         }
         images.insert(id, packed);
     }
-    let jobs = needy.iter().map(|(store, ids)| (store, ids.iter().filter_map(|id| images.get(id)).collect()));
+    let jobs = needy
+        .iter()
+        .map(|(store, ids)| (store, ids.iter().filter_map(|id| images.get(id)).collect()));
     send(&archive, jobs.collect(), progress).await
 }
 
-async fn send(archive: &Archive, jobs: Vec<(&Store, Vec<&Packed>)>, progress: &Progress) -> Result<()> {
+async fn send(
+    archive: &Archive,
+    jobs: Vec<(&Store, Vec<&Packed>)>,
+    progress: &Progress,
+) -> Result<()> {
     let missing = jobs.iter().flat_map(|(store, images)| store.missing_layers(images));
     let missing: Vec<_> = missing.collect();
+    progress(Status("sending layers".to_owned()));
     payload::verify(archive, &missing).await?;
     let results = join_all(jobs.iter().map(|(store, images)| async move {
         let node = store.node.name();
         let sent = store.import(archive, images).await;
         let sent = sent.wrap_err_with(|| format!("cannot load images into {node}"))?;
         let names: Vec<&str> = images.iter().map(|image| image.label()).collect();
-        progress(super::Report::Notice(format!("{node} got {} ({})", names.join(", "), indicatif::HumanBytes(sent))));
+        progress(super::Report::Notice(format!(
+            "{node} got {} ({})",
+            names.join(", "),
+            indicatif::HumanBytes(sent)
+        )));
         Ok(())
     }));
     combine(results.await.into_iter().filter_map(Result::err).collect())
 }
 
 fn successes<T>(results: Vec<Result<T>>, errors: &mut Vec<Report>) -> Vec<T> {
-    results.into_iter().filter_map(|result| result.map_err(|error| errors.push(error)).ok()).collect()
+    results
+        .into_iter()
+        .filter_map(|result| result.map_err(|error| errors.push(error)).ok())
+        .collect()
 }

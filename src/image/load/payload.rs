@@ -86,7 +86,11 @@ fn entry(path: &str, size: u64, content: ByteStream) -> Result<[ByteStream; 3]> 
     header.set_uid(0);
     header.set_gid(0);
     header.set_cksum();
-    Ok([fixed(header.as_bytes().to_vec().into()), content, zeros(size.next_multiple_of(BLOCK) - size)])
+    Ok([
+        fixed(header.as_bytes().to_vec().into()),
+        content,
+        zeros(size.next_multiple_of(BLOCK) - size),
+    ])
 }
 
 fn fixed(bytes: Bytes) -> ByteStream {

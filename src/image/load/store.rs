@@ -31,7 +31,8 @@ impl Settings {
     pub fn parse(dump: &str) -> Result<Self> {
         let config: toml::Table = dump.parse()?;
         let text = |path: &[&str]| {
-            let value = path[1..].iter().try_fold(config.get(path[0])?, |value, key| value.get(key));
+            let value =
+                path[1..].iter().try_fold(config.get(path[0])?, |value, key| value.get(key));
             value?.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
         };
         let snapshotter = text(&["plugins", "io.containerd.cri.v1.images", "snapshotter"])
@@ -52,7 +53,8 @@ impl Store {
             let list = ctr(node, ["snapshots", "--snapshotter", &settings.snapshotter, "list"]);
             Ok((list.run().await?, settings))
         };
-        let ((snapshots, settings), images) = tokio::try_join!(layers, ctr(node, ["images", "list"]).run())?;
+        let ((snapshots, settings), images) =
+            tokio::try_join!(layers, ctr(node, ["images", "list"]).run())?;
         let column = |row: &str, n| row.split_whitespace().nth(n).map(str::to_owned);
         Ok(Self {
             node: node.clone(),
@@ -77,7 +79,8 @@ impl Store {
     }
 
     pub async fn tag(&self, record: &str, names: &BTreeSet<String>) -> Result<()> {
-        for name in names.iter().filter(|&name| self.records.get(name) != self.records.get(record)) {
+        for name in names.iter().filter(|&name| self.records.get(name) != self.records.get(record))
+        {
             ctr(&self.node, ["images", "tag", "--force", record, name]).run().await?;
         }
         Ok(())
@@ -98,7 +101,12 @@ impl Store {
     }
 }
 
-async fn feed(command: Command, archive: &Archive, images: &[&Packed], layers: &[&Layer]) -> Result<u64> {
+async fn feed(
+    command: Command,
+    archive: &Archive,
+    images: &[&Packed],
+    layers: &[&Layer],
+) -> Result<u64> {
     let payload = payload::build(archive, images, layers)?;
     command.stdin_stream(payload.tar).deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
     Ok(payload.layer_bytes)
