@@ -1,15 +1,27 @@
-//! Real Kubernetes clusters in Docker containers.
+//! Real Kubernetes clusters in Docker containers. The crate's product is the `kindrs` program.
 #![allow(dead_code, unused_imports)]
 
+mod actions;
 #[cfg(target_os = "linux")]
 mod agent;
+mod api;
+mod cli;
+mod cluster;
 mod config;
 mod containerd;
 mod deadline;
 mod engine;
 mod error;
+mod etcd;
 mod image;
 mod kubeadm;
 mod kubeconfig;
 mod node;
+mod pipeline;
+mod pki;
+mod state;
+mod ui;
 mod yaml;
+
+#[doc(hidden)]
+pub use cli::main;

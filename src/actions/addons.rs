@@ -1,0 +1,151 @@
+//! kube-proxy, CoreDNS, the pod network and storage.
+//!
+//! The manifests come from kubeadm and the node image while the API server is still starting.
+
+use futures::FutureExt;
+use serde_json::{Value, json};
+
+use super::kubeadm::{self, CONFIG};
+use super::{Context, Task, control_plane, nodes};
+use crate::config::IpFamily;
+use crate::error::{Result, WrapErr};
+use crate::kubeadm::Effective;
+use crate::pipeline::Selector::FirstControlPlane;
+use crate::yaml;
+
+const MANIFESTS: &str = "addon-manifests";
+pub const ADDONS: &str = "addons";
+
+const CNI: &str = "/kind/manifests/default-cni.yaml";
+const STORAGE: &str = "/kind/manifests/default-storage.yaml";
+
+pub fn tasks() -> Vec<Task> {
+    vec![
+        Task::on(FirstControlPlane, MANIFESTS, "Preparing add-ons", |cx, n| collect(cx, n).boxed())
+            .after_own(&[control_plane::ETCD]),
+        Task::once(ADDONS, "Installing add-ons", |cx| install(cx).boxed())
+            .after(&[MANIFESTS, control_plane::API]),
+    ]
+}
+
+async fn collect(cx: &Context, name: &str) -> Result<()> {
+    let (node, effective) = (cx.node(name)?, cx.effective(name)?);
+    let printed = async |phase| {
+        yaml::documents(&kubeadm::phase(cx, name, CONFIG, phase, &["--print-manifest"]).await?)
+    };
+    let mut objects = printed("addon/kube-proxy").await?;
+
+    let networking = &cx.spec.networking;
+    // Only on our own pod network, over IPv4, is a pod sure to reach the engine's resolver.
+    let resolvable = !networking.disable_default_cni && networking.ip_family != IpFamily::Ipv6;
+    let tag = kubeadm::preloaded_tag(cx, name, "coredns/coredns")?;
+    for mut object in printed("addon/coredns").await? {
+        tune_dns(&mut object, resolvable.then_some(&effective.endpoint), tag.as_deref());
+        objects.push(object);
+    }
+
+    if !networking.disable_default_cni {
+        let manifest = nodes::read_from_image(node, CNI).await?;
+        objects.extend(cni(&manifest, effective).wrap_err_with(|| format!("cannot read {CNI}"))?);
+    }
+    match node.read(STORAGE).await? {
+        Some(manifest) => {
+            let storage = yaml::documents(&String::from_utf8_lossy(&manifest))
+                .wrap_err_with(|| format!("cannot read {STORAGE}"))?;
+            // Our image slips a Corefile in here for kind, which cannot adapt kubeadm's.
+            objects.extend(
+                storage.into_iter().filter(|object| object["metadata"]["name"] != "coredns"),
+            );
+        }
+        None => {
+            cx.events.warn("the node image has no storage add-on, so claims get plain host paths");
+            objects.push(host_path_class());
+        }
+    }
+    cx.events.detail(5, format!("add-ons:\n{}", yaml::to_string(&objects)?));
+    cx.addons.fill(objects);
+    Ok(())
+}
+
+async fn install(cx: &Context) -> Result<()> {
+    cx.api()?.create_missing(cx.addons.get()?).await
+}
+
+fn tune_dns(object: &mut Value, endpoint: Option<&String>, tag: Option<&str>) {
+    if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
+        // kubeadm's ten seconds between probes would be ten seconds without DNS.
+        container["readinessProbe"]["periodSeconds"] = json!(1);
+        container["readinessProbe"]["failureThreshold"] = json!(30);
+        // Going straight to the API, CoreDNS need not wait for kube-proxy.
+        if let Some((host, port)) = endpoint.and_then(|endpoint| endpoint.rsplit_once(':')) {
+            add_env(container, "KUBERNETES_SERVICE_HOST", host.trim_matches(['[', ']']));
+            add_env(container, "KUBERNETES_SERVICE_PORT", port);
+        }
+    }
+    let version = tag.and_then(|tag| semver::Version::parse(tag.trim_start_matches('v')).ok());
+    let lacks_cache_disable =
+        version.is_some_and(|version| version < semver::Version::new(1, 10, 0));
+    if let (true, Some(Value::String(text))) =
+        (lacks_cache_disable, object.pointer_mut("/data/Corefile"))
+    {
+        *text = text
+            .split_inclusive('\n')
+            .filter(|line| !line.trim().starts_with("disable "))
+            .collect();
+    }
+}
+
+/// Fills in a CNI manifest as the markers of kind's image contract ask.
+fn cni(manifest: &str, effective: &Effective) -> Result<Vec<Value>> {
+    let mut text = manifest.to_owned();
+    if manifest.contains("would you kindly template this file") {
+        let subnets: Vec<_> = effective.pod_subnets.iter().map(ToString::to_string).collect();
+        for field in ["{{ .PodSubnet }}", "{{.PodSubnet}}"] {
+            text = text.replace(field, &subnets.join(","));
+        }
+    }
+    let mut objects = yaml::documents(&text)?;
+    if manifest.contains("would you kindly patch this file") {
+        for object in objects.iter_mut().filter(|object| object["kind"] == "DaemonSet") {
+            if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
+                add_env(container, "CONTROL_PLANE_ENDPOINT", &effective.endpoint);
+            }
+        }
+    }
+    Ok(objects)
+}
+
+fn add_env(container: &mut Value, name: &str, value: &str) {
+    let variable = json!({"name": name, "value": value});
+    match container["env"].as_array_mut() {
+        Some(env) => env.push(variable),
+        None => container["env"] = json!([variable]),
+    }
+}
+
+fn host_path_class() -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {
+            "name": "standard",
+            "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+        },
+        "provisioner": "kubernetes.io/host-path",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_old_coredns_loses_the_lines_it_cannot_parse() {
+        let corefile = "cache 30 {\n   disable success cluster.local\n}\nloop\n";
+        for (tag, expected) in [("v1.8.4", "cache 30 {\n}\nloop\n"), ("v1.12.1", corefile)] {
+            let mut object = json!({"data": {"Corefile": corefile}});
+            tune_dns(&mut object, None, Some(tag));
+            assert_eq!(object["data"]["Corefile"], expected);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! haproxy in front of the control planes.
+
+use askama::Template;
+use futures::FutureExt;
+
+use super::containers::{self, API_PORT};
+use super::{Context, Task, nodes, prepare};
+use crate::config::{ClusterSpec, IpFamily};
+use crate::deadline;
+use crate::error::Result;
+use crate::node::{Files, Node};
+use crate::pipeline::Selector;
+
+pub const BALANCER: &str = "load-balancer";
+pub const CONFIG_PATH: &str = "/usr/local/etc/haproxy/haproxy.cfg";
+/// Reachable on the nodes' network only.
+pub const STATS_PORT: u16 = 8404;
+
+pub fn tasks() -> Vec<Task> {
+    let start =
+        Task::on(Selector::LoadBalancer, BALANCER, "Starting the load balancer", |cx, n| {
+            start(cx, n).boxed()
+        });
+    // Asked for a name that does not exist yet, the engine's resolver would go upstream.
+    vec![start.after(&[prepare::IMAGES, prepare::NETWORK, nodes::CONTAINER])]
+}
+
+#[derive(Template)]
+#[template(path = "haproxy.cfg", escape = "none")]
+struct Config<'a> {
+    control_planes: Vec<&'a str>,
+    ipv6: bool,
+    prefer: &'static str,
+    api_port: u16,
+    stats_port: u16,
+    check_timeout_secs: u64,
+}
+
+pub fn config(spec: &ClusterSpec) -> Result<String> {
+    let family = spec.networking.ip_family;
+    let config = Config {
+        control_planes: spec.control_planes().map(|node| node.name.as_str()).collect(),
+        ipv6: family != IpFamily::Ipv4,
+        prefer: if family == IpFamily::Ipv6 { "ipv6" } else { "ipv4" },
+        api_port: API_PORT,
+        stats_port: STATS_PORT,
+        check_timeout_secs: deadline::secs(5).as_secs(),
+    };
+    Ok(config.render()?)
+}
+
+async fn start(cx: &Context, name: &str) -> Result<()> {
+    let member = cx.member(name)?;
+    let files = &Files::new().file(CONFIG_PATH, 0o644, config(&cx.spec)?);
+    let draft = containers::load_balancer(&cx.spec, member.image.get()?, &cx.placement()?);
+    member.node.fill(draft.launch(cx, |node: Node| async move { node.write(files).await }).await?);
+    Ok(())
+}

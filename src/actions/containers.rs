@@ -1,0 +1,193 @@
+//! The containers that a spec asks for, and getting one started.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
+
+use ipnet::IpNet;
+use rand::Rng;
+
+use super::Context;
+use super::context::group;
+use super::host::HostSettings;
+use crate::config::{
+    ClusterSpec, HostPort, IpFamily, Mount, NodeSpec, PortMapping, Propagation, Protocol, Role,
+};
+use crate::engine::{Bind, ContainerSpec, NameInUse, Port, PortInUse, Privileges};
+use crate::error::{Hint, Result};
+use crate::node::Node;
+use crate::pipeline::Group;
+use crate::state::labels;
+
+pub const API_PORT: u16 = 6443;
+/// How often free ports are chosen anew when someone else takes one first.
+const PORT_ATTEMPTS: usize = 5;
+
+/// What a container needs to know beyond the spec.
+pub struct Placement<'a> {
+    pub host: &'a HostSettings,
+    pub subnets: &'a [IpNet],
+    pub run: &'a str,
+}
+
+/// A container whose free host ports are not chosen yet.
+pub struct Draft {
+    pub container: ContainerSpec,
+    pub ports: Vec<PortMapping>,
+}
+
+pub fn node(spec: &ClusterSpec, node: &NodeSpec, image: &str, at: &Placement<'_>) -> Draft {
+    let mut container = base(spec, &node.name, group(node), image, at);
+    container.privileges = Privileges::Node;
+    container.tmpfs = vec!["/tmp".into(), "/run".into()];
+    container.volumes = vec!["/var".into()];
+    container.binds = node.mounts.iter().map(bind).collect();
+    // The user's own mounts win over ours; the engine refuses two at one path.
+    let taken =
+        |path: &str| node.mounts.iter().any(|m| m.container_path.trim_end_matches('/') == path);
+    container.tmpfs.retain(|path| !taken(path));
+    container.volumes.retain(|path| !taken(path));
+    if !taken("/lib/modules") {
+        let path = "/lib/modules".to_owned();
+        container.binds.push(Bind {
+            host: path.clone(),
+            container: path,
+            options: vec!["ro".into()],
+        });
+    }
+    container.env = at.host.node_env(spec, at.subnets);
+    if let Some(domains) = &spec.networking.dns_search {
+        container.env.push(("KIND_DNS_SEARCH".into(), domains.join(" ")));
+    }
+    let mut ports = Vec::new();
+    if node.role == Role::ControlPlane {
+        container.env.push(("KUBECONFIG".into(), "/etc/kubernetes/admin.conf".into()));
+        let mut api = api_port(spec);
+        if spec.has_load_balancer() {
+            api.host_port = HostPort::Free;
+            api.listen_address = match spec.networking.ip_family {
+                IpFamily::Ipv6 => Ipv6Addr::LOCALHOST.into(),
+                IpFamily::Ipv4 | IpFamily::Dual => Ipv4Addr::LOCALHOST.into(),
+            };
+        }
+        ports.push(api);
+    }
+    ports.extend(node.ports.iter().cloned());
+    Draft { container, ports }
+}
+
+pub fn load_balancer(spec: &ClusterSpec, image: &str, at: &Placement<'_>) -> Draft {
+    let container = base(spec, &spec.load_balancer_name(), Group::LoadBalancer, image, at);
+    Draft { container, ports: vec![api_port(spec)] }
+}
+
+fn base(
+    spec: &ClusterSpec,
+    name: &str,
+    group: Group,
+    image: &str,
+    at: &Placement<'_>,
+) -> ContainerSpec {
+    let mut container = ContainerSpec {
+        name: name.to_owned(),
+        hostname: Some(name.to_owned()),
+        image: image.to_owned(),
+        labels: labels::for_member(&spec.name, group, at.run),
+        network: Some(at.host.network.clone()),
+        // systemd's console lines reach the container's log only through a terminal.
+        tty: true,
+        ..ContainerSpec::default()
+    };
+    if spec.networking.ip_family != IpFamily::Ipv4 {
+        container.sysctls.insert("net.ipv6.conf.all.disable_ipv6".into(), "0".into());
+        container.sysctls.insert("net.ipv6.conf.all.forwarding".into(), "1".into());
+    }
+    container
+}
+
+fn api_port(spec: &ClusterSpec) -> PortMapping {
+    PortMapping {
+        container_port: API_PORT,
+        host_port: spec.networking.api_server_port,
+        listen_address: spec.networking.api_server_address,
+        protocol: Protocol::Tcp,
+    }
+}
+
+fn bind(mount: &Mount) -> Bind {
+    let options = [
+        (mount.read_only, "ro"),
+        (mount.selinux_relabel, "Z"),
+        (mount.propagation == Propagation::HostToContainer, "rslave"),
+        (mount.propagation == Propagation::Bidirectional, "rshared"),
+    ];
+    Bind {
+        host: mount.host_path.to_string_lossy().into_owned(),
+        container: mount.container_path.clone(),
+        options: options.iter().filter(|(on, _)| *on).map(|(_, name)| (*name).to_owned()).collect(),
+    }
+}
+
+impl Draft {
+    /// `free` chooses a host port on the given address.
+    pub fn with_ports(&self, free: impl Fn(IpAddr) -> Option<u16>) -> ContainerSpec {
+        let port = |mapping: &PortMapping| Port {
+            container: mapping.container_port,
+            protocol: match mapping.protocol {
+                Protocol::Tcp => "tcp",
+                Protocol::Udp => "udp",
+                Protocol::Sctp => "sctp",
+            }
+            .to_owned(),
+            host_ip: mapping.listen_address,
+            host_port: match mapping.host_port {
+                HostPort::Free => free(mapping.listen_address),
+                HostPort::Ephemeral => None,
+                HostPort::Fixed(port) => Some(port),
+            },
+        };
+        ContainerSpec { ports: self.ports.iter().map(port).collect(), ..self.container.clone() }
+    }
+
+    /// Creates the container, lets `furnish` write into it, and starts it.
+    pub(super) async fn launch<F>(&self, cx: &Context, furnish: impl Fn(Node) -> F) -> Result<Node>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let may_choose = self.ports.iter().any(|port| port.host_port == HostPort::Free);
+        let mut attempts = if may_choose { PORT_ATTEMPTS } else { 1 };
+        loop {
+            let container = self.with_ports(|address| Some(free_port(address)));
+            let id = match cx.engine.create_container(&container).await {
+                Err(error) if error.chain().any(|cause| cause.is::<NameInUse>()) => {
+                    return Err(error.hint("remove that container, or choose another --name"));
+                }
+                created => created?,
+            };
+            let node = Node::new(cx.engine.clone(), id.clone(), container.name);
+            furnish(node.clone()).await?;
+            attempts -= 1;
+            match cx.engine.start(&id).await {
+                Err(error)
+                    if attempts > 0 && error.chain().any(|cause| cause.is::<PortInUse>()) =>
+                {
+                    cx.engine.remove(&id).await?;
+                }
+                started => return started.map(|()| node),
+            }
+        }
+    }
+}
+
+/// A port that is probably free. It lies below the range that kernels give to outgoing connections,
+/// so it is likely to be free again when the cluster is next started. The engine may be on another
+/// machine, so only its own attempt to bind is proof.
+fn free_port(address: IpAddr) -> u16 {
+    let candidate = || rand::thread_rng().gen_range(20000..30000);
+    let bindable = |port: &u16| TcpListener::bind((address, *port)).is_ok();
+    std::iter::repeat_with(candidate).take(20).find(bindable).unwrap_or_else(candidate)
+}
+
+impl Context {
+    pub(super) fn placement(&self) -> Result<Placement<'_>> {
+        Ok(Placement { host: &self.host, subnets: &self.network.get()?.subnets, run: &self.run })
+    }
+}

@@ -1,0 +1,103 @@
+//! From an image to a booted node with a working container runtime.
+
+use std::path::Path;
+
+use futures::FutureExt;
+
+use super::node_files::{self, CHECK, HOLD, SUBNETS};
+use super::{Context, Task, containers, kubeadm, prepare, probe};
+use crate::config::{ContainerdPatches, KubeProxyMode, NodeSpec};
+use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::node::{Files, Node};
+use crate::pipeline::Selector;
+use crate::state::stored;
+use crate::{containerd, deadline};
+
+pub const CONTAINER: &str = "container";
+pub const BOOT: &str = "boot";
+
+const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+
+pub fn tasks() -> Vec<Task> {
+    vec![
+        Task::on(Selector::Nodes, CONTAINER, "Starting containers", |cx, n| start(cx, n).boxed())
+            .after(&[prepare::IMAGES, prepare::NETWORK]),
+        Task::on(Selector::Nodes, BOOT, "Booting nodes", |cx, n| boot(cx, n).boxed())
+            .after_own(&[CONTAINER])
+            .waits(),
+    ]
+}
+
+async fn start(cx: &Context, name: &str) -> Result<()> {
+    let member = cx.member(name)?;
+    let draft =
+        containers::node(&cx.spec, cx.node_spec(name)?, member.image.get()?, &cx.placement()?);
+    member.node.fill(draft.launch(cx, |node| furnish(cx, node)).await?);
+    Ok(())
+}
+
+/// Whatever is written before the first start saves a restart of containerd or a reload of systemd.
+async fn furnish(cx: &Context, node: Node) -> Result<()> {
+    let effective = kubeadm::observe(cx, &node).await?;
+    let subnets = effective.pod_subnets.iter().chain(&effective.service_subnets);
+    let files = node_files::support_files()
+        .file(SUBNETS, 0o644, node_files::lines(subnets))
+        .file(HOLD, 0o644, "")
+        .file(stored::PATH, 0o600, stored::encode(&cx.spec)?);
+    node.write(&with_containerd_config(cx, &node, files).await?).await
+}
+
+async fn with_containerd_config(cx: &Context, node: &Node, files: Files) -> Result<Files> {
+    let patches = &cx.spec.containerd_patches;
+    if is_mounted(cx.node_spec(node.name())?, CONTAINERD_CONFIG) {
+        if *patches == ContainerdPatches::default() {
+            return Ok(files);
+        }
+        return Err(eyre!(
+            "{CONTAINERD_CONFIG} is mounted from the host, and patches would change it"
+        )
+        .hint("move the containerd patches into that file, or drop the mount"));
+    }
+    let original = read_from_image(node, CONTAINERD_CONFIG).await?;
+    let configured = containerd::configure(&original, patches)?;
+    configured.warnings.into_iter().for_each(|warning| cx.events.warn(warning));
+    Ok(files.file(CONTAINERD_CONFIG, 0o644, configured.toml))
+}
+
+/// Whether `path` in the node is really a file on the host.
+pub(super) fn is_mounted(node: &NodeSpec, path: &str) -> bool {
+    node.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.container_path))
+}
+
+/// Reads a text file that every node image has.
+pub(super) async fn read_from_image(node: &Node, path: &str) -> Result<String> {
+    let bytes = node.read(path).await?.ok_or_else(|| {
+        eyre!("the image has no {path}, so it is not a node image")
+            .hint("use a kindest/node image, or one from `kindrs build node-image`")
+    })?;
+    String::from_utf8(bytes).wrap_err_with(|| format!("{path} is not text"))
+}
+
+pub(super) async fn boot(cx: &Context, name: &str) -> Result<()> {
+    let node = cx.node(name)?;
+    // On cgroup v2, an earlier exec would land in the root cgroup and keep controllers from its children.
+    let booted = |line: &str| {
+        line.contains("detected cgroup v1")
+            || (line.contains("Reached target") && line.contains("Multi-User System"))
+    };
+    cx.engine.await_log_line(node.id(), booted, deadline::secs(90)).await?;
+    let runtime = probe::until(node, &["runtime"]);
+    let runtime = deadline::within(deadline::secs(60), "containerd", runtime);
+    let images = probe::unless_crashing(&[node], probe::Suspects::Units, runtime).await?;
+    cx.member(name)?.preloaded.fill(images.lines().map(str::to_owned).collect());
+
+    if cx.effective(name)?.proxy_mode == KubeProxyMode::Ipvs
+        && node.command([CHECK, "ipvs"]).output().await?.code != 0
+    {
+        return Err(eyre!("kube-proxy's mode is ipvs, but the engine's kernel has no IPVS").hint(
+            "run `modprobe ip_vs` on the engine's host, or set networking.kubeProxyMode to \
+             iptables or nftables",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Waiting on a node, and noticing when the wait is in vain.
+
+use std::time::Duration;
+
+use super::node_files::CHECK;
+use crate::deadline;
+use crate::error::{Hint, Report, Result, eyre};
+use crate::node::Node;
+
+/// The status with which the node's `check` script says "not yet".
+const NOT_YET: i64 = 75;
+
+/// One round of a check: its output, or `None` if it did not come true within a few seconds.
+pub(super) async fn attempt(node: &Node, check: &[&str]) -> Result<Option<String>> {
+    let output = node.command([CHECK].iter().chain(check).copied()).output().await?;
+    match output.code {
+        0 => Ok(Some(output.stdout)),
+        NOT_YET => Ok(None),
+        code => Err(eyre!(
+            "`{CHECK} {}` exited with {code} on {}: {}{}",
+            check.join(" "),
+            node.name(),
+            output.stdout.trim(),
+            output.stderr.trim()
+        )),
+    }
+}
+
+/// Repeats a check until it comes true. The caller sets the bound.
+pub(super) async fn until(node: &Node, check: &[&str]) -> Result<String> {
+    loop {
+        if let Some(output) = attempt(node, check).await? {
+            return Ok(output);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Suspects {
+    Units,
+    /// Only for a node in its first boot, since a pod's restart count outlives a boot.
+    UnitsAndPods,
+}
+
+/// Runs `work`, but fails early, in the component's own words, if one keeps crashing on `nodes`.
+pub(super) async fn unless_crashing<T>(
+    nodes: &[&Node],
+    suspects: Suspects,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        result = work => result,
+        crash = first_crash(nodes, suspects) => Err(crash),
+    }
+}
+
+async fn first_crash(nodes: &[&Node], suspects: Suspects) -> Report {
+    let scope = if suspects == Suspects::UnitsAndPods { "pods" } else { "units" };
+    // Few healthy waits last this long, so they pay nothing for the diagnosis.
+    let mut pause = deadline::secs(8);
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = Duration::from_secs(4).mul_f64(deadline::scale());
+        for node in nodes {
+            // A node that cannot be asked is for `work` to report.
+            let Ok(Some(words)) = attempt(node, &["crashes", scope]).await else { continue };
+            if let Some((culprit, log)) = words.split_once('\n') {
+                return eyre!("{culprit} on {}. Its last output:\n{}", node.name(), log.trim_end())
+                    .hint("if the config has patches or feature gates, look there first");
+            }
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The few Kubernetes API calls that the host makes.
+//!
+//! They travel through an exec in a control plane, not through the published port, so they work
+//! wherever the engine does: from inside a container, over ssh, behind a proxy.
+
+mod objects;
+mod transport;
+
+use std::time::Duration;
+
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Node as KubeNode;
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::{Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use transport::plain_get;
+
+use crate::error::{Result, WrapErr, eyre};
+use crate::node::Node;
+use crate::pki;
+
+pub trait Namespaced:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+    + Clone
+    + DeserializeOwned
+    + std::fmt::Debug
+{
+}
+
+impl<K> Namespaced for K where
+    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+        + Clone
+        + DeserializeOwned
+        + std::fmt::Debug
+{
+}
+
+/// The API server of one control plane.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+}
+
+impl Api {
+    /// Reads the credentials; the connection is made on first use and again whenever it breaks.
+    pub async fn new(control_plane: &Node, port: u16) -> Result<Self> {
+        // admin.conf has no rights until kubeadm has bound them, except before Kubernetes 1.29.
+        for file in ["/etc/kubernetes/super-admin.conf", "/etc/kubernetes/admin.conf"] {
+            if let Some(text) = control_plane.read(file).await? {
+                let (ca, login) = pki::embedded(&String::from_utf8_lossy(&text))
+                    .wrap_err_with(|| format!("cannot use {file} of {}", control_plane.name()))?;
+                return Ok(Self { client: transport::client(control_plane, port, &ca, &login)? });
+            }
+        }
+        Err(eyre!("{} has no admin kubeconfig", control_plane.name()))
+    }
+
+    /// Fails with the names of the checks that the server does not pass.
+    pub async fn ready(&self) -> Result<()> {
+        let request = http::Request::get("/readyz").body(Vec::new().into())?;
+        let response = self.client.send(request).await?;
+        let status = response.status();
+        let body = response.into_body().collect_bytes().await?;
+        if status.is_success() {
+            return Ok(());
+        }
+        let body = String::from_utf8_lossy(&body);
+        let failing = body.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next());
+        Err(eyre!("/readyz answers {status} ({})", failing.collect::<Vec<_>>().join(", ")))
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<KubeNode>> {
+        let nodes = kube::Api::all(self.client.clone()).list(&from_cache()).await;
+        Ok(nodes.wrap_err("cannot list nodes")?.items)
+    }
+
+    pub async fn list<K: Namespaced>(&self, namespace: &str, labels: &str) -> Result<Vec<K>> {
+        let api = kube::Api::namespaced(self.client.clone(), namespace);
+        let list = api.list(&from_cache().labels(labels)).await;
+        Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
+    }
+
+    /// Deletes the object unless it has changed since it was read.
+    pub async fn delete_unchanged<K: Namespaced>(&self, object: &K) -> Result<()> {
+        let namespace = object.namespace().unwrap_or_default();
+        let api = kube::Api::<K>::namespaced(self.client.clone(), &namespace);
+        let unchanged = Preconditions { resource_version: object.resource_version(), uid: None };
+        let params = DeleteParams::default().preconditions(unchanged);
+        match api.delete(&object.name_any(), &params).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            result => result.map(drop).wrap_err("cannot delete an object"),
+        }
+    }
+
+    /// Waits until the node has registered, then merges `patch` into it. The caller sets the bound.
+    pub async fn patch_node_when_registered(&self, name: &str, patch: &Value) -> Result<()> {
+        let nodes = kube::Api::<KubeNode>::all(self.client.clone());
+        let exists = |node: Option<&KubeNode>| node.is_some();
+        while kube::runtime::wait::await_condition(nodes.clone(), name, exists).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+        let patched = objects::persist(|| nodes.patch(name, &params, &patch)).await;
+        patched.map(drop).wrap_err_with(|| format!("cannot label the node {name}"))
+    }
+}
+
+/// Polling must not load etcd while a cluster is starting.
+fn from_cache() -> ListParams {
+    ListParams::default().match_any()
+}

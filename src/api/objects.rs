@@ -1,0 +1,79 @@
+//! Creating the objects of a manifest.
+
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use serde_json::Value;
+
+use super::Api;
+use crate::error::{Result, WrapErr, eyre};
+
+/// Asking the server would cost a round of discovery, and a namespace in the manifest proves nothing.
+const CLUSTER_SCOPED: [&str; 8] = [
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CSIDriver",
+    "CustomResourceDefinition",
+    "Namespace",
+    "PersistentVolume",
+    "PriorityClass",
+    "StorageClass",
+];
+
+impl Api {
+    /// Creates the objects that do not exist yet.
+    pub async fn create_missing(&self, objects: &[Value]) -> Result<()> {
+        // A workload made before its account or its rights would fail once and back off.
+        let stage = |object: &Value| match object["kind"].as_str() {
+            Some("Namespace" | "CustomResourceDefinition") => 0,
+            Some("DaemonSet" | "Deployment" | "StatefulSet" | "Job" | "Pod") => 2,
+            _ => 1,
+        };
+        for current in 0..=2 {
+            let due = objects.iter().filter(|object| stage(object) == current);
+            try_join_all(due.map(|object| self.create(object))).await?;
+        }
+        Ok(())
+    }
+
+    async fn create(&self, object: &Value) -> Result<()> {
+        let object: DynamicObject = serde_json::from_value(object.clone())?;
+        let types = object.types.as_ref().ok_or_else(|| eyre!("an add-on object has no kind"))?;
+        let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
+        let client = self.client.clone();
+        let api = if CLUSTER_SCOPED.contains(&types.kind.as_str()) {
+            kube::Api::all_with(client, &resource)
+        } else {
+            let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
+            kube::Api::namespaced_with(client, namespace, &resource)
+        };
+        let params = PostParams::default();
+        match persist(|| api.create(&params, &object)).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            result => result.map(drop).wrap_err_with(|| {
+                let name = object.metadata.name.as_deref().unwrap_or_default();
+                format!("cannot create the {} {name}", types.kind)
+            }),
+        }
+    }
+}
+
+/// Repeats a request that a server still starting, or an etcd election, may have spoilt.
+pub(super) async fn persist<T, F>(request: impl Fn() -> F) -> kube::Result<T>
+where
+    F: Future<Output = kube::Result<T>>,
+{
+    for pause in [50, 100, 200, 400, 800, 1600, 3200] {
+        match request().await {
+            Err(kube::Error::Api(status))
+                if status.code < 500 && !matches!(status.code, 404 | 429) =>
+            {
+                return Err(kube::Error::Api(status));
+            }
+            Err(_) => tokio::time::sleep(Duration::from_millis(pause)).await,
+            done => return done,
+        }
+    }
+    request().await
+}

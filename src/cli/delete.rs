@@ -1,0 +1,74 @@
+//! `delete`.
+
+use super::args::{Kubeconfig, Name};
+use super::persona::Persona;
+use super::session::Session;
+use crate::cluster::delete::delete;
+use crate::engine::Engine;
+use crate::error::{Hint, Result, WrapErr, combine, eyre, message};
+use crate::state::Cluster;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Delete a cluster, its volumes and its kubeconfig entry; a missing cluster is no error
+    Cluster {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        kubeconfig: Kubeconfig,
+    },
+    /// Delete several clusters
+    Clusters {
+        /// The clusters to delete
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+        /// Delete every cluster on the engine
+        #[arg(short = 'A', long)]
+        all: bool,
+        #[command(flatten)]
+        kubeconfig: Kubeconfig,
+    },
+}
+
+pub async fn run(session: &Session, command: Command) -> Result<()> {
+    match command {
+        Command::Cluster { name, kubeconfig } => {
+            one(session, &session.engine().await?, &name.get(), &kubeconfig).await
+        }
+        Command::Clusters { names, all: false, .. } if names.is_empty() => {
+            Err(eyre!("no cluster was named").hint("name the clusters to delete, or pass --all"))
+        }
+        Command::Clusters { mut names, all, kubeconfig } => {
+            let engine = session.engine().await?;
+            if all {
+                names =
+                    Cluster::all(&engine).await?.into_iter().map(|cluster| cluster.name).collect();
+            }
+            let mut errors = Vec::new();
+            for name in &names {
+                errors.extend(one(session, &engine, name, &kubeconfig).await.err());
+            }
+            if session.persona == Persona::Kind {
+                errors.drain(..).for_each(|error| session.events.warn(message(&error)));
+            }
+            combine(errors)
+        }
+    }
+}
+
+async fn one(
+    session: &Session,
+    engine: &Engine,
+    name: &str,
+    kubeconfig: &Kubeconfig,
+) -> Result<()> {
+    session.events.notice(format!("Deleting cluster {name:?} ..."));
+    let removed = session.interruptible(delete(engine, name, kubeconfig.path())).await;
+    session.events.notice(
+        match removed.wrap_err_with(|| format!("cannot delete cluster {name:?}"))? {
+            nodes if nodes.is_empty() => format!("There is no cluster named {name:?}."),
+            nodes => format!("Deleted nodes: {}", nodes.join(", ")),
+        },
+    );
+    Ok(())
+}

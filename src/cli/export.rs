@@ -1,0 +1,57 @@
+//! `export`.
+
+use std::path::PathBuf;
+
+use super::args::{Kubeconfig, Name};
+use super::session::{Session, print};
+use crate::cluster::{access, logs};
+use crate::error::{Result, WrapErr};
+use crate::kubeconfig::entry_name;
+use crate::state::Cluster;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Merge a cluster's entry into the kubeconfig and make it the current context
+    Kubeconfig {
+        #[command(flatten)]
+        name: Name,
+        /// Use the address at which containers on the nodes' network reach the API
+        #[arg(long)]
+        internal: bool,
+        #[command(flatten)]
+        kubeconfig: Kubeconfig,
+    },
+    /// Copy the logs of every node into a directory, and print its path
+    Logs {
+        /// Where to put them [default: a new temporary directory]
+        directory: Option<PathBuf>,
+        #[command(flatten)]
+        name: Name,
+    },
+}
+
+pub async fn run(session: &Session, command: Command) -> Result<()> {
+    let engine = session.engine().await?;
+    match command {
+        Command::Kubeconfig { name, internal, kubeconfig } => {
+            let cluster = Cluster::open(&engine, &name.get()).await?;
+            access::export(&engine, &cluster, internal, kubeconfig.path()).await?;
+            session
+                .events
+                .notice(format!("Set kubectl context to {:?}", entry_name(&cluster.name)));
+            Ok(())
+        }
+        Command::Logs { directory, name } => {
+            let cluster = Cluster::open(&engine, &name.get()).await?;
+            let temporary =
+                || tempfile::Builder::new().prefix("kindrs-logs-").tempdir().map(|dir| dir.keep());
+            let directory = directory
+                .map_or_else(temporary, Ok)
+                .wrap_err("cannot make a temporary directory")?;
+            session.events.notice(format!("Exporting logs for cluster {:?} to:", cluster.name));
+            print(format_args!("{}\n", directory.display()))?;
+            let nodes: Vec<_> = cluster.nodes().map(|member| member.node.clone()).collect();
+            logs::export(&engine, &nodes, &directory, &session.persona.version_line()).await
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! `get`.
+
+use serde_json::{Value, json};
+
+use super::args::{Name, Output};
+use super::session::{Session, print, print_json};
+use crate::cluster::access;
+use crate::error::Result;
+use crate::state::{Cluster, Member, labels};
+use crate::{config, yaml};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List clusters, stopped ones and kind's included
+    Clusters {
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List a cluster's containers, the load balancer included
+    Nodes {
+        #[command(flatten)]
+        name: Name,
+        /// List the containers of every cluster
+        #[arg(short = 'A', long)]
+        all_clusters: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print a cluster's kubeconfig
+    Kubeconfig {
+        #[command(flatten)]
+        name: Name,
+        /// Use the address at which containers on the nodes' network reach the API
+        #[arg(long)]
+        internal: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print the config that describes a cluster as it is now
+    Config {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+pub async fn run(session: &Session, command: Command) -> Result<()> {
+    let engine = session.engine().await?;
+    match command {
+        Command::Clusters { output } => {
+            let rows = Cluster::all(&engine).await?.iter().map(cluster_row).collect();
+            list(session, rows, &output, "No kind clusters found.")
+        }
+        Command::Nodes { name, all_clusters, output } => {
+            let (clusters, none) = match (all_clusters, name.get()) {
+                (true, _) => (Cluster::all(&engine).await?, "No kind nodes found.".to_owned()),
+                (false, name) => {
+                    let cluster = Cluster::find(&engine, &name).await?;
+                    (Vec::from_iter(cluster), format!("No kind nodes found for cluster {name:?}."))
+                }
+            };
+            let rows =
+                clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
+            list(session, rows.collect(), &output, &none)
+        }
+        Command::Kubeconfig { name, internal, output } => {
+            let cluster = Cluster::open(&engine, &name.get()).await?;
+            // kind ends it with a blank line.
+            document(
+                &(access::entry(&engine, &cluster, internal).await?.to_yaml()? + "\n"),
+                &output,
+            )
+        }
+        Command::Config { name, output } => {
+            let spec = Cluster::open(&engine, &name.get()).await?.spec().await?;
+            document(&config::to_yaml(&spec)?, &output)
+        }
+    }
+}
+
+fn cluster_row(cluster: &Cluster) -> Value {
+    let state = match cluster.members.iter().filter(|member| member.is_running()).count() {
+        0 => "stopped",
+        running if running == cluster.members.len() => "running",
+        _ => "partial",
+    };
+    json!({"name": cluster.name, "state": state, "nodes": cluster.nodes().count(), "managed": cluster.is_ours()})
+}
+
+fn node_row(cluster: &Cluster, member: &Member) -> Value {
+    json!({
+        "name": member.name(),
+        "cluster": cluster.name,
+        "role": member.container.labels.get(labels::ROLE),
+        "state": member.state(),
+        "image": member.container.image,
+        "addresses": member.addresses(),
+    })
+}
+
+fn list(session: &Session, rows: Vec<Value>, output: &Output, if_empty: &str) -> Result<()> {
+    if output.is_json() {
+        return print_json(&rows);
+    }
+    if rows.is_empty() {
+        session.events.notice(if_empty);
+    }
+    rows.iter()
+        .filter_map(|row| row["name"].as_str())
+        .try_for_each(|name| print(format_args!("{name}\n")))
+}
+
+fn document(text: &str, output: &Output) -> Result<()> {
+    if output.is_json() { print_json(&yaml::documents(text)?.first()) } else { print(text) }
+}

@@ -1,0 +1,165 @@
+//! The command line: arguments in, output out.
+
+mod args;
+mod build;
+mod completion;
+mod create;
+mod delete;
+mod export;
+mod get;
+mod load;
+mod persona;
+mod power;
+#[cfg(test)]
+mod reference;
+mod renew;
+mod session;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::persona::Persona;
+use self::session::{Session, print};
+use crate::error::{Result, WrapErr};
+use crate::{deadline, ui};
+
+/// Runs real Kubernetes clusters in Docker containers
+#[derive(Parser)]
+#[command(name = "kindrs", disable_version_flag = true, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// Print no progress or warnings
+    #[arg(short, long, global = true, help_heading = "Global options")]
+    quiet: bool,
+    /// Print more: 1 each node's steps, 2 kubeadm's configs, 3 its output, 5 the add-ons
+    #[arg(short, long, global = true, default_value_t = 0, value_name = "LEVEL")]
+    #[arg(help_heading = "Global options")]
+    verbosity: u32,
+    /// Print the version
+    #[arg(long)]
+    version: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Create a cluster
+    #[command(subcommand)]
+    Create(create::Command),
+    /// Delete clusters
+    #[command(subcommand)]
+    Delete(delete::Command),
+    /// List clusters and nodes, or print a kubeconfig or config
+    #[command(subcommand)]
+    Get(get::Command),
+    /// Show a cluster's health; exit with 1 if it is unhealthy
+    Status(status::Args),
+    /// Stop a cluster or nodes, keeping all their data
+    #[command(subcommand)]
+    Stop(power::Scope<args::Name>),
+    /// Start a stopped cluster or nodes, and wait until they are usable
+    #[command(subcommand)]
+    Start(power::Scope<power::StartArgs>),
+    /// Stop a cluster or nodes, then start them
+    #[command(subcommand)]
+    Restart(power::Scope<power::StartArgs>),
+    /// Renew certificates
+    #[command(subcommand)]
+    Renew(renew::Command),
+    /// Load images into nodes
+    #[command(subcommand)]
+    Load(load::Command),
+    /// Export a kubeconfig or logs
+    #[command(subcommand)]
+    Export(export::Command),
+    /// Build a node image
+    #[command(subcommand)]
+    Build(build::Command),
+    /// Print a shell completion script
+    Completion(completion::Args),
+    /// Print the version
+    Version,
+    /// What runs inside clusters made from our node image
+    #[cfg(target_os = "linux")]
+    #[command(subcommand, hide = true)]
+    Agent(crate::agent::Command),
+}
+
+/// Runs the `kindrs` program with this process's arguments.
+pub fn main() -> ExitCode {
+    let persona = Persona::of_this_process();
+    let parsed =
+        command(persona).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
+    let cli = match parsed {
+        Ok(cli) => cli,
+        Err(error) => return usage(&error),
+    };
+    // kind's -q hides errors too, and its scripts may count on that.
+    let silent = cli.quiet && persona == Persona::Kind;
+    match start(cli, persona) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            if !silent {
+                ui::print_error(&error);
+            }
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn command(persona: Persona) -> clap::Command {
+    // As in kind, a flag may be repeated and the last one counts.
+    Cli::command().bin_name(persona.name()).args_override_self(true)
+}
+
+/// Like kind, exits with 1 on a usage error, where clap would use 2.
+fn usage(error: &clap::Error) -> ExitCode {
+    match error.kind() {
+        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => drop(print(error.render())),
+        _ => drop(error.print()),
+    }
+    if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn start(cli: Cli, persona: Persona) -> Result<()> {
+    let hook = color_eyre::config::HookBuilder::blank().theme(color_eyre::config::Theme::new());
+    hook.display_env_section(false).panic_section("This is a bug in kindrs.").install()?;
+    deadline::check_scale()?;
+    // The work is mostly waiting, and the agent runs on every node of every cluster.
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime =
+        runtime.worker_threads(2).enable_all().build().wrap_err("cannot start threads")?;
+    let result = runtime.block_on(run(cli, persona));
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(cli: Cli, persona: Persona) -> Result<()> {
+    let verbosity = u8::try_from(cli.verbosity).unwrap_or(u8::MAX);
+    let session = Session::new(persona, ui::Ui::new(cli.quiet, verbosity).events());
+    match cli.command {
+        _ if cli.version => {
+            print(format_args!("{} version {}\n", persona.name(), persona.version()))
+        }
+        None => print(command(persona).render_help()),
+        Some(Command::Create(command)) => create::run(&session, command).await,
+        Some(Command::Delete(command)) => delete::run(&session, command).await,
+        Some(Command::Get(command)) => get::run(&session, command).await,
+        Some(Command::Status(args)) => status::run(&session, args).await,
+        Some(Command::Stop(scope)) => power::stop(&session, scope).await,
+        Some(Command::Start(scope)) => power::start(&session, scope).await,
+        Some(Command::Restart(scope)) => power::restart(&session, scope).await,
+        Some(Command::Renew(command)) => renew::run(&session, command).await,
+        Some(Command::Load(command)) => load::run(&session, command).await,
+        Some(Command::Export(command)) => export::run(&session, command).await,
+        Some(Command::Build(command)) => build::run(&session, command).await,
+        Some(Command::Completion(args)) => completion::run(command(persona), persona, &args),
+        Some(Command::Version) if cli.quiet => print(format_args!("{}\n", persona.version())),
+        Some(Command::Version) => print(format_args!("{}\n", persona.version_line())),
+        #[cfg(target_os = "linux")]
+        Some(Command::Agent(command)) => crate::agent::run(command).await,
+    }
+}

@@ -1,0 +1,24 @@
+//! `renew`.
+
+use super::args::{Kubeconfig, Name};
+use super::session::Session;
+use crate::cluster::renew;
+use crate::error::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Renew every certificate below the CAs for a year, and refresh the kubeconfig entry
+    Certs {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        kubeconfig: Kubeconfig,
+    },
+}
+
+pub async fn run(session: &Session, Command::Certs { name, kubeconfig }: Command) -> Result<()> {
+    let name = name.get();
+    renew::certs(&session.engine().await?, &session.executor()?, &name, kubeconfig.path()).await?;
+    session.events.notice(format!("Renewed the certificates of cluster {name:?}."));
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! `status`.
+
+use super::args::{Name, Output};
+use super::session::{Session, print, print_json};
+use crate::cluster::status::status;
+use crate::error::{Result, ensure};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    #[command(flatten)]
+    name: Name,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let status = status(&session.engine().await?, &args.name.get()).await?;
+    if args.output.is_json() {
+        print_json(&status)?
+    } else {
+        print(&status)?
+    }
+    ensure!(
+        status.healthy,
+        "cluster {:?} is unhealthy:\n- {}",
+        status.name,
+        status.problems.join("\n- ")
+    );
+    Ok(())
+}

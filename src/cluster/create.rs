@@ -1,0 +1,143 @@
+//! Creating a cluster.
+
+use std::path::Path;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+
+use super::{access, delete};
+use crate::actions::{
+    self, Context, addons, balancer, control_plane, credentials, join, kubeadm, nodes, prepare,
+    ready,
+};
+use crate::config::ClusterSpec;
+use crate::engine::{Engine, RestartPolicy};
+use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
+use crate::kubeconfig;
+use crate::pipeline::{Action, Events, Executor, Plan, Timings};
+use crate::state::{Cluster, labels};
+
+pub struct Options<'a> {
+    /// The bound on the wait for a usable cluster; zero ends the command once all nodes have joined.
+    pub wait: Option<Duration>,
+    /// Keep the containers of a failed attempt.
+    pub retain: bool,
+    pub kubeconfig: Option<&'a Path>,
+}
+
+/// Either way the cluster exists and the kubeconfig has its entry.
+pub enum Created {
+    Usable(Timings),
+    WaitExpired(Report),
+}
+
+/// Each action says what its tasks wait for; the order here only has to be a possible one.
+pub(super) fn plan(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Plan<Context>> {
+    let mut actions: Vec<Action<Context>> = vec![
+        prepare::tasks,       // images, network
+        nodes::tasks,         // containers, booted as far as containerd
+        credentials::tasks,   // CAs and RSA keys
+        balancer::tasks,      // haproxy, with two or more control planes
+        kubeadm::tasks,       // each node's kubeadm config and credentials
+        control_plane::tasks, // etcd on all at once, the first API server, then the rest
+        addons::tasks,        // kube-proxy, CoreDNS, pod network, storage
+        join::tasks,          // kubelets register
+    ];
+    if wait != Some(Duration::ZERO) {
+        actions.push(ready::tasks);
+    }
+    Plan::new(&actions::targets(spec), &actions)
+}
+
+pub async fn create(
+    engine: &Engine,
+    executor: &Executor,
+    spec: ClusterSpec,
+    options: &Options<'_>,
+) -> Result<Created> {
+    check(engine, &executor.events, &spec, options).await?;
+    let plan = plan(&spec, options.wait)?;
+    let mut cx = Context::new(engine.clone(), spec, executor.events.clone());
+    cx.wait = options.wait.unwrap_or(cx.wait);
+    let created = match executor.run(&plan, &cx).await {
+        Ok(timings) => Created::Usable(timings),
+        Err(error) if cx.wait_expired.get().is_some() => Created::WaitExpired(error),
+        Err(error) => return Err(roll_back(&cx, error, options.retain).await),
+    };
+    publish(engine, cx.spec.name.as_str(), options.kubeconfig).await?;
+    Ok(created)
+}
+
+/// Everything that can be refused before anything is made.
+async fn check(
+    engine: &Engine,
+    events: &Events,
+    spec: &ClusterSpec,
+    options: &Options<'_>,
+) -> Result<()> {
+    let name = spec.name.as_str();
+    if Cluster::find(engine, name).await?.is_some() {
+        // Wrappers around kind match these words.
+        return Err(eyre!("node(s) already exist for a cluster with the name {name:?}").hint(
+            format!(
+                "choose another --name, or remove that cluster: kindrs delete cluster --name {name}"
+            ),
+        ));
+    }
+    kubeconfig::check(options.kubeconfig)?;
+    super::preview::check_patches(spec)?;
+    let facts = engine.facts();
+    if facts.rootless && !(facts.cgroup_v2 && facts.can_limit) {
+        return Err(eyre!(
+            "a rootless engine needs cgroup v2 with the cpu, memory and pids controllers"
+        )
+        .hint("set Delegate=yes for user@.service, then restart the engine"));
+    }
+    let address = spec.networking.api_server_address;
+    if !address.is_loopback() {
+        events.warn(format!(
+            "the API server listens on {address}, where other machines can reach it"
+        ));
+    }
+    Ok(())
+}
+
+/// Makes a cluster that has come up last, and lets the user in.
+async fn publish(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> Result<()> {
+    let cluster = Cluster::open(engine, name).await?;
+    // Only now, so that a half-made cluster does not return after a reboot.
+    let keep = cluster
+        .members
+        .iter()
+        .map(|m| engine.set_restart(m.node.id(), RestartPolicy::UnlessStopped));
+    try_join_all(keep).await?;
+    let exported = access::export(engine, &cluster, false, kubeconfig).await;
+    exported
+        .map(drop)
+        .wrap_err("the cluster is up, but its kubeconfig was not written")
+        .hint(format!("once that is fixed, run `kindrs export kubeconfig --name {name}`"))
+}
+
+/// Removes what this run made, and only that: another may have won a race for the name.
+async fn roll_back(cx: &Context, error: Report, retain: bool) -> Report {
+    let name = &cx.spec.name;
+    let remove = format!("`kindrs delete cluster --name {name}`");
+    let cleanup = async {
+        let made = cx.engine.list_containers(labels::RUN, Some(&cx.run)).await?;
+        if !retain {
+            delete::containers(&cx.engine, &made).await?;
+        }
+        Result::<_>::Ok(made.len())
+    };
+    match cleanup.await {
+        Ok(0) => error,
+        Ok(_) if retain => error.hint(format!(
+            "the nodes were kept: collect their logs with `kindrs export logs --name {name}`, and \
+             remove them with {remove}"
+        )),
+        Ok(_) => error.hint("the nodes were removed; --retain keeps them for inspection"),
+        Err(failure) => {
+            error.hint(format!("some containers are left ({}); run {remove}", message(&failure)))
+        }
+    }
+}

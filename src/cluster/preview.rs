@@ -1,0 +1,147 @@
+//! What `create` would do, worked out without an engine.
+
+use std::fmt;
+use std::time::Duration;
+
+use semver::Version;
+use serde::Serialize;
+
+use crate::actions::containers::{self, Draft, Placement};
+use crate::actions::host::HostSettings;
+use crate::actions::{balancer, kubeadm as kubeadm_action};
+use crate::config::{ClusterSpec, NodeSpec, Role};
+use crate::engine::ContainerSpec;
+use crate::error::Result;
+use crate::pipeline::Step;
+use crate::{image, kubeadm};
+
+/// Addresses, tokens and hashes in it are placeholders.
+#[derive(Serialize)]
+pub struct Preview {
+    name: String,
+    nodes: Vec<Node>,
+    containers: Vec<Container>,
+    steps: Vec<Step>,
+    files: Vec<File>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Node {
+    name: String,
+    role: Role,
+    image: String,
+}
+
+#[derive(Serialize)]
+struct Container {
+    name: String,
+    image: String,
+    /// As `docker run --publish` takes them; a free port is left blank.
+    ports: Vec<String>,
+    /// As `docker run --volume` takes them.
+    mounts: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct File {
+    node: String,
+    path: &'static str,
+    content: String,
+}
+
+pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
+    let host = HostSettings::from_environment(None);
+    let at = Placement { host: &host, subnets: &[], run: "" };
+    let mut preview = Preview {
+        name: spec.name.to_string(),
+        nodes: Vec::new(),
+        containers: Vec::new(),
+        steps: super::create::plan(spec, wait)?.steps(),
+        files: Vec::new(),
+        warnings: kubeadm::warnings(spec, &first_version(spec).map_or_else(default_version, Ok)?)?,
+    };
+    for node in &spec.nodes {
+        let default = || format!("kindrs/node:{}", image::DEFAULT_KUBERNETES);
+        let image = node.image.clone().unwrap_or_else(default);
+        let version = tagged_version(node).map_or_else(default_version, Ok)?;
+        let rendered =
+            kubeadm::render(spec, node, &kubeadm_action::placeholder_facts(spec, version))?;
+        let file = |path, content| File { node: node.name.clone(), path, content };
+        preview.files.push(file(kubeadm_action::CONFIG, rendered.config));
+        preview.files.push(file(kubeadm_action::BOOTSTRAP, rendered.bootstrap));
+        preview.containers.push(summary(&containers::node(spec, node, &image, &at)));
+        preview.nodes.push(Node { name: node.name.clone(), role: node.role, image });
+    }
+    if spec.has_load_balancer() {
+        preview.containers.push(summary(&containers::load_balancer(spec, "haproxy", &at)));
+        let (node, content) = (spec.load_balancer_name(), balancer::config(spec)?);
+        preview.files.push(File { node, path: balancer::CONFIG_PATH, content });
+    }
+    Ok(preview)
+}
+
+/// Refuses a patch that cannot apply, where the image's name gives its version away.
+pub(super) fn check_patches(spec: &ClusterSpec) -> Result<()> {
+    first_version(spec).map_or(Ok(()), |version| kubeadm::warnings(spec, &version).map(drop))
+}
+
+fn first_version(spec: &ClusterSpec) -> Option<Version> {
+    spec.control_planes().next().and_then(tagged_version)
+}
+
+fn default_version() -> Result<Version> {
+    Ok(image::DEFAULT_KUBERNETES.trim_start_matches('v').parse()?)
+}
+
+/// Node images are tagged with their Kubernetes version by convention.
+fn tagged_version(node: &NodeSpec) -> Option<Version> {
+    let Some(image) = &node.image else { return default_version().ok() };
+    let (_, tag) = image.split('@').next()?.rsplit_once(":v1.")?;
+    Version::parse(&format!("1.{tag}")).ok()
+}
+
+fn summary(draft: &Draft) -> Container {
+    let ContainerSpec { name, image, ports, binds, .. } = draft.with_ports(|_| None);
+    let ports = ports.iter().map(|port| {
+        let address = if port.host_ip.is_ipv6() {
+            format!("[{}]", port.host_ip)
+        } else {
+            port.host_ip.to_string()
+        };
+        let host = port.host_port.map(|number| number.to_string()).unwrap_or_default();
+        format!("{address}:{host}:{}/{}", port.container, port.protocol)
+    });
+    let mounts = binds.iter().map(|bind| {
+        format!("{}:{}:{}", bind.host, bind.container, bind.options.join(","))
+            .trim_end_matches(':')
+            .to_owned()
+    });
+    Container { name, image, ports: ports.collect(), mounts: mounts.collect() }
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Cluster {:?}\n\nContainers:", self.name)?;
+        for container in &self.containers {
+            writeln!(f, "  {} ({})", container.name, container.image)?;
+            container.ports.iter().try_for_each(|port| writeln!(f, "    port  {port}"))?;
+            container.mounts.iter().try_for_each(|mount| writeln!(f, "    mount {mount}"))?;
+        }
+        writeln!(f, "\nSteps:")?;
+        for step in &self.steps {
+            writeln!(f, "  {}: {}", step.id, step.description)?;
+            if !step.nodes.is_empty() {
+                writeln!(f, "    on    {}", step.nodes.join(", "))?;
+            }
+            if !step.after.is_empty() {
+                writeln!(f, "    after {}", step.after.join(", "))?;
+            }
+        }
+        writeln!(f, "\nFiles (addresses, tokens and hashes are placeholders):")?;
+        for File { node, path, content } in &self.files {
+            writeln!(f, "\n# {node}:{path}\n{}", content.trim_end())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! What a run tells whoever displays it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Step;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// A run begins with these steps.
+    Planned(Vec<Step>),
+    Started {
+        task: &'static str,
+        node: Option<String>,
+    },
+    /// What a running task is doing now; replaces its previous status.
+    Status {
+        task: &'static str,
+        text: String,
+    },
+    Ended {
+        task: &'static str,
+        node: Option<String>,
+        outcome: Outcome,
+        took: Duration,
+    },
+    /// Nothing of the run is left running.
+    Finished,
+    Notice(String),
+    Warning(String),
+    /// Shown from the given verbosity up.
+    Detail(u8, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    Failed,
+    Cancelled,
+}
+
+/// The sending end for events.
+#[derive(Clone)]
+pub struct Events(Arc<dyn Fn(Event) + Send + Sync>);
+
+impl Events {
+    pub fn new(receive: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(receive))
+    }
+
+    pub fn send(&self, event: Event) {
+        (self.0)(event);
+    }
+
+    pub fn notice(&self, text: impl Into<String>) {
+        self.send(Event::Notice(text.into()));
+    }
+
+    pub fn warn(&self, text: impl Into<String>) {
+        self.send(Event::Warning(text.into()));
+    }
+
+    pub fn detail(&self, verbosity: u8, text: impl Into<String>) {
+        self.send(Event::Detail(verbosity, text.into()));
+    }
+
+    pub fn status(&self, task: &'static str, text: impl Into<String>) {
+        self.send(Event::Status { task, text: text.into() });
+    }
+}

@@ -1,0 +1,34 @@
+//! Container labels. Other tools find clusters by the first two.
+
+use std::collections::BTreeMap;
+
+use crate::config::ClusterName;
+use crate::pipeline::Group;
+
+pub const CLUSTER: &str = "io.x-k8s.kind.cluster";
+pub const ROLE: &str = "io.x-k8s.kind.role";
+/// Marks what kindrs made. The value is the version of the layout inside the container.
+pub const FORMAT: &str = "io.kindrs.format";
+/// Names the command that made a container, so that a rollback removes nobody else's.
+pub const RUN: &str = "io.kindrs.run";
+
+pub fn role(group: Group) -> &'static str {
+    match group {
+        Group::ControlPlane => "control-plane",
+        Group::Worker => "worker",
+        Group::LoadBalancer => "external-load-balancer",
+        Group::Other => "other",
+    }
+}
+
+pub(super) fn group(label: Option<&str>) -> Group {
+    let known = [Group::ControlPlane, Group::Worker, Group::LoadBalancer];
+    known.into_iter().find(|&group| Some(role(group)) == label).unwrap_or(Group::Other)
+}
+
+pub fn for_member(cluster: &ClusterName, group: Group, run: &str) -> BTreeMap<String, String> {
+    let format = super::stored::FORMAT.to_string();
+    [(CLUSTER, cluster.as_str()), (ROLE, role(group)), (FORMAT, &format), (RUN, run)]
+        .map(|(key, value)| (key.to_owned(), value.to_owned()))
+        .into()
+}

@@ -1,0 +1,64 @@
+//! The spec that every node of ours carries.
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::ClusterSpec;
+use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::node::Node;
+
+pub const PATH: &str = "/kind/kindrs/spec.json";
+pub(super) const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<S> {
+    format: u32,
+    spec: S,
+}
+
+pub fn encode(spec: &ClusterSpec) -> Result<String> {
+    Ok(serde_json::to_string_pretty(&Stored { format: FORMAT, spec })? + "\n")
+}
+
+fn decode(bytes: &[u8]) -> Result<ClusterSpec> {
+    let Stored { format, spec } = serde_json::from_slice::<Stored<serde_json::Value>>(bytes)?;
+    if format != FORMAT {
+        return Err(eyre!("it has format {format}, and this kindrs reads format {FORMAT}")
+            .hint("upgrade kindrs"));
+    }
+    Ok(serde_json::from_value(spec)?)
+}
+
+/// The first readable copy.
+pub(super) async fn read(nodes: impl Iterator<Item = &Node>) -> Result<ClusterSpec> {
+    let mut failure = eyre!("no node holds the cluster's spec")
+        .hint("its creation was cut short; delete the cluster and create it again");
+    for node in nodes {
+        let spec = node.read(PATH).await.and_then(|bytes| bytes.as_deref().map(decode).transpose());
+        match spec.wrap_err_with(|| format!("cannot read {PATH} of {}", node.name())) {
+            Ok(Some(spec)) => return Ok(spec),
+            Ok(None) => {}
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::message;
+
+    /// Clusters in this format exist, so the fixture never changes.
+    #[test]
+    fn format_1_opens_whole() {
+        let stored = include_str!("format-1.json");
+        let spec = decode(stored.as_bytes()).unwrap();
+        assert_eq!(encode(&spec).unwrap(), stored);
+    }
+
+    #[test]
+    fn a_later_format_is_refused() {
+        let error = decode(br#"{"format": 2, "spec": {}}"#).unwrap_err();
+        assert!(message(&error).contains("format 2"));
+    }
+}
