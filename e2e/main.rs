@@ -1,0 +1,8 @@
+//! Tests of the real binary against real clusters. `hack/test` provides what they need.
+//!
+//! A cluster is costly, so each test makes one and runs many named checks on it. Tests marked
+//! `#[ignore]` belong to `hack/matrix`.
+#![cfg(target_os = "linux")]
+#![allow(clippy::unwrap_used)]
+
+mod support;

@@ -1,0 +1,121 @@
+//! Running a program to its end, within a time limit.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+
+use serde_json::Value;
+
+const LIMIT: Duration = Duration::from_secs(420);
+
+#[must_use]
+pub struct Cmd {
+    command: Command,
+    stdin: Vec<u8>,
+}
+
+impl Cmd {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self { command: Command::new(program), stdin: Vec::new() }
+    }
+
+    /// Adds each word as an argument.
+    pub fn words(mut self, words: &str) -> Self {
+        self.command.args(words.split_whitespace());
+        self
+    }
+
+    pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
+        self.command.arg(argument);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
+    pub fn stdin(mut self, input: impl Into<Vec<u8>>) -> Self {
+        self.stdin = input.into();
+        self
+    }
+
+    pub(super) fn with(mut self, change: impl FnOnce(&mut Command)) -> Self {
+        change(&mut self.command);
+        self
+    }
+
+    #[track_caller]
+    pub fn output(self) -> Output {
+        let words = [self.command.get_program()].into_iter().chain(self.command.get_args());
+        let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
+        let mut command = assert_cmd::Command::from_std(self.command);
+        let output = command.write_stdin(self.stdin).timeout(LIMIT).output();
+        let output = output.unwrap_or_else(|error| panic!("cannot run `{line}`: {error}"));
+        Output {
+            line,
+            code: output.status.code(),
+            stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+            stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+        }
+    }
+
+    /// The trimmed standard output, or the whole story of a failure.
+    pub fn attempt(self) -> Result<String, String> {
+        let output = self.output();
+        if output.code == Some(0) {
+            Ok(output.stdout.trim().into())
+        } else {
+            Err(output.to_string())
+        }
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Output {
+        let output = self.output();
+        assert!(output.code == Some(code), "expected exit code {code} from {output}");
+        output
+    }
+
+    /// The trimmed standard output of a command that must succeed.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        self.exits(0).stdout.trim().into()
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        let output = self.exits(0);
+        serde_json::from_str(&output.stdout).unwrap_or_else(|error| panic!("{error} in {output}"))
+    }
+
+    /// Runs the command until the returned value is dropped.
+    pub fn background(mut self) -> Background {
+        Background(self.command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap())
+    }
+}
+
+pub struct Output {
+    line: String,
+    /// `None` after a signal, as when the time limit ran out.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl fmt::Display for Output {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let code = self.code.map_or("killed".into(), |code| format!("exit code {code}"));
+        write!(f, "`{}` ({code})\n{}{}", self.line, self.stdout, self.stderr)
+    }
+}
+
+pub struct Background(Child);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}

@@ -1,0 +1,93 @@
+//! Talking to a cluster through kubectl and the kubeconfig that kindrs exported.
+
+use serde_json::{Value, json};
+
+use super::{BUSYBOX, Cluster, Cmd, eventually, same, sorted_lines};
+
+impl Cluster {
+    pub fn kubectl(&self, words: &str) -> Cmd {
+        self.run("kubectl").words(words)
+    }
+
+    /// A JSONPath, without its braces, of what `kubectl get <words>` finds.
+    #[track_caller]
+    pub fn get(&self, words: &str, path: &str) -> String {
+        self.kubectl("get").words(words).arg(format!("--output=jsonpath={{{path}}}")).ok()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, objects: &[Value]) {
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": objects });
+        self.kubectl("apply --validate=false --filename -").stdin(list.to_string()).ok();
+    }
+
+    #[track_caller]
+    pub fn load_busybox(&self) {
+        self.kindrs("load docker-image").arg(BUSYBOX).ok();
+    }
+
+    /// Applies the objects together, and waits until the pods among them are ready.
+    #[track_caller]
+    pub fn start(&self, objects: &[Value]) {
+        self.apply(objects);
+        let pods: Vec<_> = objects.iter().filter(|object| object["kind"] == "Pod").collect();
+        let list = json!({ "apiVersion": "v1", "kind": "List", "items": pods });
+        let wait = self.kubectl("wait --for condition=Ready --timeout 120s --filename -");
+        wait.stdin(list.to_string()).ok();
+    }
+
+    /// `pod` is a name, or `namespace/name`.
+    pub fn in_pod(&self, pod: &str, script: &str) -> Cmd {
+        let (namespace, pod) = pod.split_once('/').unwrap_or(("default", pod));
+        self.kubectl("exec --namespace").arg(namespace).arg(pod).words("-- sh -ec").arg(script)
+    }
+
+    /// Waits until `pod` gets an answer from the pod `server` at `address` (`host:port`).
+    #[track_caller]
+    pub fn assert_reaches(&self, pod: &str, address: &str, server: &str) {
+        eventually(&format!("{pod} to reach {address}"), || {
+            let fetch = format!("timeout 3 wget -qO- 'http://{address}/'");
+            same(self.in_pod(pod, &fetch).attempt()?, server)
+        });
+    }
+
+    /// Waits until, of all the addresses, `pod` gets an answer from just the `open` ones.
+    #[track_caller]
+    pub fn assert_open(&self, pod: &str, open: &[&str], closed: &[&str]) {
+        let probe = |address| {
+            format!("(timeout 2 wget -qO /dev/null 'http://{address}/' && echo '{address}') & ")
+        };
+        let script = open.iter().chain(closed).map(probe).collect::<String>() + "wait";
+        let mut wanted = open.to_vec();
+        wanted.sort_unstable();
+        eventually(&format!("the addresses open to {pod}"), || {
+            same(sorted_lines(&self.in_pod(pod, &script).attempt()?), &wanted[..])
+        });
+    }
+
+    /// The status of every node's Ready condition.
+    pub fn readiness(&self) -> Vec<String> {
+        let statuses =
+            self.get("nodes", r#".items[*].status.conditions[?(@.type=="Ready")].status"#);
+        statuses.split_whitespace().map(String::from).collect()
+    }
+
+    /// The number of etcd members, once all are healthy, as seen from a control plane.
+    pub fn healthy_etcd_members(&self, node: &str) -> Result<usize, String> {
+        let pki = "/etc/kubernetes/pki/etcd";
+        let health = self
+            .kubectl("--request-timeout 10s exec --namespace kube-system")
+            .arg(format!("etcd-{}", self.node(node)))
+            .words("-- etcdctl endpoint health --cluster")
+            .words(&format!("--cacert {pki}/ca.crt --cert {pki}/peer.crt --key {pki}/peer.key"))
+            .words("--write-out json")
+            .attempt()?;
+        let members: Vec<Value> =
+            serde_json::from_str(&health).map_err(|error| error.to_string())?;
+        if members.iter().all(|member| member["health"] == true) {
+            Ok(members.len())
+        } else {
+            Err(health)
+        }
+    }
+}

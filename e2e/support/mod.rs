@@ -1,0 +1,52 @@
+//! The harness. Its helpers panic on failure, with the command and its output.
+
+mod cluster;
+mod command;
+mod kubernetes;
+mod workload;
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant};
+
+pub use self::cluster::Cluster;
+pub use self::command::Cmd;
+pub use self::workload::{BUSYBOX, Pod, claim, policy, service};
+
+/// The image that kindrs uses when none is named.
+pub const NODE_IMAGE: &str = "kindrs/node:v1.34.3";
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Tries until `attempt` succeeds, and shows its last error if it never does.
+#[track_caller]
+pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let end = Instant::now() + PATIENCE;
+    loop {
+        match attempt() {
+            Ok(value) => return value,
+            Err(error) => assert!(Instant::now() < end, "gave up waiting for {what}: {error}"),
+        }
+        std::thread::sleep(Duration::from_millis(300));
+    }
+}
+
+/// `assert_eq!` for use in `eventually`.
+pub fn same<T: PartialEq<U> + Debug, U: Debug>(found: T, wanted: U) -> Result<(), String> {
+    if found == wanted { Ok(()) } else { Err(format!("found {found:?}, wanted {wanted:?}")) }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+pub fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+/// A setting that `hack/engine` or `hack/matrix` provides.
+pub fn setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run this test through hack/"))
+}
