@@ -13,7 +13,7 @@ use crate::error::{Result, WrapErr, bail};
 
 /// Connects, swaps one byte with the host, then copies both ways until either way ends.
 /// The first job ends a connection attempt that the host has given up on.
-const RELAY: &str = r#"trap 'kill $(jobs -p) 2>/dev/null' EXIT
+const RELAY: &str = r#"trap '{ kill -KILL $(jobs -p); wait; } 2>/dev/null' EXIT
 { read -rn1 || kill -KILL $$; } <&0 &
 exec 3<>"/dev/tcp/$1/$2" || exit
 printf '\1'

@@ -150,7 +150,7 @@ async fn send(
     payload::verify(archive, &missing).await?;
     let results = join_all(jobs.iter().map(|(store, images)| async move {
         let node = store.node.name();
-        let sent = store.import(archive, images).await;
+        let sent = store.import(archive, images, progress).await;
         let sent = sent.wrap_err_with(|| format!("cannot load images into {node}"))?;
         let names: Vec<&str> = images.iter().map(|image| image.label()).collect();
         progress(super::Report::Notice(format!(

@@ -64,8 +64,9 @@ fn locate(layers: &[&Layer]) -> Result<BTreeMap<String, Extent>> {
 
 fn index(images: &[&Packed]) -> Value {
     let manifests = images.iter().flat_map(|image| {
-        // The ID keeps an image with no other name, and its layers when a tag moves on.
-        image.names.iter().chain([&image.id]).map(|name| {
+        // The ID keeps an image with no other name, and its layers when a tag moves on. It comes
+        // first, or ctr would race with the CRI plugin, which adds it on seeing any other name.
+        [&image.id].into_iter().chain(&image.names).map(|name| {
             json!({
                 "mediaType": image.media_type,
                 "digest": digest_of(&image.manifest),

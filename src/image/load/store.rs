@@ -6,7 +6,8 @@ use super::archive::{Archive, digest_of};
 use super::catalog::{Layer, Packed};
 use super::payload;
 use crate::deadline;
-use crate::error::{Result, WrapErr, eyre};
+use crate::error::{Result, WrapErr, eyre, message};
+use crate::image::{Progress, Report};
 use crate::node::{Command, Node};
 
 const IMPORT: &str = include_str!("import.sh");
@@ -87,13 +88,21 @@ impl Store {
     }
 
     /// Returns how many bytes of layers were sent.
-    pub async fn import(&self, archive: &Archive, images: &[&Packed]) -> Result<u64> {
+    pub async fn import(
+        &self,
+        archive: &Archive,
+        images: &[&Packed],
+        progress: &Progress,
+    ) -> Result<u64> {
         let Settings { root, snapshotter } = &self.settings;
         let quick = self.node.command(["bash", "-c", IMPORT, "import", root, snapshotter]);
-        if let Ok(sent) = feed(quick, archive, images, &self.missing_layers(images)).await {
-            return Ok(sent);
-        }
+        let error = match feed(quick, archive, images, &self.missing_layers(images)).await {
+            Ok(sent) => return Ok(sent),
+            Err(error) => message(&error),
+        };
         // The garbage collector may have taken a layer meanwhile, or this ctr may be unusual.
+        let (node, cause) = (self.node.name(), error.lines().last().unwrap_or_default().trim());
+        progress(Report::Notice(format!("{node} is sent every layer after a failure: {cause}")));
         let plain = ["images", "import", "--all-platforms", "--snapshotter", snapshotter, "-"];
         let layers = images.iter().flat_map(|image| &image.layers);
         let layers: Vec<_> = layers.filter(|layer| layer.content.is_some()).collect();

@@ -140,7 +140,7 @@ async fn a_payload_is_the_same_image_with_only_the_chosen_layers() {
     let payload = payload::build(&archive, &[&images[0]], &[&images[0].layers[1]]).unwrap();
     let bytes = payload.tar.map_ok(Vec::from).try_concat().await.unwrap();
     let (sent, copies) = open(&bytes).await.unwrap();
-    assert_eq!((&copies[0].names, &copies[0].manifest), (&images[0].names, &images[0].manifest));
+    assert_eq!((&copies[1].names, &copies[1].manifest), (&images[0].names, &images[0].manifest));
     assert_eq!(copies[0].layers[0].content, None);
     payload::verify(&sent, &[&copies[0].layers[1]]).await.unwrap();
 }
