@@ -5,4 +5,14 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used)]
 
+mod addons;
+mod cli;
+mod clients;
+mod everyday;
+mod failures;
+mod fields;
+mod ha;
+mod interop;
+mod load;
+mod portable;
 mod support;

@@ -1,0 +1,136 @@
+//! A create that cannot succeed says why, and leaves only what it was asked to.
+
+use std::net::TcpListener;
+use std::path::Path;
+
+use crate::support::{Cluster, assert_contains};
+
+/// One node on which CoreDNS cannot be scheduled, so the cluster never becomes usable.
+const NEVER_USABLE: &str = "
+kubeadmConfigPatches:
+  - |
+    kind: InitConfiguration
+    nodeRegistration:
+      taints: [{key: example.com/closed, effect: NoSchedule}]
+";
+
+#[test]
+fn a_missing_engine_is_named() {
+    let cluster = Cluster::reserve("no-engine");
+    let host = format!("unix://{}", cluster.path("absent.sock").display());
+    let output = cluster.creation("kindrs", "").env("DOCKER_HOST", host).exits(1);
+    assert_contains(&output.stderr, "absent.sock");
+    assert!(!output.stderr.contains(".rs:"), "{output}");
+    assert_eq!(output.stdout, "");
+}
+
+#[test]
+fn a_bad_config_has_all_its_faults_shown_and_creates_nothing() {
+    let cluster = Cluster::reserve("bad-config");
+    let config = "kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+networking:
+  podSubnet: 10.244.0.0
+nodes:
+  - role: control-plane
+    extraMount: []
+";
+    cluster.write("bad.yaml", config);
+    let output = cluster.kindrs("create cluster --config bad.yaml").exits(1);
+    for part in ["bad.yaml:4", "podSubnet", "bad.yaml:7", "extraMounts"] {
+        assert_contains(&output.stderr, part);
+    }
+    assert_eq!(cluster.containers(), [""; 0]);
+}
+
+#[test]
+fn a_name_too_long_for_the_load_balancer_creates_nothing() {
+    let cluster = Cluster::reserve(&"x".repeat(41));
+    let output = cluster.creation("kindrs", include_str!("../ha.yaml")).exits(1);
+    assert_contains(&output.stderr, "too long");
+    assert_eq!(cluster.containers(), [""; 0]);
+}
+
+pub fn check_name_in_use(cluster: &Cluster) {
+    cluster.check("a name in use is refused, and its cluster unharmed", || {
+        let state = || {
+            let node = cluster.inspect("control-plane", "{{.Id}} {{.State.StartedAt}}");
+            (cluster.containers(), node, cluster.read("kubeconfig"))
+        };
+        let before = state();
+        let output = cluster.creation("kindrs", "").exits(1);
+        assert_contains(&output.stderr, "already exist for a cluster with the name");
+        assert_eq!(state(), before);
+        cluster.kubectl("get nodes").ok();
+    });
+}
+
+#[test]
+fn a_failed_create_removes_what_it_made_unless_retained() {
+    let cluster = Cluster::reserve("rollback");
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = taken.local_addr().unwrap().port().to_string();
+    let config = format!(
+        "
+nodes:
+  - role: control-plane
+  - role: worker
+    extraPortMappings: [{{containerPort: 80, hostPort: {port}, listenAddress: 127.0.0.1}}]
+"
+    );
+    let volumes = cluster.docker("volume ls --quiet").ok();
+
+    cluster.check("rollback", || {
+        let output = cluster.creation("kindrs", &config).exits(1);
+        assert_contains(&output.stderr, &cluster.node("worker"));
+        assert_contains(&output.stderr, &port);
+        assert_eq!(cluster.containers(), [""; 0]);
+        assert_eq!(cluster.docker("volume ls --quiet").ok(), volumes);
+        assert!(!cluster.read("kubeconfig").contains(&cluster.name));
+    });
+    cluster.check("--retain", || {
+        cluster.creation("kindrs", &config).arg("--retain").exits(1);
+        assert!(cluster.containers().contains(&cluster.node("worker")));
+        cluster.kindrs("delete cluster").ok();
+        assert_eq!(cluster.containers(), [""; 0]);
+    });
+}
+
+#[test]
+fn ipvs_is_refused_unless_the_kernel_has_it() {
+    let cluster = Cluster::reserve("ipvs");
+    let output = cluster.creation("kindrs", "networking: {kubeProxyMode: ipvs}").output();
+    // Asked afterwards, because the attempt loads the module if there is one.
+    if Path::new("/proc/net/ip_vs").exists() {
+        assert_eq!(output.code, Some(0), "{output}");
+        assert_contains(&cluster.on_node("control-plane", "cat /proc/net/ip_vs").ok(), "0A600001");
+    } else {
+        assert_eq!(output.code, Some(1), "{output}");
+        assert_contains(&output.stderr, "IPVS");
+        assert_eq!(cluster.containers(), [""; 0]);
+    }
+}
+
+#[test]
+fn an_expired_wait_is_an_error_that_keeps_the_cluster() {
+    let cluster = Cluster::reserve("wait");
+    let output = cluster.creation("kindrs", NEVER_USABLE).words("--wait 1s").exits(1);
+    assert_contains(&output.stderr, "DNS");
+    assert_eq!(cluster.readiness().len(), 1);
+}
+
+#[test]
+fn an_expired_wait_is_only_a_warning_under_the_name_kind() {
+    let cluster = Cluster::reserve("wait-kind");
+    let output = cluster.creation("kind", NEVER_USABLE).words("--wait 1s").exits(0);
+    assert_contains(&output.stderr.to_lowercase(), "warning");
+    assert_eq!(cluster.readiness().len(), 1);
+}
+
+#[test]
+fn a_wait_of_zero_returns_once_the_nodes_have_joined() {
+    let cluster = Cluster::reserve("no-wait");
+    let output = cluster.creation("kindrs", NEVER_USABLE).words("--wait 0s").exits(0);
+    assert!(!output.stderr.to_lowercase().contains("warning"), "{output}");
+    assert_eq!(cluster.get("nodes", ".items[*].spec.taints[0].key"), "example.com/closed");
+}
