@@ -47,7 +47,7 @@ nodes:
 fn a_name_too_long_for_the_load_balancer_creates_nothing() {
     let cluster = Cluster::reserve(&"x".repeat(41));
     let output = cluster.creation("kindrs", include_str!("../ha.yaml")).exits(1);
-    assert_contains(&output.stderr, "too long");
+    assert_contains(&output.stderr, "at most 40");
     assert_eq!(cluster.containers(), [""; 0]);
 }
 

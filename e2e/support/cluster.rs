@@ -146,6 +146,9 @@ impl Cluster {
             show(self.docker("logs --tail 5").arg(node));
             show(self.docker("exec").arg(node).words("journalctl --no-pager --lines 15"));
         }
+        if !self.read("kubeconfig").contains(&self.name) {
+            return;
+        }
         for words in [
             "get nodes,pods,pvc --all-namespaces --output wide",
             "get events --all-namespaces --field-selector type=Warning",

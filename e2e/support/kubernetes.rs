@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::{BUSYBOX, Cluster, Cmd, eventually, same, sorted_lines};
 
 impl Cluster {
+    /// Names the context, as kubectl would otherwise fall back on a default server.
     pub fn kubectl(&self, words: &str) -> Cmd {
-        self.run("kubectl").words(words)
+        self.run("kubectl").arg(format!("--context=kind-{}", self.name)).words(words)
     }
 
     /// A JSONPath, without its braces, of what `kubectl get <words>` finds.
