@@ -105,7 +105,7 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
     };
     let user = format!("system:node:{}", effective.node_name);
     let directory = &effective.certificates_dir;
-    let mut files = for_kubelet(cx, name, ca, addresses)?
+    let files = for_kubelet(cx, name, ca, addresses)?
         .file(
             "/etc/kubernetes/kubelet.conf",
             0o600,
@@ -113,31 +113,52 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         )
         .file(CERTIFICATES_DIR, 0o644, directory.clone());
 
-    let mut shared = vec![("ca.crt", ca.credential.cert.clone())];
-    if spec.role == Role::ControlPlane {
-        let (public, private) = match &authorities.service_account {
-            Some(own) => (own.cert.clone(), own.key.clone()),
-            None => (keys.service_account.public_pem()?, keys.service_account.private_pem()?),
-        };
-        shared.extend([
-            ("ca.key", ca.credential.key.clone()),
-            ("front-proxy-ca.crt", authorities.front_proxy.cert.clone()),
-            ("front-proxy-ca.key", authorities.front_proxy.key.clone()),
-            ("etcd/ca.crt", authorities.etcd.cert.clone()),
-            ("etcd/ca.key", authorities.etcd.key.clone()),
-            ("sa.pub", public),
-            ("sa.key", private),
-        ]);
-        let version = cx.member(cx.first_control_plane()?)?.version.get()?;
-        let group = if version.minor >= 29 { "kubeadm:cluster-admins" } else { "system:masters" };
-        let admin = ca.rsa_client("kubernetes-admin", group, &keys.admin)?;
-        let admin = kubeconfig("kubernetes-admin", Login::Embedded(&admin))?;
-        files = files.file("/etc/kubernetes/admin.conf", 0o600, admin);
+    if spec.role == Role::Worker {
+        return Ok(files);
     }
+
+    let version = cx.member(cx.first_control_plane()?)?.version.get()?;
+    let group = if version.minor >= 29 { "kubeadm:cluster-admins" } else { "system:masters" };
+    let admin = ca.rsa_client("kubernetes-admin", group, &keys.admin)?;
+    let admin = kubeconfig("kubernetes-admin", Login::Embedded(&admin))?;
+    let (public, private) = match &authorities.service_account {
+        Some(own) => (own.cert.clone(), own.key.clone()),
+        None => (keys.service_account.public_pem()?, keys.service_account.private_pem()?),
+    };
+    let shared = [
+        ("ca.crt", &ca.credential.cert),
+        ("ca.key", &ca.credential.key),
+        ("front-proxy-ca.crt", &authorities.front_proxy.cert),
+        ("front-proxy-ca.key", &authorities.front_proxy.key),
+        ("etcd/ca.crt", &authorities.etcd.cert),
+        ("etcd/ca.key", &authorities.etcd.key),
+        ("sa.pub", &public),
+        ("sa.key", &private),
+    ];
+    with_shared(cx, name, files.file("/etc/kubernetes/admin.conf", 0o600, admin), &shared).await
+}
+
+/// A worker gets this only after kubeadm has run there: `kubeadm init` takes a CA without its key
+/// for an external one, and then demands a control plane's certificates.
+pub(super) async fn worker_ca(cx: &Context, name: &str) -> Result<Files> {
+    let cert = &cx.authorities.get()?.cluster.credential.cert;
+    with_shared(cx, name, Files::new(), &[("ca.crt", cert)]).await
+}
+
+/// Adds files of the certificates directory, except those that the user has mounted.
+async fn with_shared(
+    cx: &Context,
+    name: &str,
+    mut files: Files,
+    shared: &[(&str, &String)],
+) -> Result<Files> {
     for (file, content) in shared {
-        let path = format!("{directory}/{file}");
-        if !(nodes::is_mounted(spec, &path) && cx.node(name)?.read(&path).await?.is_some()) {
-            files = files.file(&path, if file.ends_with(".key") { 0o600 } else { 0o644 }, content);
+        let path = format!("{}/{file}", cx.effective(name)?.certificates_dir);
+        if !(nodes::is_mounted(cx.node_spec(name)?, &path)
+            && cx.node(name)?.read(&path).await?.is_some())
+        {
+            let mode = if file.ends_with(".key") { 0o600 } else { 0o644 };
+            files = files.file(&path, mode, content.as_str());
         }
     }
     Ok(files)

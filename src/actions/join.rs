@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::kubeadm::{self, BOOTSTRAP};
 use super::node_files::HOLD;
-use super::{Context, Task, balancer, control_plane, probe};
+use super::{Context, Task, balancer, control_plane, credentials, probe};
 use crate::config::Role;
 use crate::deadline;
 use crate::error::Result;
@@ -30,7 +30,8 @@ pub fn tasks() -> Vec<Task> {
 }
 
 async fn configure(cx: &Context, name: &str) -> Result<()> {
-    kubeadm::phase(cx, name, BOOTSTRAP, "kubelet-start", &[]).await.map(drop)
+    kubeadm::phase(cx, name, BOOTSTRAP, "kubelet-start", &[]).await?;
+    cx.node(name)?.write(&credentials::worker_ca(cx, name).await?).await
 }
 
 async fn release(cx: &Context, name: &str) -> Result<()> {
