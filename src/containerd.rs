@@ -40,7 +40,9 @@ pub fn configure(original_toml: &str, patches: &ContainerdPatches) -> Result<Con
         let named = body.as_object_mut().and_then(|table| table.shift_remove("version"));
         let reason = match named.filter(|named| *named != version) {
             // Such a list holds the same settings once for each version.
-            Some(named) if has_exact => format!("it is for version {named}, and another is for {version}"),
+            Some(named) if has_exact => {
+                format!("it is for version {named}, and another is for {version}")
+            }
             Some(named) if !named.as_u64().is_some_and(|named| layout::KNOWN.contains(&named)) => {
                 format!("version {named} is unknown; write it for `version = {version}`")
             }
@@ -55,7 +57,9 @@ pub fn configure(original_toml: &str, patches: &ContainerdPatches) -> Result<Con
         for operation in patch::operations(text)? {
             file.apply(operation)
                 .wrap_err_with(|| format!("cannot apply containerdConfigPatchesJSON6902[{index}]"))
-                .hint("`containerdConfigPatches` takes TOML, and creates the tables that it needs")?;
+                .hint(
+                    "`containerdConfigPatches` takes TOML, and creates the tables that it needs",
+                )?;
         }
     }
     file.settle_registry(image_hosts)?;
@@ -126,7 +130,8 @@ impl File {
         let inline = tables("mirrors").next().is_some()
             || tables("configs").any(|host| host.get("tls").is_some());
         let hosts = registry.get("config_path").filter(|path| *path != "");
-        let chosen = self.user_chose_hosts || hosts.is_some_and(|h| Some(h) != image_hosts.as_ref());
+        let chosen =
+            self.user_chose_hosts || hosts.is_some_and(|h| Some(h) != image_hosts.as_ref());
         match (inline, hosts) {
             (true, Some(_)) if chosen => {
                 return Err(eyre!(
@@ -135,10 +140,9 @@ impl File {
                 )
                 .hint("keep only one of them in `containerdConfigPatches`"));
             }
-            // Empty rather than absent, because containerd 2.2 has a default for it.
-            (true, _) => self.merge_at(&self.hosts(), &json!("")),
+            (true, Some(_)) => self.merge_at(&self.hosts(), &Value::Null),
             (false, None) if !chosen => self.merge_at(&self.hosts(), &json!(HOSTS_DIRECTORY)),
-            (false, _) => {}
+            _ => {}
         }
         Ok(())
     }

@@ -70,7 +70,8 @@ pub fn parse(bytes: &[u8], file_name: &str, overrides: &Overrides) -> Result<Loa
             reader.warnings.dedup();
             let warnings = reader.warnings.iter().map(|fault| source.locate(fault)).collect();
             let address = root.get("networking").and_then(|fields| fields.get("apiServerAddress"));
-            let states_api_address = address.and_then(|node| node.text()).is_some_and(|text| !text.is_empty());
+            let states_api_address =
+                address.and_then(|node| node.text()).is_some_and(|text| !text.is_empty());
             Ok(Loaded { spec, warnings, states_api_address })
         }
         _ => Err(source.report(reader.faults)),

@@ -53,7 +53,8 @@ pub fn check_host_names(spec: &ClusterSpec) -> Result<(), String> {
 }
 
 pub fn check_label(key: &str, value: &str) -> Result<(), String> {
-    const RULE: &str = "up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
+    const RULE: &str =
+        "up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
     let (prefix, name) = key.split_once('/').map_or((None, key), |(a, b)| (Some(a), b));
     if !is_label_word(name) || prefix.is_some_and(|p| p.len() > 253 || !is_subdomain(p)) {
         return Err(format!(
@@ -65,7 +66,8 @@ pub fn check_label(key: &str, value: &str) -> Result<(), String> {
     }
     let prefix = format!(".{}", prefix.unwrap_or_default());
     let reserved = prefix.ends_with(".kubernetes.io") || prefix.ends_with(".k8s.io");
-    let open = prefix.ends_with(".node.kubernetes.io") || prefix.ends_with(".kubelet.kubernetes.io");
+    let open =
+        prefix.ends_with(".node.kubernetes.io") || prefix.ends_with(".kubelet.kubernetes.io");
     if reserved && !open && !KUBELET_LABELS.contains(&key) {
         return Err(format!(
             "the kubelet refuses to start with the label `{key}`; use a prefix of your own or \

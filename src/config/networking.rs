@@ -90,7 +90,10 @@ fn parse_subnets(text: &str, family: Option<IpFamily>) -> Result<Vec<IpNet>, Str
         (None, _)
         | (Some(IpFamily::Ipv4), [IpNet::V4(_)])
         | (Some(IpFamily::Ipv6), [IpNet::V6(_)])
-        | (Some(IpFamily::Dual), [_] | [IpNet::V4(_), IpNet::V6(_)] | [IpNet::V6(_), IpNet::V4(_)]) => {
+        | (
+            Some(IpFamily::Dual),
+            [_] | [IpNet::V4(_), IpNet::V6(_)] | [IpNet::V6(_), IpNet::V4(_)],
+        ) => {
             return Ok(subnets);
         }
         (Some(IpFamily::Ipv4), _) => "takes one IPv4 CIDR unless `ipFamily` is ipv6 or dual",

@@ -37,7 +37,8 @@ pub struct Fields<'a> {
 impl<'a> Fields<'a> {
     /// Null counts as absent.
     pub fn get(&self, name: &str) -> Option<Field<'a>> {
-        let entry = self.entries.iter().find(|entry| entry.key == name && !entry.value.is_null())?;
+        let entry =
+            self.entries.iter().find(|entry| entry.key == name && !entry.value.is_null())?;
         Some(Field { name: &entry.key, node: &entry.value })
     }
 }

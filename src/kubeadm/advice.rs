@@ -19,7 +19,9 @@ pub fn warnings(spec: &ClusterSpec, version: &Version) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     if !format::SUPPORTED.contains(&version.minor) {
         let (oldest, newest) = format::SUPPORTED.into_inner();
-        notes.push(format!("Kubernetes v{version} is outside the supported 1.{oldest} to 1.{newest}"));
+        notes.push(format!(
+            "Kubernetes v{version} is outside the supported 1.{oldest} to 1.{newest}"
+        ));
     }
     note_unreached(spec, &mut notes)?;
 
@@ -78,7 +80,8 @@ fn note_unreached(spec: &ClusterSpec, notes: &mut Vec<String>) -> Result<()> {
                 Some("`kubeProxyMode` is none; remove the patch or choose a mode".to_owned())
             }
             Ok(Kind::Init) if !reaches_first && !has(Kind::Join) => Some(
-                "only the first control plane reads InitConfiguration; use JoinConfiguration".into(),
+                "only the first control plane reads InitConfiguration; use JoinConfiguration"
+                    .into(),
             ),
             Ok(Kind::Join) if !reaches_others && !has(Kind::Init) => Some(
                 "the first control plane does not read JoinConfiguration; use InitConfiguration"
@@ -87,7 +90,10 @@ fn note_unreached(spec: &ClusterSpec, notes: &mut Vec<String>) -> Result<()> {
             Ok(kind @ (Kind::Cluster | Kind::Proxy))
                 if !patch.is_among(&shared) && !patch.is_among(&firsts) =>
             {
-                Some(format!("all nodes share one {}; move the patch to the top level", kind.name()))
+                Some(format!(
+                    "all nodes share one {}; move the patch to the top level",
+                    kind.name()
+                ))
             }
             Ok(_) => None,
         };

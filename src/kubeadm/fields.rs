@@ -87,13 +87,16 @@ impl Walk {
 
 fn advice(path: &str, key: &str, siblings: &Value) -> String {
     let homes = Kind::ALL.map(Kind::name).into_iter();
-    let homes: Vec<_> = homes.filter(|kind| FIELDS["kinds"][kind].pointer(path).is_some()).collect();
+    let homes: Vec<_> =
+        homes.filter(|kind| FIELDS["kinds"][kind].pointer(path).is_some()).collect();
     let names = siblings.as_object().into_iter().flat_map(Map::keys).map(String::as_str);
     if !homes.is_empty() {
         format!("; it belongs in {}", homes.join(" or "))
     } else if let Some(meant) = suggest::closest(key, names) {
         format!("; did you mean `{meant}`?")
-    } else if let Some(component) = key.strip_suffix("ExtraArgs").filter(|c| siblings.get(c).is_some()) {
+    } else if let Some(component) =
+        key.strip_suffix("ExtraArgs").filter(|c| siblings.get(c).is_some())
+    {
         format!("; write it as `extraArgs` under `{component}`")
     } else {
         "; remove it or check its indentation".to_owned()

@@ -71,7 +71,9 @@ pub fn apply<'a>(
         let found = (patch.apply(kind, &mut document, version))
             .and_then(|()| fields::prune(kind, &mut document.clone(), version))
             .wrap_err_with(|| format!("cannot apply {} to {}", patch.origin, kind.name()))
-            .hint("without that patch, `create cluster --dry-run` shows the documents it changes")?;
+            .hint(
+                "without that patch, `create cluster --dry-run` shows the documents it changes",
+            )?;
         let new = found.iter().filter(|note| !noted.contains(*note));
         notes.extend(new.map(|note| format!("{}: {note}", patch.origin)));
         noted = found;

@@ -50,7 +50,8 @@ pub fn render(kind: Kind, spec: &ClusterSpec, node: &NodeSpec, facts: &Facts) ->
 /// The names under which clients reach the API. The load balancer's lets the cluster grow one.
 pub fn subject_names(spec: &ClusterSpec, facts: &Facts) -> Vec<String> {
     let address = spec.networking.api_server_address.to_string();
-    let names = ["localhost".to_owned(), address, "127.0.0.1".to_owned(), spec.load_balancer_name()];
+    let names =
+        ["localhost".to_owned(), address, "127.0.0.1".to_owned(), spec.load_balancer_name()];
     names.into_iter().chain(facts.extra_sans.iter().cloned()).collect()
 }
 

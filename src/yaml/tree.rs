@@ -218,7 +218,8 @@ impl<'a> Documents<'a> {
 
     fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Option<Node>, Fault> {
         let node = self.anchors.get(&anchor).cloned();
-        let node = node.ok_or_else(|| Fault::new(line, "an alias cannot be inside its own anchor"))?;
+        let node =
+            node.ok_or_else(|| Fault::new(line, "an alias cannot be inside its own anchor"))?;
         let (size, height) = node.extent();
         self.charge(line, size, depth + height)?;
         Ok(Some(node))
