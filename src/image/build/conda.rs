@@ -8,9 +8,11 @@ use tokio::process::Command;
 
 use super::cache::Cache;
 use super::{COMPONENTS, NODE_PROGRAMS, tool};
-use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::error::{Hint, Result, WrapErr, eyre, message};
 
 const COREDNS_VERSION: &str = "1.8.4";
+/// How mamba and conda say that a package is missing.
+const NOT_FOUND: [&str; 2] = ["does not exist (perhaps", "PackagesNotFoundError"];
 
 pub async fn kubernetes(cache: &Cache, version: &Version, arch: &str) -> Result<Vec<PathBuf>> {
     let specs = ["client", "node", "server"].map(|part| format!("kubernetes-{part}=={version}"));
@@ -43,7 +45,7 @@ async fn programs(
         let prefix = dir.with_file_name("environment");
         let mut create = Command::new(&client);
         create
-            .args(["create", "--yes", "--quiet", "--no-deps", "--override-channels"])
+            .args(["create", "--yes", "--no-deps", "--override-channels"])
             .args(["--channel", "conda-forge", "--prefix"])
             .arg(&prefix)
             .args(specs)
@@ -52,7 +54,15 @@ async fn programs(
             .envs(["CONDA_REGISTER_ENVS", "MAMBA_REGISTER_ENVS"].map(|name| (name, "false")));
         let client = client.file_name().unwrap_or_default().display();
         let package = specs.first().and_then(|spec| spec.split('=').next()).unwrap_or_default();
-        tool::run(&mut create).await.hint(format!(
+        let created = tool::run(&mut create).await.map_err(|error| {
+            let said = message(&error);
+            if NOT_FOUND.iter().any(|phrase| said.contains(phrase)) {
+                eyre!("{client} finds no such version for {arch}")
+            } else {
+                error
+            }
+        });
+        created.hint(format!(
             "`{client} search -c conda-forge {package}` lists the versions that it can reach"
         ))?;
 

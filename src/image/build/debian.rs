@@ -75,22 +75,40 @@ impl Base {
 
         let mut command = Command::new(program);
         command.arg("--keyring").arg(keyring.path()).args(&self.args).arg(target);
-        command.args(sources(&ask_apt("apt-get", &LIST_ARCHIVES).await));
         command.env("BASE_SUITE", SUITE).env("EXTRA_SUITE", &self.extra_suite);
-        for scheme in ["http", "https"] {
-            let key = format!("Acquire::{scheme}::Proxy");
-            let proxy = ask_apt("apt-config", &["dump", "--no-empty", "--format=%v%n", &key]).await;
-            if let Some(proxy) = proxy.lines().next().filter(|proxy| proxy.contains("://")) {
-                command.env(format!("{scheme}_proxy"), proxy);
-            }
-        }
+        follow_host_apt(&mut command).await;
         tool::run(&mut command).await.map(drop).hint(
             "mmdebstrap needs perl, a Debian mirror, and either root or the uidmap package with a range in /etc/subuid",
         )
     }
 }
 
-const LIST_ARCHIVES: [&str; 4] = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
+/// mmdebstrap reads none of the host's apt configuration, so what leads to a mirror is handed over.
+async fn follow_host_apt(mmdebstrap: &mut Command) {
+    for scheme in ["http", "https"] {
+        let proxy = apt_setting(&format!("Acquire::{scheme}::Proxy")).await;
+        if let Some(proxy) = proxy.filter(|proxy| proxy.contains("://")) {
+            mmdebstrap.env(format!("{scheme}_proxy"), proxy);
+        }
+    }
+    let list = ["indextargets", "--no-release-info", "--format", "$(REPO_URI)"];
+    let sources = sources(&ask_apt("apt-get", &list).await);
+    if sources.is_empty() {
+        return;
+    }
+    mmdebstrap.args(sources);
+    // A host whose mirror is a snapshot has these set for it.
+    for key in ["Acquire::Check-Date", "Acquire::Check-Valid-Until"] {
+        if let Some(value) = apt_setting(key).await {
+            mmdebstrap.arg(format!("--aptopt={key} {value:?}"));
+        }
+    }
+}
+
+async fn apt_setting(key: &str) -> Option<String> {
+    let values = ask_apt("apt-config", &["dump", "--format=%v%n", key]).await;
+    values.lines().next().filter(|value| !value.is_empty()).map(str::to_owned)
+}
 
 /// Empty on a host without apt.
 async fn ask_apt(program: &str, args: &[&str]) -> String {
