@@ -115,7 +115,9 @@ fn ipvs_is_refused_unless_the_kernel_has_it() {
 fn an_expired_wait_is_an_error_that_keeps_the_cluster() {
     let cluster = Cluster::reserve("wait");
     let output = cluster.creation("kindrs", NEVER_USABLE).words("--wait 1s").exits(1);
-    assert_contains(&output.stderr, "DNS");
+    // DNS is asked only once the node is ready, which it may or may not be by then.
+    let node = format!("node {} is not Ready", cluster.node("control-plane"));
+    assert!(output.stderr.contains(&node) || output.stderr.contains("DNS"), "{output}");
     assert_eq!(cluster.readiness().len(), 1);
 }
 
