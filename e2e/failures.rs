@@ -5,13 +5,12 @@ use std::path::Path;
 
 use crate::support::{Cluster, assert_contains};
 
-/// One node on which CoreDNS cannot be scheduled, so the cluster never becomes usable.
+/// One node that has no image for CoreDNS, so the cluster never becomes usable.
 const NEVER_USABLE: &str = "
 kubeadmConfigPatches:
   - |
-    kind: InitConfiguration
-    nodeRegistration:
-      taints: [{key: example.com/closed, effect: NoSchedule}]
+    kind: ClusterConfiguration
+    dns: {imageRepository: absent.test}
 ";
 
 #[test]
@@ -134,5 +133,6 @@ fn a_wait_of_zero_returns_once_the_nodes_have_joined() {
     let cluster = Cluster::reserve("no-wait");
     let output = cluster.creation("kindrs", NEVER_USABLE).words("--wait 0s").exits(0);
     assert!(!output.stderr.to_lowercase().contains("warning"), "{output}");
-    assert_eq!(cluster.get("nodes", ".items[*].spec.taints[0].key"), "example.com/closed");
+    assert_eq!(cluster.readiness().len(), 1);
+    assert_eq!(cluster.get("deployment coredns -n kube-system", ".status.readyReplicas"), "");
 }
