@@ -1,6 +1,8 @@
 //! A node's containerd config: the image's file, our defaults and the user's patches.
 
 mod layout;
+#[cfg(test)]
+mod tests;
 
 use json_patch::PatchOperation;
 use json_patch::jsonptr::PointerBuf;

@@ -10,6 +10,8 @@ mod reader;
 mod source;
 mod spec;
 pub mod suggest;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
@@ -70,6 +72,7 @@ pub fn parse(bytes: &[u8], file_name: &str, overrides: &Overrides) -> Result<Loa
             reader.warnings.dedup();
             let warnings = reader.warnings.iter().map(|fault| source.locate(fault)).collect();
             let address = root.get("networking").and_then(|fields| fields.get("apiServerAddress"));
+            let address = address.filter(|node| !node.is_null());
             let states_api_address =
                 address.and_then(|node| node.text()).is_some_and(|text| !text.is_empty());
             Ok(Loaded { spec, warnings, states_api_address })

@@ -49,7 +49,7 @@ pub fn warnings(spec: &ClusterSpec, version: &Version) -> Result<Vec<String>> {
     Ok(notes)
 }
 
-pub(super) fn placeholder_facts(version: &Version) -> Facts {
+fn placeholder_facts(version: &Version) -> Facts {
     Facts {
         version: version.clone(),
         addresses: vec![Ipv4Addr::new(192, 0, 2, 1).into()],

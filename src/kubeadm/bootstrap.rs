@@ -15,7 +15,7 @@ pub fn extend(
     facts: &Facts,
 ) -> Result<Documents> {
     // Searching for RSA keys would take most of the time of the certs phase.
-    if documents.cluster["featureGates"]["PublicKeysECDSA"].is_null() {
+    if documents.cluster["featureGates"]["PublicKeysECDSA"].is_null() && !needs_rsa(&documents) {
         set_default(&mut documents.cluster["encryptionAlgorithm"], "ECDSA-P256");
     }
     register_taints(&mut documents);
@@ -23,6 +23,13 @@ pub fn extend(
         list_etcd_members(&mut documents, spec, node, facts)?;
     }
     Ok(documents)
+}
+
+/// Hardening guides list only RSA cipher suites, which an ECDSA certificate cannot serve.
+fn needs_rsa(documents: &Documents) -> bool {
+    let flags = ["/apiServer/extraArgs/tls-cipher-suites", "/etcd/local/extraArgs/cipher-suites"];
+    let mut lists = flags.iter().filter_map(|flag| documents.cluster.pointer(flag));
+    lists.any(|suites| !args::items(suites).any(|suite| suite.contains("ECDSA")))
 }
 
 /// `kubeadm init` taints a node only after it has registered, and no phase of it does so on a

@@ -71,12 +71,12 @@ impl Walk {
                 (None, _) => {
                     let advice = advice(&path, key, schema);
                     let outcome = if self.minor > COMPLETE_UP_TO {
-                        format!("as of Kubernetes 1.{COMPLETE_UP_TO}, so kubeadm may ignore it")
+                        format!(" as of Kubernetes 1.{COMPLETE_UP_TO}, so kubeadm may ignore it")
                     } else {
                         ignored.push(key.clone());
-                        "and it is ignored".to_owned()
+                        ", so it is ignored".to_owned()
                     };
-                    self.notes.push(format!("{kind} has no field `{field}` {outcome}{advice}"));
+                    self.notes.push(format!("{kind} has no field `{field}`{outcome}{advice}"));
                 }
             }
         }

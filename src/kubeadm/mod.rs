@@ -12,6 +12,8 @@ mod fields;
 mod format;
 mod patches;
 mod templates;
+#[cfg(test)]
+mod tests;
 
 use std::net::IpAddr;
 

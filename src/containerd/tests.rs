@@ -1,0 +1,112 @@
+use super::*;
+use crate::error::message;
+
+const V2: &str = r#"
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+  restrict_oom_score_adj = false
+  containerd.snapshotter = 'overlayfs'
+"#;
+
+const V3: &str = r#"
+version = 3
+[plugins."io.containerd.cri.v1.images"]
+  snapshotter = 'overlayfs'
+  registry.config_path = "/image"
+"#;
+
+const IMAGES: &str = "io.containerd.cri.v1.images";
+const RUNTIME: &str = "io.containerd.cri.v1.runtime";
+const MIRROR: &str =
+    "[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'a/b']\nendpoint = ['c']";
+
+fn run(image: &str, merge: &[&str], json: &[&str]) -> Result<Configured> {
+    let [merge, json] = [merge, json].map(|texts| texts.iter().map(|t| t.to_string()).collect());
+    configure(image, &ContainerdPatches { merge, json })
+}
+
+fn plugins(image: &str, merge: &[&str], json: &[&str]) -> Value {
+    let Configured { toml, warnings } = run(image, merge, json).unwrap();
+    assert!(warnings.is_empty(), "{warnings:?}");
+    patch::toml_document(&toml).unwrap()["plugins"].take()
+}
+
+#[test]
+fn our_defaults_land_in_the_right_tables_and_converge() {
+    let v2 = plugins(V2, &[], &[]);
+    assert_eq!(v2[CRI]["restrict_oom_score_adj"], true);
+    assert_eq!(v2[CRI]["registry"]["config_path"], HOSTS_DIRECTORY);
+    let v3 = plugins(V3, &[], &[]);
+    assert_eq!(v3[RUNTIME]["restrict_oom_score_adj"], true);
+    assert_eq!(v3[IMAGES]["registry"]["config_path"], "/image");
+    for image in [V2, V3] {
+        let once = run(image, &[MIRROR], &[]).unwrap().toml;
+        // An official image's entrypoint edits this line as text.
+        assert!(once.contains("snapshotter = \"overlayfs\""), "{once}");
+        assert_eq!(run(&once, &[MIRROR], &[]).unwrap().toml, once);
+    }
+}
+
+#[test]
+fn patches_win_and_operations_come_last() {
+    let merge = format!("[plugins.'{CRI}']\nrestrict_oom_score_adj = false\na = 1\nb = 2");
+    let as_yaml = format!("- op: replace\n  path: /plugins/{CRI}/a\n  value: 3");
+    let as_json = format!(r#"[{{"op": "remove", "path": "/plugins/{CRI}/b"}}]"#);
+    let expected = json!({ "restrict_oom_score_adj": false, "a": 3 });
+    assert_eq!(plugins(V3, &[&merge], &[&as_yaml, &as_json])[RUNTIME], expected);
+}
+
+#[test]
+fn patches_for_another_version_are_translated() {
+    let old =
+        format!("version = 2\n[plugins.'{CRI}']\nsandbox_image = 'p'\nstream_server_port = '1'");
+    let v3 = plugins(V3, &[&old], &[]);
+    assert_eq!(v3[IMAGES]["pinned_images"]["sandbox"], "p");
+    assert_eq!(v3[CRI], json!({ "stream_server_port": "1" }));
+
+    let new = format!(
+        "version = 3\n[plugins]\n'{IMAGES}'.snapshotter = 'native'\n'{RUNTIME}'.enable_cdi = true"
+    );
+    let v2 = plugins(V2, &[&new], &[]);
+    assert_eq!(v2[CRI]["containerd"]["snapshotter"], "native");
+    assert_eq!(v2[CRI]["enable_cdi"], true);
+    assert!(run(V2, &[&new], &[]).unwrap().toml.starts_with("version = 2\n"));
+}
+
+#[test]
+fn patches_that_reach_nothing_are_named() {
+    let cases: [(&[&str], &str); 3] = [
+        (&["version = 9\nlost = 1"], "[0] has no effect: version 9 is unknown"),
+        (&["version = 2", "version = 3\nlost = 1"], "[1] has no effect: it is for version 3"),
+        (&["[plugins.io.containerd.grpc.v1.cri]"], "no plugin \"io\""),
+    ];
+    for (patches, expected) in cases {
+        let Configured { toml, warnings } = run(V2, patches, &[]).unwrap();
+        assert!(warnings.len() == 1 && warnings[0].contains(expected), "{warnings:?}");
+        assert!(!toml.contains("lost"));
+    }
+}
+
+#[test]
+fn mirrors_and_a_hosts_directory_never_meet() {
+    let mirrors = json!({ "mirrors": { "a/b": { "endpoint": ["c"] } } });
+    assert_eq!(plugins(V2, &[MIRROR], &[])[CRI]["registry"], mirrors);
+    assert_eq!(plugins(V3, &[MIRROR], &[])[IMAGES]["registry"], mirrors);
+    let tls = format!("[plugins.'{CRI}'.registry.configs.a.tls]\ninsecure_skip_verify = true");
+    assert!(plugins(V3, &[&tls], &[])[IMAGES]["registry"]["config_path"].is_null());
+
+    let hosts = format!("[plugins.'{CRI}'.registry]\nconfig_path = '/image'");
+    let error = run(V3, &[MIRROR, &hosts], &[]).unwrap_err();
+    assert!(message(&error).starts_with("containerd refuses"));
+}
+
+#[test]
+fn operations_that_break_the_file_fail() {
+    for (operation, expected) in [
+        ("[{op: remove, path: /a}]", "JSON6902[0]: the operation on `/a` failed"),
+        ("[{op: add, path: /a, value: [null]}]", "not TOML"),
+    ] {
+        let found = message(&run(V2, &[], &[operation]).unwrap_err());
+        assert!(found.contains(expected), "{found}");
+    }
+}
