@@ -13,6 +13,7 @@ mod failures;
 mod fields;
 mod ha;
 mod interop;
+mod lifecycle;
 mod load;
 mod portable;
 mod support;

@@ -60,7 +60,10 @@ impl Api {
     /// Fails with the names of the checks that the server does not pass.
     pub async fn ready(&self) -> Result<()> {
         let request = http::Request::get("/readyz").body(Vec::new().into())?;
-        let response = self.client.send(request).await?;
+        let response = self.client.send(request).await.map_err(|error| match error {
+            kube::Error::Service(cause) => eyre!(cause),
+            other => other.into(),
+        })?;
         let status = response.status();
         let body = response.into_body().collect_bytes().await?;
         if status.is_success() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Name {
     /// The cluster's name [default: $KIND_CLUSTER_NAME, or kind]
     #[arg(short, long)]
@@ -25,6 +26,7 @@ impl Name {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Kubeconfig {
     /// The kubeconfig file to use [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "FILE", value_parser = maybe_empty_path())]
@@ -47,6 +49,7 @@ pub fn non_empty(path: &Option<PathBuf>) -> Option<&Path> {
 }
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub struct Output {
     /// The format of the result
     #[arg(short, long, value_enum, default_value_t = Format::Text, value_name = "FORMAT")]

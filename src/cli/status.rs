@@ -6,7 +6,6 @@ use crate::cluster::status::status;
 use crate::error::{Result, ensure};
 
 #[derive(clap::Args)]
-#[group(skip)]
 pub struct Args {
     #[command(flatten)]
     name: Name,

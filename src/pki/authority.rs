@@ -126,6 +126,7 @@ fn client_params(user: &str, group: &str) -> CertificateParams {
 }
 
 #[cfg(test)]
+#[allow(deprecated, reason = "the default provider is the only one built in")]
 mod tests {
     use std::sync::Arc;
 

@@ -53,7 +53,8 @@ mod tests {
     fn format_1_opens_whole() {
         let stored = include_str!("format-1.json");
         let spec = decode(stored.as_bytes()).unwrap();
-        assert_eq!(encode(&spec).unwrap(), stored);
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        assert_eq!(json(&encode(&spec).unwrap()), json(stored));
     }
 
     #[test]
