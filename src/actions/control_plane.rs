@@ -8,8 +8,7 @@ use std::time::Duration;
 use futures::FutureExt;
 
 use super::kubeadm::{self, BOOTSTRAP, CONFIG};
-use super::node_files::HOLD;
-use super::{Context, Task, probe};
+use super::{Context, Task, balancer, probe};
 use crate::api::Api;
 use crate::deadline;
 use crate::error::{Result, message};
@@ -46,7 +45,7 @@ pub fn tasks() -> Vec<Task> {
         Task::on(FirstControlPlane, UPLOAD, "Storing kubeadm's state", |cx, n| {
             upload(cx, n).boxed()
         })
-        .after(&[API]),
+        .after(&[API, balancer::BALANCER]),
     ]
 }
 
@@ -60,7 +59,6 @@ async fn start(cx: &Context, name: &str) -> Result<()> {
     for phase in &cx.effective(name)?.skip_phases {
         skip = format!("{skip},{phase}");
     }
-    cx.node(name)?.command(["rm", "-f", HOLD]).run().await?;
     kubeadm::run(cx, name, BOOTSTRAP, &["init", &skip]).await.map(drop)
 }
 
@@ -88,9 +86,9 @@ pub(super) async fn await_api(cx: &Context, name: &str) -> Result<()> {
 }
 
 async fn rest(cx: &Context, name: &str) -> Result<()> {
-    kubeadm::phase(cx, name, BOOTSTRAP, "control-plane/all", &[]).await?;
     // The kubelet has been backing off from an API that was not there; a new one registers at once.
-    cx.node(name)?.command(["systemctl", "restart", "kubelet"]).run().await.map(drop)
+    cx.node(name)?.command(["systemctl", "restart", "kubelet"]).run().await?;
+    kubeadm::phase(cx, name, BOOTSTRAP, "control-plane/all", &[]).await.map(drop)
 }
 
 /// What `kubeadm join`, `upgrade` and the kubelets' certificate rotation expect to find.

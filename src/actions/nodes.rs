@@ -6,7 +6,7 @@ use futures::FutureExt;
 
 use super::node_files::{self, CHECK, HOLD, SUBNETS};
 use super::{Context, Task, containers, kubeadm, prepare, probe};
-use crate::config::{ContainerdPatches, KubeProxyMode, NodeSpec};
+use crate::config::{ContainerdPatches, KubeProxyMode, NodeSpec, Role};
 use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::node::{Files, Node};
 use crate::pipeline::Selector;
@@ -40,10 +40,12 @@ async fn start(cx: &Context, name: &str) -> Result<()> {
 async fn furnish(cx: &Context, node: Node) -> Result<()> {
     let effective = kubeadm::observe(cx, &node).await?;
     let subnets = effective.pod_subnets.iter().chain(&effective.service_subnets);
-    let files = node_files::support_files()
+    let mut files = node_files::support_files()
         .file(SUBNETS, 0o644, node_files::lines(subnets))
-        .file(HOLD, 0o644, "")
         .file(stored::PATH, 0o600, stored::encode(&cx.spec)?);
+    if cx.node_spec(node.name())?.role == Role::Worker {
+        files = files.file(HOLD, 0o644, "");
+    }
     node.write(&with_containerd_config(cx, &node, files).await?).await
 }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Facts, Kind};
 use crate::config::{ClusterSpec, IpFamily, KubeProxyMode, NodeSpec, Role};
 use crate::error::{Result, eyre};
-use crate::yaml;
+use crate::{deadline, yaml};
 
 pub const API_PORT: u16 = 6443;
 pub const CRI_SOCKET: &str = "unix:///run/containerd/containerd.sock";
@@ -29,6 +29,16 @@ struct Document<'a> {
 impl Document<'_> {
     fn endpoint(&self) -> String {
         format!("{}:{API_PORT}", self.spec.endpoint_host())
+    }
+
+    /// One of Kubernetes' own time limits, if this host has been declared slow.
+    fn stretched(&self, secs: u64) -> Option<String> {
+        (deadline::scale() > 1.0).then(|| format!("{}s", deadline::secs(secs).as_secs()))
+    }
+
+    /// The controller manager and the scheduler exit when they cannot renew their lease in time.
+    fn lease(&self) -> Option<(String, String)> {
+        self.stretched(15).zip(self.stretched(10))
     }
 
     fn is_ipv6(&self) -> bool {

@@ -23,8 +23,15 @@ controllerManager:
     # At the default limit, starting the controllers takes several seconds.
     kube-api-qps: "300"
     kube-api-burst: "600"
+    {%- if let Some((duration, renewal)) = self.lease() %}
+    leader-elect-lease-duration: {{ duration }}
+    leader-elect-renew-deadline: {{ renewal }}
+    {%- endif %}
 scheduler:
   extraArgs: {
     {%- if !gates.is_empty() %}feature-gates: {{ self::pairs(gates)|json }}, {% endif %}
+    {%- if let Some((duration, renewal)) = self.lease() -%}
+    leader-elect-lease-duration: {{ duration }}, leader-elect-renew-deadline: {{ renewal }},
+    {%- endif %}
     {%- if self.is_ipv6() %}bind-address: "::1"{% endif -%}
   }

@@ -9,4 +9,9 @@ controlPlane:
     advertiseAddress: {{ address|json }}
     bindPort: {{ self::API_PORT }}
 {%- endif %}
+{%- if let Some(limit) = self.stretched(240) %}
+# Also sets how long the static pods' startup probes hold out.
+timeouts:
+  controlPlaneComponentHealthCheck: {{ limit }}
+{%- endif %}
 {% include "kubeadm/registration.yml" %}

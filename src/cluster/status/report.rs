@@ -78,7 +78,7 @@ pub(super) fn parse_backends(csv: &str) -> Vec<Backend> {
         let name = row.get(1).filter(|name| !["FRONTEND", "BACKEND"].contains(name))?;
         Some(Backend { name: (*name).to_owned(), up: row.get(status?)?.starts_with("UP") })
     };
-    rows.filter_map(server).collect()
+    rows.filter(|row| row[0] == "control-planes").filter_map(server).collect()
 }
 
 impl Status {
@@ -184,8 +184,9 @@ mod tests {
 
     #[test]
     fn only_servers_are_back_ends() {
-        let csv = "# pxname,svname,qcur,status\napi,FRONTEND,,OPEN\ncp,a,0,UP 1/3\n\
-                   cp,b,0,MAINT (resolution)\ncp,BACKEND,0,UP\n\n";
+        let csv = "# pxname,svname,qcur,status\napi,FRONTEND,,OPEN\ncontrol-planes,a,0,UP 1/3\n\
+                   control-planes,b,0,MAINT (resolution)\ncontrol-planes,BACKEND,0,UP\n\
+                   unchecked,a,0,no check\n\n";
         let backend = |name: &str, up| Backend { name: name.to_owned(), up };
         assert_eq!(parse_backends(csv), [backend("a", true), backend("b", false)]);
     }
