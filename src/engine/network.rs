@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::net::Ipv6Addr;
+use std::time::{Duration, Instant};
 
-use bollard::models::{Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
+use bollard::models::{self, Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
 use bollard::query_parameters::ListNetworksOptions;
 use ipnet::{IpNet, Ipv6Net};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use super::{Engine, call, found, refused_with};
+use crate::deadline;
 use crate::error::{Hint, Result, eyre};
 
 const MTU: &str = "com.docker.network.driver.mtu";
@@ -28,18 +30,22 @@ impl Engine {
     pub async fn ensure_network(&self, name: &str) -> Result<Network> {
         let mut attempt = 0;
         let mut ipv6 = true;
+        let patience = Instant::now() + deadline::secs(20);
         while attempt < SUBNET_ATTEMPTS {
             if let Some(network) = self.sole_network(name).await? {
                 return Ok(network);
             }
-            let subnet = ipv6.then(|| private_subnet(name, attempt));
-            let Err(error) = self.create_network(name, subnet).await else { break };
+            let subnet = private_subnet(name, attempt);
+            let Err(error) = self.create_network(name, ipv6.then_some(subnet)).await else { break };
             if refused_with(&error, &["already exists"]) {
                 break;
             } else if refused_with(&error, &["pool overlaps", "have overlapping"]) {
-                // Either the subnet is taken, or another client is creating this network now.
-                tokio::time::sleep(std::time::Duration::from_millis(200)).await;
-                attempt += 1;
+                // A client that is creating this network now holds its subnet before it is listed.
+                if Instant::now() < patience && !self.is_held(subnet, name).await? {
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                } else {
+                    attempt += 1;
+                }
             } else if refused_with(&error, &["non-overlapping", "fully subnetted"]) {
                 return Err(error)
                     .hint("`docker network prune` frees the subnets of unused networks");
@@ -76,8 +82,7 @@ impl Engine {
     /// Old engines let racing clients create one name twice. All clients, kind too, keep the
     /// network with the most containers, then the lowest ID.
     async fn sole_network(&self, name: &str) -> Result<Option<Network>> {
-        let listed = self.docker.list_networks(None::<ListNetworksOptions>);
-        let listed = call("list networks", listed).await?.into_iter();
+        let listed = self.list_networks().await?.into_iter();
         let mut twins = Vec::new();
         for network in listed.filter(|network| network.name.as_deref() == Some(name)) {
             twins.extend(self.inspect_network(&network.id.unwrap_or_default()).await?);
@@ -89,19 +94,34 @@ impl Engine {
             let what = format!("remove a second network named {name}");
             found(call(&what, self.docker.remove_network(id)).await)?;
         }
-        Ok(twins.into_iter().next().map(|network| {
-            let pools = network.ipam.and_then(|ipam| ipam.config).unwrap_or_default();
-            Network {
-                name: name.to_owned(),
-                subnets: pools.into_iter().filter_map(|pool| pool.subnet?.parse().ok()).collect(),
-                ipv6: network.enable_ipv6 == Some(true),
-            }
+        Ok(twins.into_iter().next().map(|network| Network {
+            name: name.to_owned(),
+            subnets: subnets(network.ipam),
+            ipv6: network.enable_ipv6 == Some(true),
         }))
+    }
+
+    /// Whether a network of another name holds this subnet.
+    async fn is_held(&self, subnet: Ipv6Net, name: &str) -> Result<bool> {
+        let subnet = IpNet::from(subnet);
+        let listed = self.list_networks().await?.into_iter();
+        let others = listed.filter(|network| network.name.as_deref() != Some(name));
+        let mut held = others.flat_map(|network| subnets(network.ipam));
+        Ok(held.any(|held| held.contains(&subnet) || subnet.contains(&held)))
+    }
+
+    async fn list_networks(&self) -> Result<Vec<models::Network>> {
+        call("list networks", self.docker.list_networks(None::<ListNetworksOptions>)).await
     }
 
     async fn inspect_network(&self, id: &str) -> Result<Option<NetworkInspect>> {
         found(call(&format!("inspect network {id}"), self.docker.inspect_network(id, None)).await)
     }
+}
+
+fn subnets(ipam: Option<Ipam>) -> Vec<IpNet> {
+    let pools = ipam.and_then(|ipam| ipam.config).unwrap_or_default();
+    pools.into_iter().filter_map(|pool| pool.subnet?.parse().ok()).collect()
 }
 
 /// A unique local /64 that depends only on the name, so that racing clients pick the same one.
