@@ -1,22 +1,17 @@
-//! Containers that exist: reading them, changing their state, and moving files in and out.
+//! What the engine knows about a container.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::time::Duration;
-use std::{fmt, io};
 
 use bollard::models::{
     self, ContainerInspectResponse, ContainerStateStatusEnum as Status, PortMap,
 };
 use bollard::query_parameters as query;
-use bytes::Bytes;
-use futures::{Stream, StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 
-use super::{
-    ByteStream, Engine, call, call_within, found, refusal, refused_with, stream, url_safe,
-};
-use crate::deadline;
+use super::{Engine, call, found, url_safe};
 use crate::error::{Result, eyre};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -86,93 +81,13 @@ pub struct Port {
     pub host_port: Option<u16>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RestartPolicy {
-    No,
-    UnlessStopped,
-}
-
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Usage {
     pub cpu_cores: f64,
     pub memory_bytes: u64,
 }
 
-/// A container could not start because a host port is taken. Holds the engine's words.
-#[derive(Clone, Debug)]
-pub struct PortInUse(pub String);
-
-impl fmt::Display for PortInUse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a host port is in use: {}", self.0)
-    }
-}
-
-impl std::error::Error for PortInUse {}
-
 impl Engine {
-    /// Fails with [`PortInUse`] when a published port is taken.
-    pub async fn start(&self, id: &str) -> Result<()> {
-        let request = self.docker.start_container(url_safe(id)?, None);
-        call(&format!("start container {}", short(id)), request).await.map_err(|error| {
-            let taken = refused_with(&error, &["already allocated", "address already in use"]);
-            match refusal(&error) {
-                Some(said) if taken => {
-                    let detail = said.message.rsplit_once("): ").map_or(&*said.message, |s| s.1);
-                    PortInUse(detail.to_owned()).into()
-                }
-                _ => error,
-            }
-        })
-    }
-
-    /// Asks the container to stop, and kills it after `timeout`.
-    pub async fn stop(&self, id: &str, timeout: Duration) -> Result<()> {
-        let options =
-            query::StopContainerOptions { t: timeout.as_secs().try_into().ok(), signal: None };
-        let request = self.docker.stop_container(url_safe(id)?, Some(options));
-        let what = format!("stop container {}", short(id));
-        call_within(timeout + deadline::secs(120), &what, request).await
-    }
-
-    /// A container that is not running is fine.
-    pub async fn kill(&self, id: &str) -> Result<()> {
-        let request = self.docker.kill_container(url_safe(id)?, None);
-        match call(&format!("kill container {}", short(id)), request).await {
-            Err(error) if refused_with(&error, &["is not running"]) => Ok(()),
-            other => other,
-        }
-    }
-
-    /// Removes a container in any state, with its anonymous volumes. An absent one is fine.
-    pub async fn remove(&self, id: &str) -> Result<()> {
-        let what = format!("remove container {}", short(id));
-        let options = query::RemoveContainerOptions { force: true, v: true, link: false };
-        deadline::within(deadline::secs(300), &format!("the engine to {what}"), async {
-            loop {
-                let request = self.docker.remove_container(url_safe(id)?, Some(options.clone()));
-                match found(call_within(Duration::MAX, &what, request).await) {
-                    Err(error) if refused_with(&error, &["already in progress"]) => {
-                        tokio::time::sleep(Duration::from_millis(100)).await;
-                    }
-                    other => return other.map(drop),
-                }
-            }
-        })
-        .await
-    }
-
-    pub async fn set_restart(&self, id: &str, policy: RestartPolicy) -> Result<()> {
-        let name = Some(match policy {
-            RestartPolicy::No => models::RestartPolicyNameEnum::NO,
-            RestartPolicy::UnlessStopped => models::RestartPolicyNameEnum::UNLESS_STOPPED,
-        });
-        let restart_policy = Some(models::RestartPolicy { name, maximum_retry_count: None });
-        let body = models::ContainerUpdateBody { restart_policy, ..Default::default() };
-        let request = self.docker.update_container(url_safe(id)?, body);
-        call(&format!("set the restart policy of container {}", short(id)), request).await
-    }
-
     /// The containers in any state that carry a label, sorted by name.
     pub async fn list_containers(
         &self,
@@ -231,41 +146,6 @@ impl Engine {
         let cache = detail.get("total_inactive_file").or(detail.get("inactive_file"));
         let memory_bytes = memory.usage.unwrap_or(0).saturating_sub(*cache.unwrap_or(&0));
         Ok(Usage { cpu_cores: cpu_cores().unwrap_or(0.0), memory_bytes })
-    }
-
-    /// Unpacks a tar stream at `/`. This reaches volumes, but not tmpfs mounts.
-    pub async fn upload(
-        &self,
-        id: &str,
-        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
-    ) -> Result<()> {
-        let options = query::UploadToContainerOptions {
-            path: "/".into(),
-            no_overwrite_dir_non_dir: Some("true".into()),
-            ..Default::default()
-        };
-        let body = bollard::body_try_stream(tar);
-        let request = self.docker.upload_to_container(url_safe(id)?, Some(options), body);
-        call_within(deadline::secs(1800), &format!("copy into container {}", short(id)), request)
-            .await
-    }
-
-    /// A tar stream whose top entry has the last name in `path`, or `None` if there is no such path.
-    pub async fn download(&self, id: &str, path: &str) -> Result<Option<ByteStream>> {
-        let options = query::DownloadFromContainerOptions { path: path.into() };
-        let answer = self.docker.download_from_container(url_safe(id)?, Some(options));
-        match stream::open(format!("copy {path} from container {}", short(id)), answer).await {
-            // A missing container has the same status as a missing file.
-            Err(error) if refused_with(&error, &["no such container"]) => Err(error),
-            other => found(other),
-        }
-    }
-
-    /// Where the symbolic link at `path` leads in the end, as an absolute path.
-    pub async fn link_target(&self, id: &str, path: &str) -> Result<String> {
-        let options = query::ContainerArchiveInfoOptions { path: path.into() };
-        let request = self.docker.get_container_archive_info(url_safe(id)?, Some(options));
-        Ok(call(&format!("follow {path} in container {}", short(id)), request).await?.link_target)
     }
 }
 

@@ -2,11 +2,13 @@
 
 mod client_config;
 mod container;
+mod copy;
 mod create;
 mod endpoint;
 mod exec;
 mod facts;
 mod image;
+mod lifecycle;
 mod logs;
 mod network;
 mod pull;
@@ -22,18 +24,19 @@ use tokio::sync::OnceCell;
 
 use self::client_config::ClientConfig;
 pub use self::client_config::Proxies;
-pub use self::container::{Container, ContainerId, Port, PortInUse, RestartPolicy, State, Usage};
+pub use self::container::{Container, ContainerId, Port, State, Usage};
 pub use self::create::{Bind, ContainerSpec, NameInUse, Privileges};
 use self::endpoint::Endpoint;
 pub use self::exec::{Exec, Frame};
 pub use self::facts::Facts;
 pub use self::image::{Image, ImageConfig};
+pub use self::lifecycle::{PortInUse, RestartPolicy};
 pub use self::logs::last_lines;
 pub use self::network::Network;
 pub use self::pull::{PullError, PullFailure};
 pub use self::stream::ByteStream;
 use crate::deadline;
-use crate::error::{Hint, Report, Result, WrapErr, ensure, eyre};
+use crate::error::{Report, Result, WrapErr, ensure, eyre};
 
 /// A connection to one engine. Clones share it.
 #[derive(Clone, Debug)]

@@ -1,0 +1,49 @@
+//! Copying files into and out of a container, running or not.
+
+use std::io;
+
+use bollard::query_parameters as query;
+use bytes::Bytes;
+use futures::Stream;
+
+use super::container::short;
+use super::{ByteStream, Engine, call, call_within, found, refused_with, stream, url_safe};
+use crate::deadline;
+use crate::error::Result;
+
+impl Engine {
+    /// Unpacks a tar stream at `/`. This reaches volumes, but not tmpfs mounts.
+    pub async fn upload(
+        &self,
+        id: &str,
+        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let options = query::UploadToContainerOptions {
+            path: "/".into(),
+            no_overwrite_dir_non_dir: Some("true".into()),
+            ..Default::default()
+        };
+        let body = bollard::body_try_stream(tar);
+        let request = self.docker.upload_to_container(url_safe(id)?, Some(options), body);
+        call_within(deadline::secs(1800), &format!("copy into container {}", short(id)), request)
+            .await
+    }
+
+    /// A tar stream whose top entry has the last name in `path`, or `None` if there is no such path.
+    pub async fn download(&self, id: &str, path: &str) -> Result<Option<ByteStream>> {
+        let options = query::DownloadFromContainerOptions { path: path.into() };
+        let answer = self.docker.download_from_container(url_safe(id)?, Some(options));
+        match stream::open(format!("copy {path} from container {}", short(id)), answer).await {
+            // A missing container has the same status as a missing file.
+            Err(error) if refused_with(&error, &["no such container"]) => Err(error),
+            other => found(other),
+        }
+    }
+
+    /// Where the symbolic link at `path` leads in the end, as an absolute path.
+    pub async fn link_target(&self, id: &str, path: &str) -> Result<String> {
+        let options = query::ContainerArchiveInfoOptions { path: path.into() };
+        let request = self.docker.get_container_archive_info(url_safe(id)?, Some(options));
+        Ok(call(&format!("follow {path} in container {}", short(id)), request).await?.link_target)
+    }
+}

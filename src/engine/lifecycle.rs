@@ -1,0 +1,93 @@
+//! Starting, stopping and removing containers.
+
+use std::fmt;
+use std::time::Duration;
+
+use bollard::{models, query_parameters as query};
+
+use super::container::short;
+use super::{Engine, call, call_within, found, refusal, refused_with, url_safe};
+use crate::deadline;
+use crate::error::Result;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RestartPolicy {
+    No,
+    UnlessStopped,
+}
+
+/// A container could not start because a host port is taken. Holds the engine's words.
+#[derive(Clone, Debug)]
+pub struct PortInUse(pub String);
+
+impl fmt::Display for PortInUse {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a host port is in use: {}", self.0)
+    }
+}
+
+impl std::error::Error for PortInUse {}
+
+impl Engine {
+    /// Fails with [`PortInUse`] when a published port is taken.
+    pub async fn start(&self, id: &str) -> Result<()> {
+        let request = self.docker.start_container(url_safe(id)?, None);
+        call(&format!("start container {}", short(id)), request).await.map_err(|error| {
+            let taken = refused_with(&error, &["already allocated", "address already in use"]);
+            match refusal(&error) {
+                Some(said) if taken => {
+                    let detail = said.message.rsplit_once("): ").map_or(&*said.message, |s| s.1);
+                    PortInUse(detail.to_owned()).into()
+                }
+                _ => error,
+            }
+        })
+    }
+
+    /// Asks the container to stop, and kills it after `timeout`.
+    pub async fn stop(&self, id: &str, timeout: Duration) -> Result<()> {
+        let options =
+            query::StopContainerOptions { t: timeout.as_secs().try_into().ok(), signal: None };
+        let request = self.docker.stop_container(url_safe(id)?, Some(options));
+        let what = format!("stop container {}", short(id));
+        call_within(timeout + deadline::secs(120), &what, request).await
+    }
+
+    /// A container that is not running is fine.
+    pub async fn kill(&self, id: &str) -> Result<()> {
+        let request = self.docker.kill_container(url_safe(id)?, None);
+        match call(&format!("kill container {}", short(id)), request).await {
+            Err(error) if refused_with(&error, &["is not running"]) => Ok(()),
+            other => other,
+        }
+    }
+
+    /// Removes a container in any state, with its anonymous volumes. An absent one is fine.
+    pub async fn remove(&self, id: &str) -> Result<()> {
+        let what = format!("remove container {}", short(id));
+        let options = query::RemoveContainerOptions { force: true, v: true, link: false };
+        deadline::within(deadline::secs(300), &format!("the engine to {what}"), async {
+            loop {
+                let request = self.docker.remove_container(url_safe(id)?, Some(options.clone()));
+                match found(call_within(Duration::MAX, &what, request).await) {
+                    Err(error) if refused_with(&error, &["already in progress"]) => {
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                    other => return other.map(drop),
+                }
+            }
+        })
+        .await
+    }
+
+    pub async fn set_restart(&self, id: &str, policy: RestartPolicy) -> Result<()> {
+        let name = Some(match policy {
+            RestartPolicy::No => models::RestartPolicyNameEnum::NO,
+            RestartPolicy::UnlessStopped => models::RestartPolicyNameEnum::UNLESS_STOPPED,
+        });
+        let restart_policy = Some(models::RestartPolicy { name, maximum_retry_count: None });
+        let body = models::ContainerUpdateBody { restart_policy, ..Default::default() };
+        let request = self.docker.update_container(url_safe(id)?, body);
+        call(&format!("set the restart policy of container {}", short(id)), request).await
+    }
+}
