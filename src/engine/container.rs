@@ -44,8 +44,7 @@ pub struct Container {
     pub image: String,
     pub labels: BTreeMap<String, String>,
     pub state: State,
-    /// The network that it was created on, which its addresses belong to.
-    pub network: Option<String>,
+    /// Addresses are those on the network that it was created on.
     pub ipv4: Option<Ipv4Addr>,
     pub ipv6: Option<Ipv6Addr>,
     /// The actual bindings while it runs; otherwise the configured ones.
@@ -168,8 +167,7 @@ impl From<ContainerInspectResponse> for Container {
             let mode = host.network_mode.as_ref();
             (mode != Some(name) && mode != endpoint.network_id.as_ref(), name.clone())
         });
-        let (network, endpoint) = primary.unzip();
-        let endpoint = endpoint.unwrap_or_default();
+        let (_, endpoint) = primary.unwrap_or_default();
         let live = matches!(state, State::Running | State::Paused);
         Self {
             id: ContainerId(details.id.unwrap_or_default()),
@@ -177,7 +175,6 @@ impl From<ContainerInspectResponse> for Container {
             image: config.image.unwrap_or_default(),
             labels: config.labels.into_iter().flatten().collect(),
             state,
-            network,
             ipv4: endpoint.ip_address.and_then(|text| text.parse().ok()),
             ipv6: endpoint.global_ipv6_address.and_then(|text| text.parse().ok()),
             ports: ports(if live { settings.ports } else { host.port_bindings }),

@@ -18,10 +18,6 @@ pub struct Facts {
     pub needs_dev_mapper: bool,
     /// Memory, CPU and process limits all work. A rootless engine needs them delegated.
     pub can_limit: bool,
-    /// Images are kept by containerd, so an image's ID is not its config's digest.
-    pub containerd_store: bool,
-    pub cpus: usize,
-    pub memory_bytes: u64,
 }
 
 impl Facts {
@@ -57,9 +53,6 @@ impl Facts {
             needs_dev_mapper: on_mapper && !rootless,
             can_limit: info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE)
                 && [info.memory_limit, info.pids_limit, info.cpu_shares] == [Some(true); 3],
-            containerd_store: driver_status("driver-type") == Some("io.containerd.snapshotter.v1"),
-            cpus: info.ncpu.and_then(|n| n.try_into().ok()).unwrap_or(1),
-            memory_bytes: info.mem_total.and_then(|n| n.try_into().ok()).unwrap_or(0),
         })
     }
 

@@ -23,7 +23,6 @@ pub struct Image {
     pub cmd: Vec<String>,
     /// Digests of the uncompressed layers, lowest first.
     pub layers: Vec<String>,
-    pub size: u64,
 }
 
 /// Settings for a committed image. What is left empty is taken from the container.
@@ -50,7 +49,6 @@ impl Engine {
                 entrypoint: config.entrypoint.unwrap_or_default(),
                 cmd: config.cmd.unwrap_or_default(),
                 layers: details.root_fs.and_then(|root| root.layers).unwrap_or_default(),
-                size: details.size.and_then(|size| size.try_into().ok()).unwrap_or(0),
             }
         }))
     }

@@ -24,7 +24,7 @@ use tokio::sync::OnceCell;
 
 use self::client_config::ClientConfig;
 pub use self::client_config::Proxies;
-pub use self::container::{Container, ContainerId, Port, State, Usage};
+pub use self::container::{Container, ContainerId, Port, State};
 pub use self::create::{Bind, ContainerSpec, NameInUse, Privileges};
 use self::endpoint::Endpoint;
 pub use self::exec::{Exec, Frame};
@@ -33,7 +33,7 @@ pub use self::image::{Image, ImageConfig};
 pub use self::lifecycle::{PortInUse, RestartPolicy};
 pub use self::logs::last_lines;
 pub use self::network::Network;
-pub use self::pull::{PullError, PullFailure};
+pub use self::pull::PullFailure;
 pub use self::stream::ByteStream;
 use crate::deadline;
 use crate::error::{Report, Result, WrapErr, ensure, eyre};

@@ -6,9 +6,8 @@ mod files;
 mod tests;
 mod tunnel;
 
-pub use self::command::{Command, Output};
+pub use self::command::Command;
 pub use self::files::Files;
-pub use self::tunnel::Tunnel;
 use crate::engine::{ContainerId, Engine};
 
 #[derive(Clone, Debug)]

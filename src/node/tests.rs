@@ -167,7 +167,8 @@ async fn a_node_is_privileged_and_its_name_and_port_are_its_own() {
         let address = std::net::IpAddr::from(container.ipv4.unwrap());
         assert!(network.subnets.iter().any(|subnet| subnet.contains(&address)));
         assert!(engine.usage(node.id()).await.unwrap().memory_bytes > 0);
-        let second = ContainerSpec { network: container.network, ports: container.ports, ..spec() };
+        let second =
+            ContainerSpec { network: first.network.clone(), ports: container.ports, ..spec() };
         with_node(second, async |other| {
             assert!(engine.start(other.id()).await.unwrap_err().is::<PortInUse>());
         })

@@ -56,7 +56,7 @@ pub async fn archives(nodes: &[Node], paths: &[PathBuf], progress: &Progress) ->
     // Bad input shows before any node has changed.
     let mut opened = Vec::new();
     for path in paths {
-        progress(super::Report::Status(format!("reading {}", path.display())));
+        progress(Status(format!("reading {}", path.display())));
         let read = async {
             let archive = Archive::open(path.clone()).await?;
             Ok::<_, Report>((catalog::read(&archive, arch).await?, archive))
@@ -98,10 +98,7 @@ async fn reuse(store: &Store, wanted: &[Wanted], progress: &Progress) -> Result<
             Some(record) => {
                 store.tag(record, names).await?;
                 let shown = names.first().unwrap_or(&image.id);
-                progress(super::Report::Notice(format!(
-                    "{} already has {shown}",
-                    store.node.name()
-                )));
+                progress(Notice(format!("{} already has {shown}", store.node.name())));
             }
             None => drop(lacking.insert(image.id.clone())),
         }
@@ -119,7 +116,7 @@ async fn export_and_send(
     let wanted: Vec<_> = wanted.iter().filter(|wanted| needed(&wanted.image.id)).collect();
     // By ID, because a tag may move meanwhile.
     let ids: Vec<String> = wanted.iter().map(|wanted| wanted.image.id.clone()).collect();
-    progress(super::Report::Status("exporting from the engine".to_owned()));
+    progress(Status("exporting from the engine".to_owned()));
     let archive = Archive::receive(engine.save(&ids).await?).await?;
     let exported = catalog::read(&archive, &engine.facts().arch).await?;
     let mut images = BTreeMap::new();
@@ -153,7 +150,7 @@ async fn send(
         let sent = store.import(archive, images, progress).await;
         let sent = sent.wrap_err_with(|| format!("cannot load images into {node}"))?;
         let names: Vec<&str> = images.iter().map(|image| image.label()).collect();
-        progress(super::Report::Notice(format!(
+        progress(Notice(format!(
             "{node} got {} ({})",
             names.join(", "),
             indicatif::HumanBytes(sent)
