@@ -4,6 +4,7 @@ use json_patch::PatchOperation;
 use serde_json::Value;
 
 use super::reader::{Field, Fields, Reader, Section};
+use super::source::{BLOCK_CONTROLS, control_character};
 use super::{ContainerdPatches, JsonPatch, KubeadmPatches};
 use crate::error::{Report, Result, ensure, eyre};
 use crate::yaml::tree::{Content, Documents, Fault, MAX_DEPTH, Node, Style};
@@ -34,6 +35,7 @@ pub fn merge_documents(text: &str) -> Result<Vec<Value>, Fault> {
             let rule = "expected fields such as `kind: ClusterConfiguration`";
             return Err(Fault::new(root.line, rule));
         }
+        check_characters(&root)?;
         patches.push(root.to_json(false, ARGUMENT_KEYS));
     }
     Ok(patches)
@@ -48,6 +50,7 @@ pub fn operations(text: &str) -> Result<Vec<PatchOperation>, Fault> {
             let rule = "expected a list of operations, each starting like `- op: add`";
             return Err(Fault::new(root.line, rule));
         };
+        check_characters(&root)?;
         for item in items {
             let path = item.get("path").and_then(Node::text).unwrap_or_default();
             let is_argument = path.split('/').any(|step| ARGUMENT_KEYS.contains(&step));
@@ -58,6 +61,21 @@ pub fn operations(text: &str) -> Result<Vec<PatchOperation>, Fault> {
         }
     }
     Ok(operations)
+}
+
+/// An escape can spell a control character, which kubeadm then fails to write to a manifest.
+fn check_characters(node: &Node) -> Result<(), Fault> {
+    let check = |text, line| match control_character(text, BLOCK_CONTROLS) {
+        Some(complaint) => Err(Fault::new(line, complaint)),
+        None => Ok(()),
+    };
+    match &node.content {
+        Content::Scalar(text, _) => check(text, node.line),
+        Content::List(items) => items.iter().try_for_each(check_characters),
+        Content::Map(entries) => entries.iter().try_for_each(|entry| {
+            check(&entry.key, entry.line).and_then(|()| check_characters(&entry.value))
+        }),
+    }
 }
 
 /// A TOML document, as the JSON that both kinds of patch work on.

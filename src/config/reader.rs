@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::source::control_character;
+use super::source::{BLOCK_CONTROLS, control_character};
 use super::{HostPort, suggest};
 use crate::yaml::tree::{Content, Entry, Fault, Node};
 
@@ -141,7 +141,7 @@ impl Reader {
 
     /// Text of any number of lines.
     pub fn block(&mut self, field: Field) -> Option<String> {
-        self.scalar(field, "each patch as text (put `|` before it)", &['\n', '\r', '\t'])
+        self.scalar(field, "each patch as text (put `|` before it)", BLOCK_CONTROLS)
     }
 
     fn scalar(&mut self, field: Field, expected: &str, allowed: &[char]) -> Option<String> {

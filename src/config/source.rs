@@ -11,6 +11,9 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_FAULTS_SHOWN: usize = 50;
 const MAX_LINE_SHOWN: usize = 240;
 
+/// The control characters that text of several lines may hold.
+pub const BLOCK_CONTROLS: &[char] = &['\n', '\r', '\t'];
+
 /// The line of a fault in something that the file does not hold, such as `--name`.
 pub const NO_LINE: usize = 0;
 
@@ -84,6 +87,10 @@ impl<'a> Source<'a> {
             let text = fault.line.checked_sub(1).and_then(|index| self.text.lines().nth(index));
             if let Some(text) = text {
                 lines.push(format!("{:>5} | {}", fault.line, printable(text, MAX_LINE_SHOWN)));
+                // Text pasted from a web page looks right and is not.
+                if text.contains('\u{a0}') {
+                    lines.push("        this line holds a no-break space; retype it".to_owned());
+                }
             }
         }
         if faults.len() > MAX_FAULTS_SHOWN {

@@ -81,6 +81,8 @@ fn each_rule_gives_one_fault() {
             "containerdConfigPatches:\n- |\n  a = 1\n  b =\n  c = 2",
             "6: in this patch: not valid TOML",
         ),
+        (r#"kubeadmConfigPatches: ['a: ["\x7f"]']"#, "in this patch: the control character U+007F"),
+        ("nodes:\n- \u{a0}role: worker", "no-break space"),
         ("nodes: &a [*a]", "its own anchor"),
     ];
     for (body, expected) in cases {
