@@ -1,5 +1,4 @@
 //! Real Kubernetes clusters in Docker containers. The crate's product is the `kindrs` program.
-#![allow(dead_code, unused_imports)]
 
 mod actions;
 #[cfg(target_os = "linux")]

@@ -101,7 +101,10 @@ async fn configure(cx: &Context, name: &str) -> Result<()> {
         cgroup_v1: !cx.engine.facts().cgroup_v2,
         extra_sans: cx.engine.remote_host().map(str::to_owned).into_iter().collect(),
     };
-    if name == cx.first_control_plane()? {
+    let same_version = |other: &&str| {
+        cx.member(other).and_then(|m| m.version.get()).is_ok_and(|v| *v == facts.version)
+    };
+    if cx.node_names().find(same_version) == Some(name) {
         kubeadm::warnings(&cx.spec, &facts.version)?.into_iter().for_each(|w| cx.events.warn(w));
     }
     let rendered = kubeadm::render(&cx.spec, cx.node_spec(name)?, &facts)?;

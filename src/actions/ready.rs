@@ -181,8 +181,7 @@ impl<'a> Watch<'a> {
     /// Returns the nodes that got no answer.
     async fn ask_dns(&self, names: Vec<&'a str>) -> Result<Vec<&'a str>> {
         let effective = self.cx.effective(self.cx.first_control_plane()?)?;
-        // The Service itself: the kubelet may point pods at a cache that the user installs later.
-        let server = crate::kubeadm::dns_address(&effective.service_subnets)?;
+        let server = effective.dns_service;
         let ask =
             async |name| dns::answers(self.cx.node(name)?, server, &effective.dns_domain).await;
         let answers = try_join_all(names.iter().copied().map(ask)).await?;

@@ -11,7 +11,7 @@ use crate::actions::{
     ready,
 };
 use crate::config::ClusterSpec;
-use crate::engine::{Engine, RestartPolicy};
+use crate::engine::Engine;
 use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
 use crate::kubeconfig;
 use crate::pipeline::{Action, Events, Executor, Plan, Timings};
@@ -106,10 +106,7 @@ async fn check(
 async fn publish(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> Result<()> {
     let cluster = Cluster::open(engine, name).await?;
     // Only now, so that a half-made cluster does not return after a reboot.
-    let keep = cluster
-        .members
-        .iter()
-        .map(|m| engine.set_restart(m.node.id(), RestartPolicy::UnlessStopped));
+    let keep = cluster.members.iter().map(|m| engine.keep_running(m.node.id()));
     try_join_all(keep).await?;
     let exported = access::export(engine, &cluster, false, kubeconfig).await;
     exported

@@ -1,5 +1,6 @@
 //! What `create` would do, worked out without an engine.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -53,20 +54,20 @@ struct File {
 pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
     let host = HostSettings::from_environment(None);
     let at = Placement { host: &host, subnets: &[], run: "" };
+    let version = |node| tagged_version(node).map_or_else(default_version, Ok);
     let mut preview = Preview {
         name: spec.name.to_string(),
         nodes: Vec::new(),
         containers: Vec::new(),
         steps: super::create::plan(spec, wait)?.steps(),
         files: Vec::new(),
-        warnings: kubeadm::warnings(spec, &first_version(spec).map_or_else(default_version, Ok)?)?,
+        warnings: warnings(spec, spec.nodes.iter().map(version).collect::<Result<_>>()?)?,
     };
     for node in &spec.nodes {
         let default = || format!("kindrs/node:{}", image::DEFAULT_KUBERNETES);
         let image = node.image.clone().unwrap_or_else(default);
-        let version = tagged_version(node).map_or_else(default_version, Ok)?;
         let rendered =
-            kubeadm::render(spec, node, &kubeadm_action::placeholder_facts(spec, version))?;
+            kubeadm::render(spec, node, &kubeadm_action::placeholder_facts(spec, version(node)?))?;
         let file = |path, content| File { node: node.name.clone(), path, content };
         preview.files.push(file(kubeadm_action::CONFIG, rendered.config));
         preview.files.push(file(kubeadm_action::BOOTSTRAP, rendered.bootstrap));
@@ -83,11 +84,12 @@ pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
 
 /// Refuses a patch that cannot apply, where the image's name gives its version away.
 pub(super) fn check_patches(spec: &ClusterSpec) -> Result<()> {
-    first_version(spec).map_or(Ok(()), |version| kubeadm::warnings(spec, &version).map(drop))
+    warnings(spec, spec.nodes.iter().filter_map(tagged_version).collect()).map(drop)
 }
 
-fn first_version(spec: &ClusterSpec) -> Option<Version> {
-    spec.control_planes().next().and_then(tagged_version)
+fn warnings(spec: &ClusterSpec, versions: BTreeSet<Version>) -> Result<Vec<String>> {
+    let each = versions.iter().map(|version| kubeadm::warnings(spec, version));
+    Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn default_version() -> Result<Version> {

@@ -33,16 +33,9 @@ pub enum Frame {
 
 impl Engine {
     /// `env` holds `NAME=value`. Without `stdin`, the process reads an empty input.
-    pub async fn exec(
-        &self,
-        id: &str,
-        args: &[String],
-        env: &[String],
-        stdin: bool,
-    ) -> Result<Exec> {
+    pub async fn exec(&self, id: &str, args: &[String], stdin: bool) -> Result<Exec> {
         let config = ExecConfig {
             cmd: Some(args.to_vec()),
-            env: Some(env.to_vec()),
             attach_stdin: Some(stdin),
             attach_stdout: Some(true),
             attach_stderr: Some(true),

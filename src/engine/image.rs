@@ -18,7 +18,6 @@ pub struct Image {
     pub id: String,
     pub tags: Vec<String>,
     pub labels: BTreeMap<String, String>,
-    pub arch: String,
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
     /// Digests of the uncompressed layers, lowest first.
@@ -45,7 +44,6 @@ impl Engine {
                 id: details.id.unwrap_or_default(),
                 tags: details.repo_tags.unwrap_or_default(),
                 labels: config.labels.into_iter().flatten().collect(),
-                arch: details.architecture.unwrap_or_default(),
                 entrypoint: config.entrypoint.unwrap_or_default(),
                 cmd: config.cmd.unwrap_or_default(),
                 layers: details.root_fs.and_then(|root| root.layers).unwrap_or_default(),
@@ -94,13 +92,6 @@ impl Engine {
         };
         let request = self.docker.commit_container(options, config);
         call_within(deadline::secs(1800), &format!("commit image {tag}"), request).await.map(drop)
-    }
-
-    pub async fn tag(&self, image: &str, tag: &str) -> Result<()> {
-        let (repo, version) = split_tag(tag);
-        let options = query::TagImageOptions { repo: Some(repo.into()), tag: Some(version.into()) };
-        let request = self.docker.tag_image(url_safe(image)?, Some(options));
-        call(&format!("tag image {image} as {tag}"), request).await
     }
 
     /// Removes a name, and the image with its last name. An absent one is fine.

@@ -10,12 +10,6 @@ use super::{Engine, call, call_within, found, refusal, refused_with, url_safe};
 use crate::deadline;
 use crate::error::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RestartPolicy {
-    No,
-    UnlessStopped,
-}
-
 /// A container could not start because a host port is taken. Holds the engine's words.
 #[derive(Clone, Debug)]
 pub struct PortInUse(pub String);
@@ -53,15 +47,6 @@ impl Engine {
         call_within(timeout + deadline::secs(120), &what, request).await
     }
 
-    /// A container that is not running is fine.
-    pub async fn kill(&self, id: &str) -> Result<()> {
-        let request = self.docker.kill_container(url_safe(id)?, None);
-        match call(&format!("kill container {}", short(id)), request).await {
-            Err(error) if refused_with(&error, &["is not running"]) => Ok(()),
-            other => other,
-        }
-    }
-
     /// Removes a container in any state, with its anonymous volumes. An absent one is fine.
     pub async fn remove(&self, id: &str) -> Result<()> {
         let what = format!("remove container {}", short(id));
@@ -80,11 +65,9 @@ impl Engine {
         .await
     }
 
-    pub async fn set_restart(&self, id: &str, policy: RestartPolicy) -> Result<()> {
-        let name = Some(match policy {
-            RestartPolicy::No => models::RestartPolicyNameEnum::NO,
-            RestartPolicy::UnlessStopped => models::RestartPolicyNameEnum::UNLESS_STOPPED,
-        });
+    /// Has the engine start the container after a crash or a reboot, unless it was stopped.
+    pub async fn keep_running(&self, id: &str) -> Result<()> {
+        let name = Some(models::RestartPolicyNameEnum::UNLESS_STOPPED);
         let restart_policy = Some(models::RestartPolicy { name, maximum_retry_count: None });
         let body = models::ContainerUpdateBody { restart_policy, ..Default::default() };
         let request = self.docker.update_container(url_safe(id)?, body);

@@ -30,7 +30,7 @@ use self::endpoint::Endpoint;
 pub use self::exec::{Exec, Frame};
 pub use self::facts::Facts;
 pub use self::image::{Image, ImageConfig};
-pub use self::lifecycle::{PortInUse, RestartPolicy};
+pub use self::lifecycle::PortInUse;
 pub use self::logs::last_lines;
 pub use self::network::Network;
 pub use self::pull::PullFailure;

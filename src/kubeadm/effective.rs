@@ -20,15 +20,14 @@ pub struct Effective {
     pub dns_domain: String,
     pub pod_subnets: Vec<IpNet>,
     pub service_subnets: Vec<IpNet>,
-    /// The name servers that pods are given.
-    pub cluster_dns: Vec<IpAddr>,
+    /// The address of the DNS Service. The kubelet may point pods at a cache in front of it.
+    pub dns_service: IpAddr,
     /// `host:port` of the API, as nodes reach it.
     pub endpoint: String,
     /// The port of this node's API server; on a worker, the first control plane's.
     pub api_port: u16,
     /// `None` also when kube-proxy's phase is skipped.
     pub proxy_mode: KubeProxyMode,
-    pub external_etcd: bool,
     pub external_cloud_provider: bool,
     pub cri_socket: String,
     pub certificates_dir: String,
@@ -36,7 +35,7 @@ pub struct Effective {
 
 impl Effective {
     pub(super) fn read(documents: &Documents, node: &NodeSpec) -> Result<Self> {
-        let Documents { cluster, init, kubelet, .. } = documents;
+        let Documents { cluster, init, .. } = documents;
         let (networking, registration) = (&cluster["networking"], &init["nodeRegistration"]);
         let flags = &registration["kubeletExtraArgs"];
         let skipped = strings(&init["skipPhases"]).filter(|phase| *phase != "preflight");
@@ -44,13 +43,6 @@ impl Effective {
 
         let services = text(&networking["serviceSubnet"], "10.96.0.0/12");
         let service_subnets: Vec<IpNet> = parse("serviceSubnet", services.split(','))?;
-        let mut cluster_dns = parse("cluster-dns", args::items(&flags["cluster-dns"]))?;
-        if cluster_dns.is_empty() {
-            cluster_dns = parse("clusterDNS", strings(&kubelet["clusterDNS"]))?;
-        }
-        if cluster_dns.is_empty() {
-            cluster_dns.push(dns_address(&service_subnets)?);
-        }
         let port = &init["localAPIEndpoint"]["bindPort"];
         let api_port = match serde_json::from_value(port.clone()) {
             Ok(None | Some(0)) => API_PORT,
@@ -61,13 +53,12 @@ impl Effective {
             node_name: node_name(init),
             dns_domain: text(&networking["dnsDomain"], "cluster.local"),
             pod_subnets: parse("podSubnet", args::items(&networking["podSubnet"]))?,
+            dns_service: dns_address(&service_subnets)?,
             service_subnets,
-            cluster_dns,
             endpoint: endpoint(documents, api_port),
             api_port,
             proxy_mode: proxy_mode(documents, &skip_phases)?,
             skip_phases,
-            external_etcd: documents.has_external_etcd(),
             external_cloud_provider: flags["cloud-provider"] == "external",
             cri_socket: text(&registration["criSocket"], CRI_SOCKET),
             certificates_dir: text(&cluster["certificatesDir"], "/etc/kubernetes/pki"),
@@ -94,7 +85,7 @@ where
 }
 
 /// kubeadm gives the DNS Service the tenth address of the first service subnet.
-pub fn dns_address(service_subnets: &[IpNet]) -> Result<IpAddr> {
+fn dns_address(service_subnets: &[IpNet]) -> Result<IpAddr> {
     let tenth = |subnet: &IpNet| {
         let address: IpAddr = match subnet.network() {
             IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits().checked_add(10)?).into(),

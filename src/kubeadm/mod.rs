@@ -24,7 +24,7 @@ use crate::config::{ClusterSpec, NodeSpec};
 use crate::error::Result;
 pub use advice::warnings;
 use documents::Documents;
-pub use effective::{Effective, dns_address};
+pub use effective::Effective;
 
 /// What is known about a node only once it and the cluster's credentials exist.
 #[derive(Clone, Debug)]

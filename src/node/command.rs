@@ -19,7 +19,6 @@ const TAIL_BYTES: usize = 16 << 10;
 pub struct Command {
     node: Node,
     args: Vec<String>,
-    env: Vec<String>,
     stdin: Option<ByteStream>,
     limit: Duration,
 }
@@ -35,8 +34,7 @@ impl Node {
     /// A program and its arguments; no shell reads them.
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Command {
         let limit = deadline::secs(120);
-        Command { node: self.clone(), args: Vec::new(), env: Vec::new(), stdin: None, limit }
-            .args(args)
+        Command { node: self.clone(), args: Vec::new(), stdin: None, limit }.args(args)
     }
 }
 
@@ -46,20 +44,11 @@ impl Command {
         self
     }
 
-    pub fn stdin(self, bytes: impl Into<Vec<u8>>) -> Self {
-        self.stdin_stream(futures::stream::iter([Ok(Bytes::from(bytes.into()))]))
-    }
-
     pub fn stdin_stream(
         mut self,
         input: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Self {
         self.stdin = Some(input.boxed());
-        self
-    }
-
-    pub fn env(mut self, name: &str, value: impl AsRef<str>) -> Self {
-        self.env.push(format!("{name}={}", value.as_ref()));
         self
     }
 
@@ -95,10 +84,10 @@ impl Command {
         stderr: &mut (dyn AsyncWrite + Unpin + Send),
         accept: fn(i64) -> bool,
     ) -> Result<i64> {
-        let Self { node, args, env, stdin, limit } = self;
+        let Self { node, args, stdin, limit } = self;
         let mut tail = Vec::new();
         let outcome = deadline::within(limit, "it to end", async {
-            let exec = node.engine.exec(&node.id, &args, &env, stdin.is_some()).await?;
+            let exec = node.engine.exec(&node.id, &args, stdin.is_some()).await?;
             let Exec { id, mut input, mut output } = exec;
             let drain = async {
                 while let Some(frame) = output.try_next().await? {

@@ -44,14 +44,17 @@ async fn commands_get_their_input_and_report_their_failures() {
     with_node(spec(), async |node| {
         node.engine().start(node.id()).await.unwrap();
         let text = "0123456789".repeat(1 << 20);
-        assert!(node.command(["cat"]).stdin(text.clone()).run().await.unwrap() == text);
+        assert!(node.command(["cat"]).stdin_stream(input(&text)).run().await.unwrap() == text);
         assert_eq!(node.command(["cat"]).run().await.unwrap(), "");
-        let output =
-            node.command(["sh", "-c", "echo $A; echo b >&2; exit 3"]).env("A", "a").output();
+        let output = node.command(["sh", "-c", "echo a; echo b >&2; exit 3"]).output();
         let output = output.await.unwrap();
         assert_eq!((output.code, &*output.stdout, &*output.stderr), (3, "a\n", "b\n"));
 
-        let unread = node.command(["sh", "-c", "echo why >&2; exit 4"]).stdin(text).run().await;
+        let unread = node
+            .command(["sh", "-c", "echo why >&2; exit 4"])
+            .stdin_stream(input(&text))
+            .run()
+            .await;
         let expected =
             format!("`sh -c 'echo why >&2; exit 4'` failed on {}: exit code 4\n  why", node.name());
         assert_eq!(message(&unread.unwrap_err()), expected);
@@ -175,4 +178,8 @@ async fn a_node_is_privileged_and_its_name_and_port_are_its_own() {
         .await;
     })
     .await;
+}
+
+fn input(text: &str) -> impl futures::Stream<Item = std::io::Result<bytes::Bytes>> + use<> {
+    futures::stream::iter([Ok(text.to_owned().into())])
 }

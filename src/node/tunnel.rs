@@ -36,8 +36,7 @@ impl Node {
 
     async fn relay(&self, host: &str, port: u16) -> Result<Tunnel> {
         let args = ["bash", "-c", RELAY, "relay", host, &port.to_string()].map(String::from);
-        let Exec { mut input, mut output, .. } =
-            self.engine.exec(&self.id, &args, &[], true).await?;
+        let Exec { mut input, mut output, .. } = self.engine.exec(&self.id, &args, true).await?;
         let mut complaint = Vec::new();
         loop {
             match output.try_next().await? {

@@ -75,7 +75,7 @@ fn one_node_is_ready_to_grow_a_load_balancer() {
     let names = json!(["localhost", "127.0.0.1", "kind-external-load-balancer", "engine.example"]);
     assert_eq!(document(&config, Kind::Cluster)["apiServer"]["certSANs"], names);
     assert_eq!(effective.endpoint, "kind-control-plane:6443");
-    assert_eq!(effective.cluster_dns, ["10.96.0.10".parse::<IpAddr>().unwrap()]);
+    assert_eq!(effective.dns_service.to_string(), "10.96.0.10");
     assert!(effective.skip_phases.is_empty());
 }
 
@@ -114,7 +114,7 @@ fn ipv6_and_rootless_hosts_change_the_defaults() {
     assert_eq!(flag(scheduler, "feature-gates"), ["A\"#=false,KubeletInUserNamespace=true"]);
     assert_eq!(document(&config, Kind::Kubelet)["address"], "::");
     assert_eq!(document(&config, Kind::Proxy)["conntrack"]["tcpCloseWaitTimeout"], "0s");
-    assert_eq!(effective.cluster_dns[0].to_string(), "fd00:10:96::a");
+    assert_eq!(effective.dns_service.to_string(), "fd00:10:96::a");
 }
 
 #[test]

@@ -136,7 +136,7 @@ fn each_node_is_started_from_the_document_that_kind_would_use() {
         let kubelet = document(&node.bootstrap, Kind::Kubelet);
         assert_eq!((&kubelet["maxPods"], &kubelet["podPidsLimit"]), (&json!(max_pods), &json!(99)));
         assert_eq!(node.effective.dns_domain, "x.test");
-        assert_eq!(node.effective.cluster_dns[0].to_string(), "10.9.0.10");
+        assert_eq!(node.effective.dns_service.to_string(), "10.9.0.10");
         assert_eq!(node.effective.proxy_mode, KubeProxyMode::Ipvs);
     }
     assert_eq!(kubelet_flag(&worker.bootstrap, "register-with-taints"), ["k=v:NoExecute"]);
