@@ -1,6 +1,6 @@
 //! kube-proxy, CoreDNS, the pod network and storage.
 //!
-//! The manifests come from kubeadm and the node image while the API server is still starting.
+//! The manifests come from kubeadm and the node image while the API server is getting ready.
 
 use futures::FutureExt;
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ const STORAGE: &str = "/kind/manifests/default-storage.yaml";
 pub fn tasks() -> Vec<Task> {
     vec![
         Task::on(FirstControlPlane, MANIFESTS, "Preparing add-ons", |cx, n| collect(cx, n).boxed())
-            .after_own(&[control_plane::ETCD]),
+            .after(&[control_plane::SERVING]),
         Task::once(ADDONS, "Installing add-ons", |cx| install(cx).boxed())
             .after(&[MANIFESTS, control_plane::API]),
     ]

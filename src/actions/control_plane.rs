@@ -1,11 +1,13 @@
 //! Starting all control planes together, as one etcd cluster.
 //!
-//! Components that depend on the API are held back until the first API server is ready. Started
-//! earlier they would compete for the processor, repeat its bootstrap work and then back off.
+//! Whatever depends on the API is held back until the first API server answers. Started earlier, it
+//! would compete for the processor and then back off. The other API servers wait until the first is
+//! ready, so that they do not repeat its bootstrap work.
 
 use std::time::Duration;
 
 use futures::FutureExt;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 
 use super::kubeadm::{self, BOOTSTRAP, CONFIG};
 use super::{Context, Task, balancer, probe};
@@ -15,8 +17,10 @@ use crate::error::{Result, message};
 use crate::pipeline::Selector::{ControlPlanes, FirstControlPlane, OtherControlPlanes};
 
 pub const ETCD: &str = "etcd";
+pub const SERVING: &str = "api-serving";
 pub const API: &str = "api";
 pub const CONTROLLERS: &str = "controllers";
+const OTHERS: &str = "other-planes";
 pub const OTHER_APIS: &str = "other-apis";
 pub const UPLOAD: &str = "upload-config";
 
@@ -26,27 +30,45 @@ const LATER_PHASES: &str = "preflight,kubeconfig/admin,kubeconfig/kubelet,wait-c
     show-join-command,control-plane/controller-manager,control-plane/scheduler";
 
 pub fn tasks() -> Vec<Task> {
-    let api_deadline = deadline::secs(API_SECS + 10);
+    let waiting = |task: Task| task.deadline(deadline::secs(API_SECS + 10)).waits();
     vec![
         Task::on(ControlPlanes, ETCD, "Starting etcd", |cx, n| start(cx, n).boxed())
             .after_own(&[kubeadm::CONFIGURE]),
-        Task::on(FirstControlPlane, API, "Waiting for the API", |cx, n| first_api(cx, n).boxed())
-            .after(&[ETCD])
-            .deadline(api_deadline)
-            .waits(),
-        Task::on(ControlPlanes, CONTROLLERS, "Starting controllers", |cx, n| rest(cx, n).boxed())
-            .after(&[API]),
-        Task::on(OtherControlPlanes, OTHER_APIS, "Waiting for the other API servers", |cx, n| {
-            first_api(cx, n).boxed()
+        waiting(Task::on(FirstControlPlane, SERVING, "Starting the API server", |cx, n| {
+            first_boot(cx, n, Stage::Serving).boxed()
+        }))
+        .after(&[ETCD]),
+        waiting(Task::on(FirstControlPlane, API, "Waiting for the API", |cx, n| {
+            first_boot(cx, n, Stage::Ready).boxed()
+        }))
+        .after(&[SERVING]),
+        waiting(Task::on(FirstControlPlane, CONTROLLERS, "Starting controllers", |cx, n| {
+            controllers(cx, n).boxed()
+        }))
+        .after(&[SERVING]),
+        Task::on(OtherControlPlanes, OTHERS, "Starting the other control planes", |cx, n| {
+            rest(cx, n).boxed()
         })
-        .after_own(&[CONTROLLERS])
-        .deadline(api_deadline)
-        .waits(),
+        .after(&[API]),
+        waiting(Task::on(
+            OtherControlPlanes,
+            OTHER_APIS,
+            "Waiting for their API servers",
+            |cx, n| first_boot(cx, n, Stage::Ready).boxed(),
+        ))
+        .after_own(&[OTHERS]),
         Task::on(FirstControlPlane, UPLOAD, "Storing kubeadm's state", |cx, n| {
             upload(cx, n).boxed()
         })
         .after(&[API, balancer::BALANCER]),
     ]
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    /// It answers requests, but may still be creating its built-in objects.
+    Serving,
+    Ready,
 }
 
 pub(super) const API_SECS: u64 = 180;
@@ -62,32 +84,53 @@ async fn start(cx: &Context, name: &str) -> Result<()> {
     kubeadm::run(cx, name, BOOTSTRAP, &["init", &skip]).await.map(drop)
 }
 
-async fn first_api(cx: &Context, name: &str) -> Result<()> {
+async fn first_boot(cx: &Context, name: &str, stage: Stage) -> Result<()> {
     let nodes = [cx.node(name)?];
-    probe::unless_crashing(&nodes, probe::Suspects::UnitsAndPods, await_api(cx, name)).await
+    probe::unless_crashing(&nodes, probe::Suspects::UnitsAndPods, await_api(cx, name, stage)).await
 }
 
-/// Waits until the node's own API server is ready.
-pub(super) async fn await_api(cx: &Context, name: &str) -> Result<()> {
+/// Waits for the node's own API server.
+pub(super) async fn await_api(cx: &Context, name: &str, stage: Stage) -> Result<()> {
     let (node, port) = (cx.node(name)?, cx.effective(name)?.api_port);
-    let api = cx.member(name)?.api.fill(Api::new(node, port).await?);
+    let slot = &cx.member(name)?.api;
     let mut last = "it does not listen".to_owned();
     let wait = async {
-        probe::until(node, &["port", &port.to_string()]).await?;
-        while let Err(error) = api.ready().await {
-            last = message(&error);
+        if slot.get().is_err() {
+            slot.fill(Api::new(node, port).await?);
+            probe::until(node, &["port", &port.to_string()]).await?;
+        }
+        loop {
+            let now = match slot.get()?.failing_checks().await {
+                Ok(failing) if failing.is_empty() || stage == Stage::Serving => return Ok(()),
+                Ok(failing) => format!("it fails {}", failing.join(", ")),
+                Err(error) => message(&error),
+            };
+            if now != last {
+                cx.events.detail(4, format!("API server of {name}: {now}"));
+                last = now;
+            }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
-        Ok(())
     };
     let limit = deadline::secs(API_SECS);
     let waited = tokio::time::timeout(limit, wait).await;
     waited.unwrap_or_else(|_| Err(deadline::expired(limit, &format!("the API server: {last}"))))
 }
 
+/// A controller that asks for its lease before it has the right waits seconds to ask again. The API
+/// server makes this role partway through its built-in ones, and the rest take less time than a
+/// controller's start.
+async fn controllers(cx: &Context, name: &str) -> Result<()> {
+    let api = cx.api()?;
+    while !api.has::<ClusterRole>("system:kube-scheduler").await.unwrap_or(false)
+        && !api.failing_checks().await.is_ok_and(|failing| failing.is_empty())
+    {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    rest(cx, name).await
+}
+
 async fn rest(cx: &Context, name: &str) -> Result<()> {
-    // The kubelet has been backing off from an API that was not there; a new one registers at once.
-    cx.node(name)?.command(["systemctl", "restart", "kubelet"]).run().await?;
     kubeadm::phase(cx, name, BOOTSTRAP, "control-plane/all", &[]).await.map(drop)
 }
 

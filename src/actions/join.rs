@@ -1,6 +1,7 @@
 //! Bringing nodes into the cluster. They hold their credentials already, so none runs `kubeadm join`.
 
 use futures::FutureExt;
+use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
 use super::kubeadm::{self, BOOTSTRAP};
@@ -21,10 +22,10 @@ pub fn tasks() -> Vec<Task> {
             .after_own(&[kubeadm::CONFIGURE]),
         Task::on(Workers, KUBELET, "Starting workers", |cx, n| release(cx, n).boxed())
             .after_own(&[KUBELET_CONFIG])
-            .after(&[control_plane::API, balancer::BALANCER]),
+            .after(&[control_plane::SERVING, balancer::BALANCER]),
         Task::on(Nodes, JOIN, "Joining nodes", |cx, n| join(cx, n).boxed())
             .after_own(&[KUBELET, control_plane::CONTROLLERS])
-            .after(&[balancer::BALANCER])
+            .after(&[control_plane::API, balancer::BALANCER])
             .waits(),
     ]
 }
@@ -56,6 +57,12 @@ async fn join(cx: &Context, name: &str) -> Result<()> {
         if cx.spec.nodes.len() > 1 {
             labels["node.kubernetes.io/exclude-from-external-load-balancers"] = json!("");
         }
+    }
+    if cx.node_spec(name)?.role == Role::ControlPlane
+        && !cx.api()?.has::<Node>(&effective.node_name).await?
+    {
+        // The kubelet is backing off from an API that was not there. A new one registers at once.
+        cx.node(name)?.command(["systemctl", "restart", "kubelet"]).run().await?;
     }
     let joined = cx.api()?.patch_node_when_registered(&effective.node_name, &patch);
     let joined = deadline::within(deadline::secs(170), "the kubelet to register its node", joined);

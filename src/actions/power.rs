@@ -42,7 +42,7 @@ pub fn await_usable() -> Vec<Task> {
 pub(super) fn await_apis() -> Task {
     Task::on(ControlPlanes, control_plane::API, "Waiting for the API", |cx, name| {
         Box::pin(async move {
-            let ready = control_plane::await_api(cx, name);
+            let ready = control_plane::await_api(cx, name, control_plane::Stage::Ready);
             probe::unless_crashing(&[cx.node(name)?], probe::Suspects::Units, ready).await
         })
     })

@@ -6,6 +6,7 @@
 mod objects;
 mod transport;
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
@@ -17,25 +18,15 @@ use serde_json::Value;
 
 pub use transport::plain_get;
 
-use crate::error::{Result, WrapErr, eyre};
+use crate::error::{Result, WrapErr, ensure, eyre};
 use crate::node::Node;
 use crate::pki;
 
-pub trait Namespaced:
-    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
-    + Clone
-    + DeserializeOwned
-    + std::fmt::Debug
-{
-}
+pub trait Object: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug {}
+impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug> Object for K {}
 
-impl<K> Namespaced for K where
-    K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
-        + Clone
-        + DeserializeOwned
-        + std::fmt::Debug
-{
-}
+pub trait Namespaced: Object<Scope = NamespaceResourceScope> {}
+impl<K: Object<Scope = NamespaceResourceScope>> Namespaced for K {}
 
 /// The API server of one control plane.
 #[derive(Clone)]
@@ -57,8 +48,8 @@ impl Api {
         Err(eyre!("{} has no admin kubeconfig", control_plane.name()))
     }
 
-    /// Fails with the names of the checks that the server does not pass.
-    pub async fn ready(&self) -> Result<()> {
+    /// The readiness checks that the server does not pass.
+    pub async fn failing_checks(&self) -> Result<Vec<String>> {
         let request = http::Request::get("/readyz").body(Vec::new().into())?;
         let response = self.client.send(request).await.map_err(|error| match error {
             kube::Error::Service(cause) => eyre!(cause),
@@ -67,16 +58,27 @@ impl Api {
         let status = response.status();
         let body = response.into_body().collect_bytes().await?;
         if status.is_success() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let body = String::from_utf8_lossy(&body);
         let failing = body.lines().filter_map(|line| line.strip_prefix("[-]")?.split(' ').next());
-        Err(eyre!("/readyz answers {status} ({})", failing.collect::<Vec<_>>().join(", ")))
+        let failing: Vec<_> = failing.map(str::to_owned).collect();
+        ensure!(!failing.is_empty(), "/readyz answers {status}");
+        Ok(failing)
     }
 
     pub async fn nodes(&self) -> Result<Vec<KubeNode>> {
         let nodes = kube::Api::all(self.client.clone()).list(&from_cache()).await;
         Ok(nodes.wrap_err("cannot list nodes")?.items)
+    }
+
+    /// Whether a cluster-scoped object exists.
+    pub async fn has<K: Object>(&self, name: &str) -> Result<bool> {
+        let api = kube::Api::<K>::all(self.client.clone());
+        let found = objects::persist(|| api.get_opt(name)).await;
+        Ok(found
+            .wrap_err_with(|| format!("cannot look for the {} {name}", K::kind(&())))?
+            .is_some())
     }
 
     pub async fn list<K: Namespaced>(&self, namespace: &str, labels: &str) -> Result<Vec<K>> {

@@ -35,7 +35,7 @@ struct Cli {
     /// Print no progress or warnings
     #[arg(short, long, global = true, help_heading = "Global options")]
     quiet: bool,
-    /// Print more: 1 each node's steps, 2 kubeadm's configs, 3 its output, 5 the add-ons
+    /// Print more: 1 each node's steps, 2 kubeadm's configs, 3 its output, 4 API checks, 5 the add-ons
     #[arg(short, long, global = true, default_value_t = 0, value_name = "LEVEL")]
     #[arg(help_heading = "Global options")]
     verbosity: u32,

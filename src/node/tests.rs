@@ -136,7 +136,6 @@ async fn only_the_current_start_counts_as_ready() {
         let ready = || engine.await_log_line(id, |line| line == "ready", deadline::secs(30));
         engine.start(id).await.unwrap();
         ready().await.unwrap();
-        engine.kill(id).await.unwrap();
         engine.stop(id, Duration::ZERO).await.unwrap();
         engine.start(id).await.unwrap();
         let error = message(&ready().await.unwrap_err());

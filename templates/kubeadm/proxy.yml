@@ -2,8 +2,13 @@ mode: {{ spec.networking.kube_proxy_mode|json }}
 {%- if !gates.is_empty() %}
 featureGates: {{ gates|json }}
 {%- endif %}
+# A sync is cheap in a small cluster, and at the default of a second a Service lags as much.
 iptables:
-  minSyncPeriod: 1s
+  minSyncPeriod: 100ms
+{%- if spec.networking.kube_proxy_mode == KubeProxyMode::Nftables %}
+nftables:
+  minSyncPeriod: 100ms
+{%- endif %}
 conntrack:
   # Zero leaves a sysctl alone. This one is shared with the host.
   maxPerCore: 0

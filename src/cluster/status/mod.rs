@@ -16,7 +16,7 @@ use crate::actions::balancer::STATS_PORT;
 use crate::actions::containers::API_PORT;
 use crate::api::{self, Api};
 use crate::engine::Engine;
-use crate::error::{Result, eyre, message};
+use crate::error::{Result, ensure, eyre, message};
 use crate::pipeline::Group;
 use crate::state::{Cluster, Member};
 use crate::{deadline, etcd, pki};
@@ -103,7 +103,8 @@ async fn node(engine: &Engine, member: &Member) -> NodeStatus {
 
 async fn registered_nodes(control_plane: &Member) -> Result<Vec<KubeNode>> {
     let api = Api::new(&control_plane.node, API_PORT).await?;
-    api.ready().await?;
+    let failing = api.failing_checks().await?;
+    ensure!(failing.is_empty(), "it fails {}", failing.join(", "));
     api.nodes().await
 }
 
