@@ -112,7 +112,7 @@ fn new_pod(cluster: &Cluster) {
     let target = address(cluster, "deleted");
     let script = format!(
         "for port in 8081 8080; do timeout 2 wget -qO /dev/null http://{target}:$port/ \
-         && echo $port open || echo $port closed; done"
+         && echo $port open || echo $port closed; done 2>/dev/null"
     );
     let rules = json!([{ "ports": [{ "port": 8080 }] }]);
     let pod = Pod::named("hasty").on(&cluster.node("worker"));

@@ -16,4 +16,5 @@ mod interop;
 mod lifecycle;
 mod load;
 mod portable;
+mod remote;
 mod support;

@@ -44,8 +44,9 @@ pub(super) fn unready_nodes(starts: &Starts, nodes: &[Node], networked: bool) ->
                 let reason = ready.message.as_deref().unwrap_or("no reason given");
                 Some(format!("node {name} is not Ready: {reason}"))
             }
+            // The NoExecute twin lingers for seconds more, but pods tolerate it by default.
             Some(_) => taints(node)
-                .find(|taint| is_passing(taint))
+                .find(|taint| is_passing(taint) && taint.effect == "NoSchedule")
                 .map(|taint| format!("node {name} is still tainted {}", taint.key)),
         }
     };

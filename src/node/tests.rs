@@ -108,6 +108,13 @@ async fn a_tunnel_carries_bytes_and_leaves_no_process() {
         let refused = node.dial("127.0.0.1", 8).await.map(drop).unwrap_err();
         assert!(message(&refused).ends_with("port 8: connection refused"), "{refused:?}");
 
+        // Opening involves several processes, and one success would not rule out a race.
+        for _ in 0..40 {
+            let mut tunnel = node.dial("127.0.0.1", 7).await.unwrap();
+            tunnel.write_all(b"a").await.unwrap();
+            assert_eq!(tunnel.read_u8().await.unwrap(), b'a');
+        }
+
         let sent: Vec<u8> = (0..=255).filter(|&byte| byte != b'q').cycle().take(4 << 20).collect();
         let mut received = vec![0; sent.len()];
         let (mut reader, mut writer) = tokio::io::split(node.dial("127.0.0.1", 7).await.unwrap());

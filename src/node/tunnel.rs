@@ -12,15 +12,17 @@ use crate::engine::{Exec, Frame};
 use crate::error::{Result, WrapErr, bail};
 
 /// Connects, swaps one byte with the host, then copies both ways until either way ends.
-/// The first job ends a connection attempt that the host has given up on.
+/// The first job ends a connection attempt that the host has given up on. A bare `wait -n` would
+/// sometimes take that job for one of the copies, and so close a healthy connection.
 const RELAY: &str = r#"trap '{ kill -KILL $(jobs -p); wait; } 2>/dev/null' EXIT
 { read -rn1 || kill -KILL $$; } <&0 &
 exec 3<>"/dev/tcp/$1/$2" || exit
 printf '\1'
-wait
+wait $!
 cat <&3 &
+inward=$!
 cat <&0 >&3 &
-wait -n"#;
+wait -n $inward $!"#;
 const CONNECTED: &[u8] = b"\x01";
 
 /// Shutting down the writing side closes the whole connection, as bash cannot close half of one.
