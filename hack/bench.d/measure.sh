@@ -77,7 +77,8 @@ measure_command() {
   local start
   sync
   start=$(now)
-  /usr/bin/time --format %M --output "$work/peak" "${@:4}"
+  /usr/bin/time --format %M --output "$work/peak" "${@:4}" 2>"$work/log" ||
+    die "${*:4} failed: $(tail -n 30 "$work/log")"
   record "$1" "$2" "$3-s" "$(now)" "$start"
   [[ $2 != kindrs ]] || record "$1" "$2" "$3-own-MiB" $(($(<"$work/peak") / 1024))
 }
@@ -88,7 +89,7 @@ measure_cluster() {
   probe_pod "$(docker run --rm --entrypoint grep "$4" -oP 'sandbox_image = "\K[^"]+' /etc/containerd/config.toml)" >"$work/pod"
   sync
   start=$(now) cpu=$(cpu_seconds)
-  measure_command "$part" "$tool" returned "$program" --quiet create cluster --name bench --config "$work/config" --image "$4"
+  measure_command "$part" "$tool" returned "$program" create cluster --name bench --config "$work/config" --image "$4"
   use_kubeconfig
   # It is refused until the default ServiceAccount exists.
   patiently 0.1 api namespaces/default/pods --json "@$work/pod"
@@ -100,7 +101,7 @@ measure_cluster() {
   api namespaces/default/pods/probe --request DELETE >/dev/null
   sleep "$idle_seconds"
   record "$part" "$tool" idle-MiB "$(cluster_mebibytes)"
-  measure_command "$part" "$tool" delete "$program" --quiet delete cluster --name bench
+  measure_command "$part" "$tool" delete "$program" delete cluster --name bench
 }
 
 # Prints a Markdown table: the median and range of each tool, and kind's median over ours.

@@ -66,7 +66,8 @@ async fn first_crash(nodes: &[&Node], suspects: Suspects) -> Report {
             let Ok(Some(words)) = attempt(node, &["crashes", scope]).await else { continue };
             if let Some((culprit, log)) = words.split_once('\n') {
                 return eyre!("{culprit} on {}. Its last output:\n{}", node.name(), log.trim_end())
-                    .hint("if the config has patches or feature gates, look there first");
+                    .hint("if the config has patches or feature gates, look there first")
+                    .hint("on an overloaded host, components fail their probes; KINDRS_TIMEOUT_SCALE=3 relaxes them");
             }
         }
     }
