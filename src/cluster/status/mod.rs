@@ -1,5 +1,5 @@
-//! The health of a cluster. Every question has a short deadline and all are asked at once, so a
-//! broken cluster answers as fast as its slowest question.
+//! The health of a cluster. Questions have short deadlines and are asked side by side, so a
+//! broken cluster answers within seconds.
 
 mod report;
 
@@ -43,12 +43,16 @@ async fn ask<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
 pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
     let cluster = Cluster::open(engine, name).await?;
     let control_planes: Vec<_> = cluster.group(Group::ControlPlane).collect();
-    let (mut nodes, views, etcd, backends, certificates) = tokio::join!(
-        join_all(cluster.members.iter().map(|member| node(engine, member))),
+    // The engine locks a container to read a file from it, which would starve its measurements.
+    let containers = async {
+        let certificates = join_all(cluster.nodes().map(certificates)).await;
+        (certificates, join_all(cluster.members.iter().map(|member| node(engine, member))).await)
+    };
+    let ((certificates, mut nodes), views, etcd, backends) = tokio::join!(
+        containers,
         join_all(control_planes.iter().map(|member| ask(registered_nodes(member)))),
         join_all(control_planes.iter().map(|member| etcd_member(member))),
         ask(backends(&cluster)),
-        join_all(cluster.nodes().map(certificates)),
     );
 
     let mut problems = Vec::new();
