@@ -3,10 +3,12 @@
 //! The manifests come from kubeadm and the node image while the API server is getting ready.
 
 use futures::FutureExt;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::kubeadm::{self, CONFIG};
-use super::{Context, Task, control_plane, nodes};
+use super::{Context, Task, balancer, control_plane, nodes};
 use crate::config::IpFamily;
 use crate::error::{Result, WrapErr};
 use crate::kubeadm::Effective;
@@ -16,6 +18,8 @@ use crate::yaml;
 const MANIFESTS: &str = "addon-manifests";
 pub const ADDONS: &str = "addons";
 
+const PROXY: &str = "addon/kube-proxy";
+const DNS: &str = "addon/coredns";
 const CNI: &str = "/kind/manifests/default-cni.yaml";
 const STORAGE: &str = "/kind/manifests/default-storage.yaml";
 
@@ -23,28 +27,26 @@ pub fn tasks() -> Vec<Task> {
     vec![
         Task::on(FirstControlPlane, MANIFESTS, "Preparing add-ons", |cx, n| collect(cx, n).boxed())
             .after(&[control_plane::SERVING]),
-        Task::once(ADDONS, "Installing add-ons", |cx| install(cx).boxed())
-            .after(&[MANIFESTS, control_plane::API]),
+        Task::once(ADDONS, "Installing add-ons", |cx| install(cx).boxed()).after(&[
+            MANIFESTS,
+            control_plane::API,
+            balancer::BALANCER,
+        ]),
     ]
 }
 
 async fn collect(cx: &Context, name: &str) -> Result<()> {
     let (node, effective) = (cx.node(name)?, cx.effective(name)?);
-    let printed = async |phase| {
-        yaml::documents(&kubeadm::phase(cx, name, CONFIG, phase, &["--print-manifest"]).await?)
-    };
-    let mut objects = printed("addon/kube-proxy").await?;
-
-    let networking = &cx.spec.networking;
-    // Only on our own pod network, over IPv4, is a pod sure to reach the engine's resolver.
-    let resolvable = !networking.disable_default_cni && networking.ip_family != IpFamily::Ipv6;
-    let tag = kubeadm::preloaded_tag(cx, name, "coredns/coredns")?;
-    for mut object in printed("addon/coredns").await? {
-        tune_dns(&mut object, resolvable.then_some(&effective.endpoint), tag.as_deref());
-        objects.push(object);
+    let mut objects = Vec::new();
+    if prints_manifests(cx, name)? {
+        let printed = async |phase| {
+            yaml::documents(&kubeadm::phase(cx, name, CONFIG, phase, &["--print-manifest"]).await?)
+        };
+        let (proxy, mut dns) = tokio::try_join!(printed(PROXY), printed(DNS))?;
+        dns.iter_mut().for_each(dns_tuner(cx, name)?);
+        objects = [proxy, dns].concat();
     }
-
-    if !networking.disable_default_cni {
+    if !cx.spec.networking.disable_default_cni {
         let manifest = nodes::read_from_image(node, CNI).await?;
         objects.extend(cni(&manifest, effective).wrap_err_with(|| format!("cannot read {CNI}"))?);
     }
@@ -67,8 +69,34 @@ async fn collect(cx: &Context, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// An older kubeadm refuses `--print-manifest` together with a config file.
+fn prints_manifests(cx: &Context, name: &str) -> Result<bool> {
+    Ok(cx.member(name)?.version.get()?.minor >= 32)
+}
+
 async fn install(cx: &Context) -> Result<()> {
-    cx.api()?.create_missing(cx.addons.get()?).await
+    let (api, name) = (cx.api()?, cx.first_control_plane()?);
+    api.create_missing(cx.addons.get()?).await?;
+    if prints_manifests(cx, name)? {
+        return Ok(());
+    }
+    let phase = |phase| kubeadm::phase(cx, name, CONFIG, phase, &[]);
+    tokio::try_join!(phase(PROXY), phase(DNS))?;
+    if !kubeadm::skips(cx.effective(name)?, DNS) {
+        // In this order, so that the pods of the new Deployment read the new Corefile.
+        api.edit::<ConfigMap>("kube-system", "coredns", dns_tuner(cx, name)?).await?;
+        api.edit::<Deployment>("kube-system", "coredns", dns_tuner(cx, name)?).await?;
+    }
+    Ok(())
+}
+
+fn dns_tuner(cx: &Context, name: &str) -> Result<impl Fn(&mut Value) + use<>> {
+    let networking = &cx.spec.networking;
+    // Only on our own pod network, over IPv4, is a pod sure to reach the engine's resolver.
+    let resolvable = !networking.disable_default_cni && networking.ip_family != IpFamily::Ipv6;
+    let endpoint = resolvable.then_some(cx.effective(name)?.endpoint.clone());
+    let tag = kubeadm::preloaded_tag(cx, name, "coredns/coredns")?;
+    Ok(move |object: &mut Value| tune_dns(object, endpoint.as_ref(), tag.as_deref()))
 }
 
 fn tune_dns(object: &mut Value, endpoint: Option<&String>, tag: Option<&str>) {

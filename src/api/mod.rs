@@ -13,6 +13,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node as KubeNode;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
 use kube::{Resource, ResourceExt};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -85,6 +86,26 @@ impl Api {
         let api = kube::Api::namespaced(self.client.clone(), namespace);
         let list = api.list(&from_cache().labels(labels)).await;
         Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
+    }
+
+    /// Changes an object's content, whatever its controllers write to its status meanwhile.
+    pub async fn edit<K: Namespaced + Serialize>(
+        &self,
+        namespace: &str,
+        name: &str,
+        change: impl Fn(&mut Value),
+    ) -> Result<()> {
+        let api = kube::Api::<K>::namespaced(self.client.clone(), namespace);
+        let edit = async {
+            let mut object = serde_json::to_value(objects::persist(|| api.get(name)).await?)?;
+            change(&mut object);
+            if let Some(fields) = object.as_object_mut() {
+                fields.retain(|field, _| field != "metadata" && field != "status");
+            }
+            let (params, patch) = (PatchParams::default(), Patch::Merge(object));
+            Result::<_>::Ok(objects::persist(|| api.patch(name, &params, &patch)).await?)
+        };
+        edit.await.map(drop).wrap_err_with(|| format!("cannot change the {} {name}", K::kind(&())))
     }
 
     /// Deletes the object unless it has changed since it was read.
