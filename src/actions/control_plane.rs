@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use k8s_openapi::api::rbac::v1::ClusterRole;
+use serde_json::json;
 
+use super::credentials::ADMINS;
 use super::kubeadm::{self, BOOTSTRAP, CONFIG};
 use super::{Context, Task, balancer, probe};
 use crate::api::Api;
@@ -39,7 +41,7 @@ pub fn tasks() -> Vec<Task> {
         }))
         .after(&[ETCD]),
         waiting(Task::on(FirstControlPlane, API, "Waiting for the API", |cx, n| {
-            first_boot(cx, n, Stage::Ready).boxed()
+            first_api(cx, n).boxed()
         }))
         .after(&[SERVING]),
         waiting(Task::on(FirstControlPlane, CONTROLLERS, "Starting controllers", |cx, n| {
@@ -87,6 +89,19 @@ async fn start(cx: &Context, name: &str) -> Result<()> {
 async fn first_boot(cx: &Context, name: &str, stage: Stage) -> Result<()> {
     let nodes = [cx.node(name)?];
     probe::unless_crashing(&nodes, probe::Suspects::UnitsAndPods, await_api(cx, name, stage)).await
+}
+
+/// Each kubeadm phase binds the admin's rights if nobody has, and two doing so at once can fail.
+async fn first_api(cx: &Context, name: &str) -> Result<()> {
+    first_boot(cx, name, Stage::Ready).await?;
+    let binding = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRoleBinding",
+        "metadata": {"name": ADMINS},
+        "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "Group", "name": ADMINS}],
+    });
+    cx.api()?.create_missing(&[binding]).await
 }
 
 /// Waits for the node's own API server.

@@ -15,6 +15,8 @@ use crate::pki::{self, Authority, Credential, Login, RsaKey};
 pub const KEYS: &str = "keys";
 pub const AUTHORITIES: &str = "authorities";
 
+/// The group of admin.conf, from Kubernetes 1.29 on.
+pub(super) const ADMINS: &str = "kubeadm:cluster-admins";
 /// kubelet.conf names this link, which the kubelet moves on when it rotates its certificate.
 const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
@@ -118,7 +120,7 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
     }
 
     let version = cx.member(cx.first_control_plane()?)?.version.get()?;
-    let group = if version.minor >= 29 { "kubeadm:cluster-admins" } else { "system:masters" };
+    let group = if version.minor >= 29 { ADMINS } else { "system:masters" };
     let admin = ca.rsa_client("kubernetes-admin", group, &keys.admin)?;
     let admin = kubeconfig("kubernetes-admin", Login::Embedded(&admin))?;
     let (public, private) = match &authorities.service_account {
