@@ -6,6 +6,7 @@ mod agent;
 mod api;
 mod cli;
 mod cluster;
+mod cni;
 mod config;
 mod containerd;
 mod deadline;

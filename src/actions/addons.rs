@@ -20,7 +20,7 @@ pub const ADDONS: &str = "addons";
 
 const PROXY: &str = "addon/kube-proxy";
 const DNS: &str = "addon/coredns";
-const CNI: &str = "/kind/manifests/default-cni.yaml";
+pub(super) const CNI: &str = "/kind/manifests/default-cni.yaml";
 const STORAGE: &str = "/kind/manifests/default-storage.yaml";
 
 pub fn tasks() -> Vec<Task> {
@@ -64,6 +64,7 @@ async fn collect(cx: &Context, name: &str) -> Result<()> {
             objects.push(host_path_class());
         }
     }
+    objects.extend(config_readers());
     cx.events.detail(5, format!("add-ons:\n{}", yaml::to_string(&objects)?));
     cx.addons.fill(objects);
     Ok(())
@@ -149,6 +150,29 @@ fn add_env(container: &mut Value, name: &str, value: &str) {
         Some(env) => env.push(variable),
         None => container["env"] = json!([variable]),
     }
+}
+
+/// A node may read a pod's ConfigMaps only once the authorizer has seen that pod. The kubelet often
+/// asks sooner, and then backs off for more than a second.
+fn config_readers() -> [Value; 2] {
+    let (version, name) = ("rbac.authorization.k8s.io/v1", "kindrs:add-on-configs");
+    let metadata = json!({"name": name, "namespace": "kube-system"});
+    let rule = json!({
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": ["coredns", "kube-proxy", "kube-root-ca.crt"],
+        "verbs": ["get", "list", "watch"],
+    });
+    [
+        json!({"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule]}),
+        json!({
+            "apiVersion": version,
+            "kind": "RoleBinding",
+            "metadata": metadata,
+            "roleRef": {"kind": "Role", "name": name},
+            "subjects": [{"kind": "Group", "name": "system:nodes"}],
+        }),
+    ]
 }
 
 fn host_path_class() -> Value {

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::credentials::{Authorities, Keys};
 use super::host::HostSettings;
+use super::pod_ranges::Ranges;
 use crate::api::Api;
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::deadline;
@@ -70,6 +71,7 @@ pub struct Context {
     pub(super) keys: Slot<Keys>,
     pub(super) authorities: Slot<Authorities>,
     pub(super) addons: Slot<Vec<Value>>,
+    pub(super) pod_ranges: Slot<Ranges>,
     members: BTreeMap<String, Member>,
 }
 
@@ -111,6 +113,7 @@ impl Context {
             keys: Slot::default(),
             authorities: Slot::default(),
             addons: Slot::default(),
+            pod_ranges: Slot::default(),
             engine,
             spec,
             events,

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::credentials::ADMINS;
 use super::kubeadm::{self, BOOTSTRAP, CONFIG};
-use super::{Context, Task, balancer, probe};
+use super::{Context, Task, balancer, join, probe};
 use crate::api::Api;
 use crate::deadline;
 use crate::error::{Result, message};
@@ -31,8 +31,12 @@ const LATER_PHASES: &str = "preflight,kubeconfig/admin,kubeconfig/kubelet,wait-c
     upload-config,upload-certs,mark-control-plane,bootstrap-token,kubelet-finalize,addon,\
     show-join-command,control-plane/controller-manager,control-plane/scheduler";
 
-pub fn tasks() -> Vec<Task> {
-    let waiting = |task: Task| task.deadline(deadline::secs(API_SECS + 10)).waits();
+fn waiting(task: Task) -> Task {
+    task.deadline(deadline::secs(API_SECS + 10)).waits()
+}
+
+/// etcd on all control planes, and the first API server.
+pub fn first() -> Vec<Task> {
     vec![
         Task::on(ControlPlanes, ETCD, "Starting etcd", |cx, n| start(cx, n).boxed())
             .after_own(&[kubeadm::CONFIGURE]),
@@ -44,18 +48,25 @@ pub fn tasks() -> Vec<Task> {
             first_api(cx, n).boxed()
         }))
         .after(&[SERVING]),
+    ]
+}
+
+/// The first controllers and the other API servers.
+pub fn rest() -> Vec<Task> {
+    vec![
+        // The controller manager learns which pod ranges are taken only as it starts.
         waiting(Task::on(FirstControlPlane, CONTROLLERS, "Starting controllers", |cx, n| {
             controllers(cx, n).boxed()
         }))
-        .after(&[SERVING]),
-        Task::on(OtherControlPlanes, OTHERS, "Starting the other control planes", |cx, n| {
-            rest(cx, n).boxed()
+        .after(&[join::JOIN]),
+        Task::on(OtherControlPlanes, OTHERS, "Starting the other API servers", |cx, n| {
+            manifests(cx, n, "control-plane/apiserver").boxed()
         })
         .after(&[API]),
         waiting(Task::on(
             OtherControlPlanes,
             OTHER_APIS,
-            "Waiting for their API servers",
+            "Waiting for those API servers",
             |cx, n| first_boot(cx, n, Stage::Ready).boxed(),
         ))
         .after_own(&[OTHERS]),
@@ -64,6 +75,13 @@ pub fn tasks() -> Vec<Task> {
         })
         .after(&[API, balancer::BALANCER]),
     ]
+}
+
+/// The controllers that only wait for a lease. Nothing waits for them, so they go last.
+pub fn standbys() -> Vec<Task> {
+    vec![Task::on(OtherControlPlanes, "standbys", "Starting standby controllers", |cx, n| {
+        manifests(cx, n, "control-plane/all").boxed()
+    })]
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -108,6 +126,8 @@ async fn first_api(cx: &Context, name: &str) -> Result<()> {
 pub(super) async fn await_api(cx: &Context, name: &str, stage: Stage) -> Result<()> {
     let (node, port) = (cx.node(name)?, cx.effective(name)?.api_port);
     let slot = &cx.member(name)?.api;
+    // Each question costs the server a request to etcd, and only the first holds other work up.
+    let pause = Duration::from_millis(if name == cx.first_control_plane()? { 100 } else { 300 });
     let mut last = "it does not listen".to_owned();
     let wait = async {
         if slot.get().is_err() {
@@ -124,7 +144,7 @@ pub(super) async fn await_api(cx: &Context, name: &str, stage: Stage) -> Result<
                 cx.events.detail(4, format!("API server of {name}: {now}"));
                 last = now;
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(pause).await;
         }
     };
     let limit = deadline::secs(API_SECS);
@@ -142,11 +162,11 @@ async fn controllers(cx: &Context, name: &str) -> Result<()> {
     {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
-    rest(cx, name).await
+    manifests(cx, name, "control-plane/all").await
 }
 
-async fn rest(cx: &Context, name: &str) -> Result<()> {
-    kubeadm::phase(cx, name, BOOTSTRAP, "control-plane/all", &[]).await.map(drop)
+async fn manifests(cx: &Context, name: &str, phase: &str) -> Result<()> {
+    kubeadm::phase(cx, name, BOOTSTRAP, phase, &[]).await.map(drop)
 }
 
 /// What `kubeadm join`, `upgrade` and the kubelets' certificate rotation expect to find.

@@ -116,7 +116,7 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         .file(CERTIFICATES_DIR, 0o644, directory.clone());
 
     if spec.role == Role::Worker {
-        return Ok(files);
+        return with_shared(cx, name, files, &[("ca.crt", &ca.credential.cert)]).await;
     }
 
     let version = cx.member(cx.first_control_plane()?)?.version.get()?;
@@ -138,13 +138,6 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         ("sa.key", &private),
     ];
     with_shared(cx, name, files.file("/etc/kubernetes/admin.conf", 0o600, admin), &shared).await
-}
-
-/// A worker gets this only after kubeadm has run there: `kubeadm init` takes a CA without its key
-/// for an external one, and then demands a control plane's certificates.
-pub(super) async fn worker_ca(cx: &Context, name: &str) -> Result<Files> {
-    let cert = &cx.authorities.get()?.cluster.credential.cert;
-    with_shared(cx, name, Files::new(), &[("ca.crt", cert)]).await
 }
 
 /// Adds files of the certificates directory, except those that the user has mounted.

@@ -1,12 +1,13 @@
 //! Bringing nodes into the cluster. They hold their credentials already, so none runs `kubeadm join`.
 
+use std::time::Duration;
+
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::Node;
 use serde_json::json;
 
 use super::kubeadm::{self, BOOTSTRAP};
 use super::node_files::HOLD;
-use super::{Context, Task, balancer, control_plane, credentials, probe};
+use super::{Context, Task, balancer, control_plane, probe};
 use crate::config::Role;
 use crate::deadline;
 use crate::error::Result;
@@ -16,6 +17,10 @@ const KUBELET_CONFIG: &str = "kubelet-config";
 const KUBELET: &str = "kubelet";
 pub const JOIN: &str = "join";
 
+/// A control plane's kubelet that takes longer is backing off from an API that was not there, and a
+/// new one registers sooner.
+const PATIENCE: Duration = Duration::from_millis(2500);
+
 pub fn tasks() -> Vec<Task> {
     vec![
         Task::on(Workers, KUBELET_CONFIG, "Configuring workers", |cx, n| configure(cx, n).boxed())
@@ -24,15 +29,14 @@ pub fn tasks() -> Vec<Task> {
             .after_own(&[KUBELET_CONFIG])
             .after(&[control_plane::SERVING, balancer::BALANCER]),
         Task::on(Nodes, JOIN, "Joining nodes", |cx, n| join(cx, n).boxed())
-            .after_own(&[KUBELET, control_plane::CONTROLLERS])
-            .after(&[control_plane::API, balancer::BALANCER])
+            .after_own(&[KUBELET])
+            .after(&[control_plane::SERVING, balancer::BALANCER])
             .waits(),
     ]
 }
 
 async fn configure(cx: &Context, name: &str) -> Result<()> {
-    kubeadm::phase(cx, name, BOOTSTRAP, "kubelet-start", &[]).await?;
-    cx.node(name)?.write(&credentials::worker_ca(cx, name).await?).await
+    kubeadm::phase(cx, name, BOOTSTRAP, "kubelet-start", &[]).await.map(drop)
 }
 
 async fn release(cx: &Context, name: &str) -> Result<()> {
@@ -58,13 +62,20 @@ async fn join(cx: &Context, name: &str) -> Result<()> {
             labels["node.kubernetes.io/exclude-from-external-load-balancers"] = json!("");
         }
     }
-    if cx.node_spec(name)?.role == Role::ControlPlane
-        && !cx.api()?.has::<Node>(&effective.node_name).await?
-    {
-        // The kubelet is backing off from an API that was not there. A new one registers at once.
-        cx.node(name)?.command(["systemctl", "restart", "kubelet"]).run().await?;
+    if let Some(ranges) = cx.pod_ranges_of(name) {
+        patch["spec"] = json!({"podCIDR": ranges.first(), "podCIDRs": ranges});
     }
-    let joined = cx.api()?.patch_node_when_registered(&effective.node_name, &patch);
+    let (api, node) = (cx.api()?, cx.node(name)?);
+    let joined = async {
+        let mut registered = std::pin::pin!(api.await_node(&effective.node_name));
+        if cx.node_spec(name)?.role == Role::Worker {
+            registered.await;
+        } else if tokio::time::timeout(PATIENCE, &mut registered).await.is_err() {
+            node.command(["systemctl", "restart", "kubelet"]).run().await?;
+            registered.await;
+        }
+        api.patch_node(&effective.node_name, &patch).await
+    };
     let joined = deadline::within(deadline::secs(170), "the kubelet to register its node", joined);
-    probe::unless_crashing(&[cx.node(name)?], probe::Suspects::Units, joined).await
+    probe::unless_crashing(&[node], probe::Suspects::Units, joined).await
 }

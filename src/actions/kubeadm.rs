@@ -6,14 +6,14 @@ use futures::FutureExt;
 use ipnet::IpNet;
 use semver::Version;
 
-use super::{Context, Task, credentials, nodes};
+use super::{Context, Task, credentials, nodes, pod_ranges};
 use crate::config::{ClusterSpec, IpFamily};
 use crate::engine::Container;
 use crate::error::{Result, WrapErr, eyre};
 use crate::kubeadm::{self, Effective, Facts};
 use crate::node::Node;
 use crate::pipeline::Selector;
-use crate::pki;
+use crate::{cni, pki};
 
 pub const CONFIGURE: &str = "configure";
 
@@ -26,7 +26,8 @@ pub fn tasks() -> Vec<Task> {
     let configure = Task::on(Selector::Nodes, CONFIGURE, "Writing configuration", |cx, n| {
         configure(cx, n).boxed()
     });
-    vec![configure.after_own(&[nodes::BOOT]).after(&[credentials::KEYS, credentials::AUTHORITIES])]
+    let needs = [credentials::KEYS, credentials::AUTHORITIES, pod_ranges::POD_RANGES];
+    vec![configure.after_own(&[nodes::BOOT]).after(&needs)]
 }
 
 /// Stands in for what only a running node can tell.
@@ -110,8 +111,13 @@ async fn configure(cx: &Context, name: &str) -> Result<()> {
     let rendered = kubeadm::render(&cx.spec, cx.node_spec(name)?, &facts)?;
     cx.events.detail(2, format!("kubeadm config of {name}:\n{}", redact(cx, &rendered.bootstrap)));
     let files = credentials::for_new_node(cx, name, &facts.addresses).await?;
-    let files =
+    let mut files =
         files.file(CONFIG, 0o600, rendered.config).file(BOOTSTRAP, 0o600, rendered.bootstrap);
+    if let Some(ranges) = cx.pod_ranges_of(name)
+        && !nodes::is_mounted(cx.node_spec(name)?, cni::PATH)
+    {
+        files = files.file(cni::PATH, 0o644, cni::text(ranges, cx.network.get()?.mtu));
+    }
     node.write(&files).await
 }
 

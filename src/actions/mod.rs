@@ -12,6 +12,7 @@ pub mod join;
 pub mod kubeadm;
 mod node_files;
 pub mod nodes;
+pub mod pod_ranges;
 pub mod power;
 pub mod prepare;
 mod probe;

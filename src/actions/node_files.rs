@@ -7,6 +7,8 @@ pub(super) const CHECK: &str = "/kind/kindrs/check";
 pub(super) const HOLD: &str = "/kind/kindrs/hold";
 /// The subnets that must not leave the nodes' network, one on a line.
 pub(super) const SUBNETS: &str = "/kind/kindrs/subnets";
+/// The pod subnets of the default network, one on a line. Absent with any other.
+pub(super) const POD_SUBNETS: &str = "/kind/kindrs/pod-subnets";
 /// The addresses for which the node's certificates were issued, one on a line.
 pub(super) const ADDRESSES: &str = "/kind/kindrs/addresses";
 pub(super) const CERTIFICATES_DIR: &str = "/kind/kindrs/certificates-dir";

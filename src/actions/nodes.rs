@@ -4,7 +4,7 @@ use std::path::Path;
 
 use futures::FutureExt;
 
-use super::node_files::{self, CHECK, HOLD, SUBNETS};
+use super::node_files::{self, CHECK, HOLD, POD_SUBNETS, SUBNETS};
 use super::{Context, Task, containers, kubeadm, prepare, probe};
 use crate::config::{ContainerdPatches, KubeProxyMode, NodeSpec, Role};
 use crate::error::{Hint, Result, WrapErr, eyre};
@@ -43,6 +43,9 @@ async fn furnish(cx: &Context, node: Node) -> Result<()> {
     let mut files = node_files::support_files()
         .file(SUBNETS, 0o644, node_files::lines(subnets))
         .file(stored::PATH, 0o600, stored::encode(&cx.spec)?);
+    if !cx.spec.networking.disable_default_cni {
+        files = files.file(POD_SUBNETS, 0o644, node_files::lines(&effective.pod_subnets));
+    }
     if cx.node_spec(node.name())?.role == Role::Worker {
         files = files.file(HOLD, 0o644, "");
     }

@@ -1,7 +1,5 @@
 //! Waiting on a node, and noticing when the wait is in vain.
 
-use std::time::Duration;
-
 use super::node_files::CHECK;
 use crate::deadline;
 use crate::error::{Hint, Report, Result, eyre};
@@ -60,7 +58,7 @@ async fn first_crash(nodes: &[&Node], suspects: Suspects) -> Report {
     let mut pause = deadline::secs(8);
     loop {
         tokio::time::sleep(pause).await;
-        pause = Duration::from_secs(4).mul_f64(deadline::scale());
+        pause = deadline::secs(6);
         for node in nodes {
             // A node that cannot be asked is for `work` to report.
             let Ok(Some(words)) = attempt(node, &["crashes", scope]).await else { continue };

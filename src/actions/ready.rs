@@ -10,9 +10,10 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::ResourceExt;
 
+use super::control_plane::{CONTROLLERS, OTHER_APIS, UPLOAD};
 use super::probe::{self, Suspects};
 use super::usable::{self, Leader, Started, Starts};
-use super::{Context, Task, addons, control_plane, dns, join, kubeadm};
+use super::{Context, Task, addons, dns, kubeadm, pod_ranges};
 use crate::api::Api;
 use crate::config::KubeProxyMode;
 use crate::error::{Hint, Result, eyre, message};
@@ -27,7 +28,7 @@ const LEASES: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 /// For a new cluster.
 pub fn tasks() -> Vec<Task> {
     let task = Task::once(READY, DESCRIPTION, |cx| wait(cx, Suspects::UnitsAndPods).boxed());
-    let needs = [join::JOIN, addons::ADDONS, control_plane::UPLOAD, control_plane::OTHER_APIS];
+    let needs = [CONTROLLERS, OTHER_APIS, UPLOAD, addons::ADDONS];
     vec![task.after(&needs).deadline(UNBOUNDED).waits()]
 }
 
@@ -143,6 +144,11 @@ impl<'a> Watch<'a> {
         let accounts = self.api.list::<ServiceAccount>("default", "").await?;
         if !accounts.iter().any(|account| account.name_any() == "default") {
             missing.push("the default ServiceAccount does not exist".to_owned());
+        }
+        // Nodes that were given their pod ranges are Ready before the network add-on runs.
+        if self.cx.pod_ranges_of(self.cx.first_control_plane()?).is_some() {
+            let pods = self.api.list("kube-system", pod_ranges::ADDON_LABEL).await?;
+            missing.extend(usable::unready_network(&self.starts, &pods));
         }
         if self.expects_dns(memory)? && !usable::dns_is_schedulable(&nodes) {
             self.cx.events.warn(

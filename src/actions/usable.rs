@@ -72,6 +72,16 @@ pub(super) fn dns_is_schedulable(nodes: &[Node]) -> bool {
     nodes.iter().any(|node| taints(node).all(tolerated))
 }
 
+/// Names a node on which the network add-on does not run yet.
+pub(super) fn unready_network(starts: &Starts, pods: &[Pod]) -> Option<String> {
+    let runs_on = |name: &String, pod: &Pod| {
+        pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) == Some(name)
+            && pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
+    };
+    let bare = starts.keys().find(|name| !pods.iter().any(|pod| runs_on(name, pod)))?;
+    Some(format!("the network add-on does not run on {bare} yet"))
+}
+
 /// Why the DNS Service has no back end, or still lists one from before a restart.
 pub(super) fn unready_dns(
     starts: &Starts,

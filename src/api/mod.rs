@@ -120,16 +120,21 @@ impl Api {
         }
     }
 
-    /// Waits until the node has registered, then merges `patch` into it. The caller sets the bound.
-    pub async fn patch_node_when_registered(&self, name: &str, patch: &Value) -> Result<()> {
+    /// Waits until the node has registered. The caller sets the bound.
+    pub async fn await_node(&self, name: &str) {
         let nodes = kube::Api::<KubeNode>::all(self.client.clone());
         let exists = |node: Option<&KubeNode>| node.is_some();
         while kube::runtime::wait::await_condition(nodes.clone(), name, exists).await.is_err() {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
+    }
+
+    /// Applies a merge patch.
+    pub async fn patch_node(&self, name: &str, patch: &Value) -> Result<()> {
+        let nodes = kube::Api::<KubeNode>::all(self.client.clone());
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
         let patched = objects::persist(|| nodes.patch(name, &params, &patch)).await;
-        patched.map(drop).wrap_err_with(|| format!("cannot label the node {name}"))
+        patched.map(drop).wrap_err_with(|| format!("cannot change the node {name}"))
     }
 }
 

@@ -7,8 +7,8 @@ use futures::future::try_join_all;
 
 use super::{access, delete};
 use crate::actions::{
-    self, Context, addons, balancer, control_plane, credentials, join, kubeadm, nodes, prepare,
-    ready,
+    self, Context, addons, balancer, control_plane, credentials, join, kubeadm, nodes, pod_ranges,
+    prepare, ready,
 };
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
@@ -38,15 +38,22 @@ pub(super) fn plan(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Plan<Co
         nodes::tasks,         // containers, booted as far as containerd
         credentials::tasks,   // CAs and RSA keys
         balancer::tasks,      // haproxy, with two or more control planes
+        pod_ranges::tasks,    // each node's share of the pod subnet
         kubeadm::tasks,       // each node's kubeadm config and credentials
-        control_plane::tasks, // etcd on all at once, the first API server, then the rest
-        addons::tasks,        // kube-proxy, CoreDNS, pod network, storage
+        control_plane::first, // etcd on all at once, and the first API server
         join::tasks,          // kubelets register
+        control_plane::rest,  // controllers, and the other API servers
+        addons::tasks,        // kube-proxy, CoreDNS, pod network, storage
     ];
     if wait != Some(Duration::ZERO) {
         actions.push(ready::tasks);
     }
     Plan::new(&actions::targets(spec), &actions)
+}
+
+/// What follows the wait, whether or not that ran out.
+pub(super) fn last(spec: &ClusterSpec) -> Result<Plan<Context>> {
+    Plan::new(&actions::targets(spec), &[control_plane::standbys])
 }
 
 pub async fn create(
@@ -59,9 +66,17 @@ pub async fn create(
     let plan = plan(&spec, options.wait)?;
     let mut cx = Context::new(engine.clone(), spec, executor.events.clone());
     cx.wait = options.wait.unwrap_or(cx.wait);
-    let created = match executor.run(&plan, &cx).await {
-        Ok(timings) => Created::Usable(timings),
-        Err(error) if cx.wait_expired.get().is_some() => Created::WaitExpired(error),
+    let run = async {
+        let created = match executor.run(&plan, &cx).await {
+            Ok(timings) => Created::Usable(timings),
+            Err(error) if cx.wait_expired.get().is_some() => Created::WaitExpired(error),
+            Err(error) => return Err(error),
+        };
+        executor.run(&last(&cx.spec)?, &cx).await?;
+        Ok(created)
+    };
+    let created = match run.await {
+        Ok(created) => created,
         Err(error) => return Err(roll_back(&cx, error, options.retain).await),
     };
     publish(engine, cx.spec.name.as_str(), options.kubeconfig).await?;

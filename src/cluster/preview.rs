@@ -7,6 +7,7 @@ use std::time::Duration;
 use semver::Version;
 use serde::Serialize;
 
+use super::create;
 use crate::actions::containers::{self, Draft, Placement};
 use crate::actions::host::HostSettings;
 use crate::actions::{balancer, kubeadm as kubeadm_action};
@@ -59,7 +60,7 @@ pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
         name: spec.name.to_string(),
         nodes: Vec::new(),
         containers: Vec::new(),
-        steps: super::create::plan(spec, wait)?.steps(),
+        steps: [create::plan(spec, wait)?.steps(), create::last(spec)?.steps()].concat(),
         files: Vec::new(),
         warnings: warnings(spec, spec.nodes.iter().map(version).collect::<Result<_>>()?)?,
     };

@@ -23,6 +23,7 @@ pub struct Network {
     pub name: String,
     pub subnets: Vec<IpNet>,
     pub ipv6: bool,
+    pub mtu: Option<u32>,
 }
 
 impl Engine {
@@ -98,6 +99,7 @@ impl Engine {
             name: name.to_owned(),
             subnets: subnets(network.ipam),
             ipv6: network.enable_ipv6 == Some(true),
+            mtu: network.options.and_then(|options| options.get(MTU)?.parse().ok()),
         }))
     }
 

@@ -19,10 +19,22 @@ pub fn extend(
         set_default(&mut documents.cluster["encryptionAlgorithm"], "ECDSA-P256");
     }
     register_taints(&mut documents);
+    if node.role == Role::Worker {
+        hide_certificates(&mut documents);
+    }
     if node.role == Role::ControlPlane && !documents.has_external_etcd() {
         list_etcd_members(&mut documents, spec, node, facts)?;
     }
     Ok(documents)
+}
+
+/// `kubeadm init` takes a CA without its key for an external one, and then demands a control plane's
+/// certificates. So on a worker it is shown an empty directory.
+fn hide_certificates(documents: &mut Documents) {
+    let directory = &mut documents.cluster["certificatesDir"];
+    let ca = format!("{}/ca.crt", directory.as_str().unwrap_or("/etc/kubernetes/pki"));
+    *directory = "/kind/kindrs/no-certificates".into();
+    set_default(&mut documents.kubelet["authentication"]["x509"]["clientCAFile"], ca);
 }
 
 /// Hardening guides list only RSA cipher suites, which an ECDSA certificate cannot serve.

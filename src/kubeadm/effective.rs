@@ -19,6 +19,8 @@ pub struct Effective {
     pub skip_phases: Vec<String>,
     pub dns_domain: String,
     pub pod_subnets: Vec<IpNet>,
+    /// Whether the controller manager divides the pod subnets among nodes in its default way.
+    pub default_ranges: bool,
     pub service_subnets: Vec<IpNet>,
     /// The address of the DNS Service. The kubelet may point pods at a cache in front of it.
     pub dns_service: IpAddr,
@@ -53,6 +55,7 @@ impl Effective {
             node_name: node_name(init),
             dns_domain: text(&networking["dnsDomain"], "cluster.local"),
             pod_subnets: parse("podSubnet", args::items(&networking["podSubnet"]))?,
+            default_ranges: has_default_ranges(cluster, init),
             dns_service: dns_address(&service_subnets)?,
             service_subnets,
             endpoint: endpoint(documents, api_port),
@@ -68,6 +71,13 @@ impl Effective {
 
 pub(super) fn node_name(init: &Value) -> String {
     text(&init["nodeRegistration"]["name"], "").to_lowercase()
+}
+
+fn has_default_ranges(cluster: &Value, init: &Value) -> bool {
+    let flags = cluster["controllerManager"]["extraArgs"].as_object().into_iter().flatten();
+    let matters = |name: &str| name.contains("cidr") || name == "controllers";
+    // What a directory of patches does to the static pods cannot be seen from here.
+    init["patches"].is_null() && !flags.into_iter().any(|(name, _)| matters(name))
 }
 
 fn text(field: &Value, default: &str) -> String {
