@@ -8,6 +8,7 @@ use super::node_files::{self, ADDRESSES, CERTIFICATES_DIR, SERVING_CA};
 use super::{Context, Task, nodes};
 use crate::config::Role;
 use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::kubeadm::CONTROLLERS_TLS;
 use crate::node::{Files, Node};
 use crate::pipeline::Selector;
 use crate::pki::{self, Authority, Credential, Login, RsaKey};
@@ -137,7 +138,12 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         ("sa.pub", &public),
         ("sa.key", &private),
     ];
-    with_shared(cx, name, files.file("/etc/kubernetes/admin.conf", 0o600, admin), &shared).await
+    let serving = pki::self_signed()?;
+    let files = files
+        .file("/etc/kubernetes/admin.conf", 0o600, admin)
+        .file(format!("{CONTROLLERS_TLS}/tls.crt"), 0o644, serving.cert)
+        .file(format!("{CONTROLLERS_TLS}/tls.key"), 0o600, serving.key);
+    with_shared(cx, name, files, &shared).await
 }
 
 /// Adds files of the certificates directory, except those that the user has mounted.

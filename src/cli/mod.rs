@@ -126,7 +126,10 @@ fn usage(error: &clap::Error) -> ExitCode {
 
 fn start(cli: Cli, persona: Persona) -> Result<()> {
     let hook = color_eyre::config::HookBuilder::blank().theme(color_eyre::config::Theme::new());
-    hook.display_env_section(false).panic_section("This is a bug in kindrs.").install()?;
+    // Its hook for errors would resolve a backtrace for each, which takes 30 MiB and is never shown.
+    let (panics, _) =
+        hook.display_env_section(false).panic_section("This is a bug in kindrs.").into_hooks();
+    panics.install();
     deadline::check_scale()?;
     // The work is mostly waiting, and the agent runs on every node of every cluster.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();

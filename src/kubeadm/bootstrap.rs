@@ -1,12 +1,15 @@
 //! Values that serve only a node's first start, and so stay out of the uploaded config.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::documents::Documents;
 use super::effective::node_name;
 use super::{Facts, append, args, set_default};
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::error::Result;
+
+/// Holds `tls.crt` and `tls.key`, with which the controller manager and the scheduler serve.
+pub const CONTROLLERS_TLS: &str = "/kind/kindrs/controllers";
 
 pub fn extend(
     mut documents: Documents,
@@ -22,6 +25,12 @@ pub fn extend(
     if node.role == Role::Worker {
         hide_certificates(&mut documents);
     }
+    // With this gate they run as users who could not read the key.
+    if node.role == Role::ControlPlane
+        && documents.cluster["featureGates"]["RootlessControlPlane"] != true
+    {
+        supply_serving_certificate(&mut documents.cluster);
+    }
     if node.role == Role::ControlPlane && !documents.has_external_etcd() {
         list_etcd_members(&mut documents, spec, node, facts)?;
     }
@@ -35,6 +44,21 @@ fn hide_certificates(documents: &mut Documents) {
     let ca = format!("{}/ca.crt", directory.as_str().unwrap_or("/etc/kubernetes/pki"));
     *directory = "/kind/kindrs/no-certificates".into();
     set_default(&mut documents.kubelet["authentication"]["x509"]["clientCAFile"], ca);
+}
+
+/// Left to themselves, both search for two RSA keys at every start, to sign their own certificate.
+fn supply_serving_certificate(cluster: &mut Value) {
+    for component in ["controllerManager", "scheduler"] {
+        let flags = &mut cluster[component]["extraArgs"];
+        let mut names = flags.as_object().into_iter().flat_map(|flags| flags.keys());
+        if names.any(|name| name.starts_with("tls-") || name == "cert-dir") {
+            continue;
+        }
+        flags["tls-cert-file"] = format!("{CONTROLLERS_TLS}/tls.crt").into();
+        flags["tls-private-key-file"] = format!("{CONTROLLERS_TLS}/tls.key").into();
+        let volume = json!({"name": "serving-tls", "hostPath": CONTROLLERS_TLS, "mountPath": CONTROLLERS_TLS, "readOnly": true});
+        append(&mut cluster[component]["extraVolumes"], [volume]);
+    }
 }
 
 /// Hardening guides list only RSA cipher suites, which an ECDSA certificate cannot serve.

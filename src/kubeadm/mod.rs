@@ -23,6 +23,7 @@ use serde_json::Value;
 use crate::config::{ClusterSpec, NodeSpec};
 use crate::error::Result;
 pub use advice::warnings;
+pub use bootstrap::CONTROLLERS_TLS;
 use documents::Documents;
 pub use effective::Effective;
 

@@ -95,6 +95,14 @@ impl Authority {
     }
 }
 
+/// A server's certificate that nobody vouches for, so it may last as long as a CA.
+pub fn self_signed() -> Result<Credential> {
+    let (key, mut params) = (new_key()?, params("localhost", CA_LIFETIME));
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    params.subject_alt_names.push(SanType::DnsName("localhost".try_into()?));
+    Ok(Credential { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
 fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

@@ -9,7 +9,7 @@ use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::pem::Pem;
 
-pub use authority::Authority;
+pub use authority::{Authority, self_signed};
 pub use keys::{RsaKey, bootstrap_token};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
