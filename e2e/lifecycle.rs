@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::support::{
-    BUSYBOX, Cluster, Pod, assert_contains, claim, eventually, same, service, setting,
+    BUSYBOX, Cluster, Pod, Squatters, assert_contains, claim, eventually, same, service, setting,
 };
 
 const HA: &str =
@@ -44,15 +44,6 @@ impl Lived {
 
     fn docker_on_all(&self, words: &str) {
         self.cluster.docker(words).words(&self.cluster.containers().join(" ")).ok();
-    }
-
-    /// Takes the lowest free addresses, which a stopped cluster has just given up.
-    fn squat(&self) -> Squatters<'_> {
-        let run = |_| {
-            let run = self.cluster.docker("run --detach --stop-timeout 0 --network");
-            run.arg(self.network).arg(BUSYBOX).ok()
-        };
-        Squatters(&self.cluster, (0..=NODES.len()).map(run).collect())
     }
 
     fn assert_moved_from(&self, old: &[String]) {
@@ -98,7 +89,7 @@ impl Lived {
     fn kill_and_move(&self) -> Squatters<'_> {
         let old = self.addresses();
         self.docker_on_all("kill");
-        let squatters = self.squat();
+        let squatters = self.cluster.squat(self.network);
         for container in self.cluster.containers().iter().rev() {
             self.cluster.docker("start").arg(container).ok();
         }
@@ -110,14 +101,6 @@ impl Lived {
     fn status(&self, exit_code: i32) -> Value {
         serde_json::from_str(&self.cluster.kindrs("status -o json").exits(exit_code).stdout)
             .unwrap()
-    }
-}
-
-struct Squatters<'a>(&'a Cluster, Vec<String>);
-
-impl Drop for Squatters<'_> {
-    fn drop(&mut self) {
-        self.0.docker("rm --force").words(&self.1.join(" ")).output();
     }
 }
 

@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod addons;
+mod apply;
 mod cli;
 mod clients;
 mod everyday;
@@ -17,4 +18,6 @@ mod lifecycle;
 mod load;
 mod portable;
 mod remote;
+mod resize;
 mod support;
+mod upgrade;

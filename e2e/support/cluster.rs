@@ -9,9 +9,22 @@ use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
-use super::{Cmd, setting};
+use super::{BUSYBOX, Cmd, setting};
 
 const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
+
+fn with_header(config: &str) -> String {
+    let has_one = config.contains("kind.x-k8s.io/") || config.contains("apiVersion: kindrs/");
+    format!("{}{config}", if has_one { "" } else { HEADER })
+}
+
+pub struct Squatters<'a>(&'a Cluster, Vec<String>);
+
+impl Drop for Squatters<'_> {
+    fn drop(&mut self) {
+        self.0.docker("rm --force").words(&self.1.join(" ")).output();
+    }
+}
 
 /// Dropping it deletes the cluster, and fails the test if any check has failed.
 pub struct Cluster {
@@ -48,9 +61,26 @@ impl Cluster {
 
     /// The command by which `program` would create this cluster.
     pub fn creation(&self, program: &str, config: &str) -> Cmd {
-        let header = if config.contains("kind.x-k8s.io/") { "" } else { HEADER };
         let create = self.run(program).words("create cluster --config - --name").arg(&self.name);
-        create.stdin(format!("{header}{config}"))
+        create.stdin(with_header(config))
+    }
+
+    /// The command that makes this cluster match `config`.
+    pub fn application(&self, config: &str) -> Cmd {
+        self.kindrs("apply --config -").stdin(with_header(config))
+    }
+
+    /// Takes the lowest free addresses, which a stopped cluster has just given up.
+    pub fn squat(&self, network: &str) -> Squatters<'_> {
+        let run = |_| {
+            self.docker("run --detach --stop-timeout 0 --network").arg(network).arg(BUSYBOX).ok()
+        };
+        Squatters(self, self.containers().iter().map(run).collect())
+    }
+
+    /// The IDs of the cluster's containers, which change when one is replaced.
+    pub fn container_ids(&self) -> String {
+        self.docker("inspect --format {{.Id}}").words(&self.containers().join(" ")).ok()
     }
 
     /// Runs one check. If it panics the test goes on, and fails at its end.

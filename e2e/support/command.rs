@@ -7,17 +7,16 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-const LIMIT: Duration = Duration::from_secs(420);
-
 #[must_use]
 pub struct Cmd {
     command: Command,
     stdin: Vec<u8>,
+    limit: Duration,
 }
 
 impl Cmd {
     pub fn new(program: impl AsRef<OsStr>) -> Self {
-        Self { command: Command::new(program), stdin: Vec::new() }
+        Self { command: Command::new(program), stdin: Vec::new(), limit: Duration::from_secs(420) }
     }
 
     /// Adds each word as an argument.
@@ -41,6 +40,11 @@ impl Cmd {
         self
     }
 
+    pub fn within_minutes(mut self, minutes: u64) -> Self {
+        self.limit = Duration::from_secs(60 * minutes);
+        self
+    }
+
     pub(super) fn with(mut self, change: impl FnOnce(&mut Command)) -> Self {
         change(&mut self.command);
         self
@@ -51,7 +55,7 @@ impl Cmd {
         let words = [self.command.get_program()].into_iter().chain(self.command.get_args());
         let line = words.map(OsStr::to_string_lossy).collect::<Vec<_>>().join(" ");
         let mut command = assert_cmd::Command::from_std(self.command);
-        let output = command.write_stdin(self.stdin).timeout(LIMIT).output();
+        let output = command.write_stdin(self.stdin).timeout(self.limit).output();
         let output = output.unwrap_or_else(|error| panic!("cannot run `{line}`: {error}"));
         Output {
             line,
@@ -112,6 +116,17 @@ impl fmt::Display for Output {
 }
 
 pub struct Background(Child);
+
+impl Background {
+    /// Sends a signal such as `INT`, and waits for the end.
+    pub fn end_with(mut self, signal: &str) -> Option<i32> {
+        Cmd::new("kill").words("-s").arg(signal).arg(self.0.id().to_string()).ok();
+        super::eventually("the program to end", || {
+            self.0.try_wait().unwrap().ok_or("it runs".into())
+        })
+        .code()
+    }
+}
 
 impl Drop for Background {
     fn drop(&mut self) {

@@ -66,6 +66,21 @@ impl Cluster {
         });
     }
 
+    /// Waits until `pod` gets an answer from any pod of the Deployment and Service of this name.
+    #[track_caller]
+    pub fn assert_served(&self, pod: &str, name: &str) {
+        eventually(&format!("{pod} to reach {name}"), || {
+            let answer =
+                self.in_pod(pod, &format!("timeout 3 wget -qO- http://{name}/")).attempt()?;
+            same(answer.starts_with(name), true)
+        });
+    }
+
+    /// The Node objects, without the cluster's name.
+    pub fn node_names(&self) -> String {
+        self.get("nodes", ".items[*].metadata.name").replace(&self.node(""), "")
+    }
+
     /// The status of every node's Ready condition.
     pub fn readiness(&self) -> Vec<String> {
         let statuses =

@@ -8,9 +8,9 @@ mod workload;
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-pub use self::cluster::Cluster;
+pub use self::cluster::{Cluster, Squatters};
 pub use self::command::Cmd;
-pub use self::workload::{BUSYBOX, Pod, claim, policy, service};
+pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
 
 /// The image that kindrs uses when none is named.
 pub const NODE_IMAGE: &str = "kindrs/node:v1.34.3";

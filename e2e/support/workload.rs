@@ -60,6 +60,26 @@ impl Pod {
     }
 }
 
+/// Pods labelled `app=<name>` that mind taints, and serve on for a while after they are told to end.
+pub fn deployment(name: &str, replicas: usize) -> Value {
+    let pod = Pod::named(name)
+        .spec(json!({ "tolerations": null, "terminationGracePeriodSeconds": 3 }))
+        .container(
+            json!({ "lifecycle": { "preStop": { "exec": { "command": ["sleep", "2"] } } } }),
+        );
+    let labels = json!({ "app": name });
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": { "name": name },
+        "spec": {
+            "replicas": replicas,
+            "selector": { "matchLabels": labels },
+            "template": { "metadata": { "labels": labels }, "spec": pod.0["spec"] },
+        },
+    })
+}
+
 /// A Service with port 80 in front of the pod of the same name.
 pub fn service(name: &str, spec: Value) -> Value {
     let mut service = json!({

@@ -12,6 +12,7 @@ use super::{Context, Task, balancer, control_plane, nodes};
 use crate::config::IpFamily;
 use crate::error::{Result, WrapErr};
 use crate::kubeadm::Effective;
+use crate::node::Node;
 use crate::pipeline::Selector::FirstControlPlane;
 use crate::yaml;
 
@@ -46,14 +47,28 @@ async fn collect(cx: &Context, name: &str) -> Result<()> {
         dns.iter_mut().for_each(dns_tuner(cx, name)?);
         objects = [proxy, dns].concat();
     }
+    objects.extend(from_image(cx, node, effective).await?);
+    objects.extend(config_readers());
+    cx.events.detail(5, format!("add-ons:\n{}", yaml::to_string(&objects)?));
+    cx.addons.fill(objects);
+    Ok(())
+}
+
+/// The pod network and storage, as the node's image brings them.
+pub(super) async fn from_image(
+    cx: &Context,
+    node: &Node,
+    effective: &Effective,
+) -> Result<Vec<Value>> {
+    let mut objects = Vec::new();
     if !cx.spec.networking.disable_default_cni {
         let manifest = nodes::read_from_image(node, CNI).await?;
         objects.extend(cni(&manifest, effective).wrap_err_with(|| format!("cannot read {CNI}"))?);
     }
-    match node.read(STORAGE).await? {
+    match node.read_text(STORAGE).await? {
         Some(manifest) => {
-            let storage = yaml::documents(&String::from_utf8_lossy(&manifest))
-                .wrap_err_with(|| format!("cannot read {STORAGE}"))?;
+            let storage =
+                yaml::documents(&manifest).wrap_err_with(|| format!("cannot read {STORAGE}"))?;
             // Our image slips a Corefile in here for kind, which cannot adapt kubeadm's.
             objects.extend(
                 storage.into_iter().filter(|object| object["metadata"]["name"] != "coredns"),
@@ -64,10 +79,7 @@ async fn collect(cx: &Context, name: &str) -> Result<()> {
             objects.push(host_path_class());
         }
     }
-    objects.extend(config_readers());
-    cx.events.detail(5, format!("add-ons:\n{}", yaml::to_string(&objects)?));
-    cx.addons.fill(objects);
-    Ok(())
+    Ok(objects)
 }
 
 /// An older kubeadm refuses `--print-manifest` together with a config file.
@@ -96,7 +108,7 @@ fn dns_tuner(cx: &Context, name: &str) -> Result<impl Fn(&mut Value) + use<>> {
     // Only on our own pod network, over IPv4, is a pod sure to reach the engine's resolver.
     let resolvable = !networking.disable_default_cni && networking.ip_family != IpFamily::Ipv6;
     let endpoint = resolvable.then_some(cx.effective(name)?.endpoint.clone());
-    let tag = kubeadm::preloaded_tag(cx, name, "coredns/coredns")?;
+    let tag = kubeadm::tag_among(cx.member(name)?.preloaded.get()?, kubeadm::DNS_IMAGE);
     Ok(move |object: &mut Value| tune_dns(object, endpoint.as_ref(), tag.as_deref()))
 }
 
@@ -111,6 +123,11 @@ fn tune_dns(object: &mut Value, endpoint: Option<&String>, tag: Option<&str>) {
             add_env(container, "KUBERNETES_SERVICE_PORT", port);
         }
     }
+    fit_corefile(object, tag);
+}
+
+/// Drops what a CoreDNS of this tag cannot parse.
+pub(super) fn fit_corefile(object: &mut Value, tag: Option<&str>) {
     let version = tag.and_then(|tag| semver::Version::parse(tag.trim_start_matches('v')).ok());
     let lacks_cache_disable =
         version.is_some_and(|version| version < semver::Version::new(1, 10, 0));

@@ -9,7 +9,7 @@ use crate::config::{ClusterSpec, IpFamily};
 use crate::deadline;
 use crate::error::Result;
 use crate::node::{Files, Node};
-use crate::pipeline::Selector;
+use crate::pipeline::{Group, Selector};
 
 pub const BALANCER: &str = "load-balancer";
 pub const CONFIG_PATH: &str = "/usr/local/etc/haproxy/haproxy.cfg";
@@ -54,5 +54,38 @@ async fn start(cx: &Context, name: &str) -> Result<()> {
     let files = &Files::new().file(CONFIG_PATH, 0o644, config(&cx.spec)?);
     let draft = containers::load_balancer(&cx.spec, member.image.get()?, &cx.placement()?);
     member.node.fill(draft.launch(cx, |node: Node| async move { node.write(files).await }).await?);
+    Ok(())
+}
+
+/// Makes the load balancer of an existing cluster, without starting it.
+pub fn make() -> Vec<Task> {
+    let task = Task::on(Selector::LoadBalancer, BALANCER, "Making the load balancer", |cx, n| {
+        create(cx, n).boxed()
+    });
+    vec![task.after(&[prepare::IMAGES, prepare::NETWORK])]
+}
+
+async fn create(cx: &Context, name: &str) -> Result<()> {
+    let mut draft =
+        containers::load_balancer(&cx.spec, cx.member(name)?.image.get()?, &cx.placement()?);
+    // In a cluster that had none, it takes over the port that kubeconfigs name.
+    if !cx.spec.has_load_balancer() {
+        draft.keep_ports(&cx.engine.inspect(cx.node(cx.first_control_plane()?)?.id()).await?, &[]);
+    }
+    let node = draft.create(cx).await?;
+    node.write(&Files::new().file(CONFIG_PATH, 0o644, config(&cx.spec)?)).await
+}
+
+/// Points haproxy at the control planes of `spec`. Open connections live on.
+pub(super) async fn reload(cx: &Context, spec: &ClusterSpec) -> Result<()> {
+    let Some(balancer) = cx.existing.iter().find(|member| member.group == Group::LoadBalancer)
+    else {
+        return Ok(());
+    };
+    balancer.node.write(&Files::new().file(CONFIG_PATH, 0o644, config(spec)?)).await?;
+    if balancer.is_running() {
+        // A signal through the engine would mark the container as stopped by hand.
+        balancer.node.command(["kill", "-s", "USR2", "1"]).run().await?;
+    }
     Ok(())
 }

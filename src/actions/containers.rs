@@ -11,7 +11,7 @@ use super::host::HostSettings;
 use crate::config::{
     ClusterSpec, HostPort, IpFamily, Mount, NodeSpec, PortMapping, Propagation, Protocol, Role,
 };
-use crate::engine::{Bind, ContainerSpec, NameInUse, Port, PortInUse, Privileges};
+use crate::engine::{Bind, Container, ContainerSpec, NameInUse, Port, PortInUse, Privileges};
 use crate::error::{Hint, Result};
 use crate::node::Node;
 use crate::pipeline::Group;
@@ -147,6 +147,33 @@ impl Draft {
         ContainerSpec { ports: self.ports.iter().map(port).collect(), ..self.container.clone() }
     }
 
+    /// Asks for the ports that were once chosen for `old`, except those in `taken`.
+    pub(super) fn keep_ports(&mut self, old: &Container, taken: &[u16]) {
+        let mut had: Vec<_> =
+            old.ports.iter().filter(|p| !taken.iter().any(|t| p.host_port == Some(*t))).collect();
+        let wanted = self.with_ports(|_| None).ports;
+        had.retain(|old| !wanted.contains(old));
+        for (mapping, new) in self.ports.iter_mut().zip(wanted) {
+            let is_it = |old: &&Port| Port { host_port: None, ..(*old).clone() } == new;
+            if mapping.host_port == HostPort::Free
+                && let Some(port) =
+                    had.iter().position(is_it).and_then(|at| had.remove(at).host_port)
+            {
+                mapping.host_port = HostPort::Fixed(port);
+            }
+        }
+    }
+
+    pub(super) async fn create(&self, cx: &Context) -> Result<Node> {
+        let container = self.with_ports(|address| Some(free_port(address)));
+        match cx.engine.create_container(&container).await {
+            Err(error) if error.chain().any(|cause| cause.is::<NameInUse>()) => {
+                Err(error.hint("remove that container, or choose another --name"))
+            }
+            created => Ok(Node::new(cx.engine.clone(), created?, container.name)),
+        }
+    }
+
     /// Creates the container, lets `furnish` write into it, and starts it.
     pub(super) async fn launch<F>(&self, cx: &Context, furnish: impl Fn(Node) -> F) -> Result<Node>
     where
@@ -155,21 +182,14 @@ impl Draft {
         let may_choose = self.ports.iter().any(|port| port.host_port == HostPort::Free);
         let mut attempts = if may_choose { PORT_ATTEMPTS } else { 1 };
         loop {
-            let container = self.with_ports(|address| Some(free_port(address)));
-            let id = match cx.engine.create_container(&container).await {
-                Err(error) if error.chain().any(|cause| cause.is::<NameInUse>()) => {
-                    return Err(error.hint("remove that container, or choose another --name"));
-                }
-                created => created?,
-            };
-            let node = Node::new(cx.engine.clone(), id.clone(), container.name);
+            let node = self.create(cx).await?;
             furnish(node.clone()).await?;
             attempts -= 1;
-            match cx.engine.start(&id).await {
+            match cx.engine.start(node.id()).await {
                 Err(error)
                     if attempts > 0 && error.chain().any(|cause| cause.is::<PortInUse>()) =>
                 {
-                    cx.engine.remove(&id).await?;
+                    cx.engine.remove(node.id()).await?;
                 }
                 started => return started.map(|()| node),
             }

@@ -1,23 +1,26 @@
 //! What the tasks of one run share.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::future::{join_all, try_join_all};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::credentials::{Authorities, Keys};
 use super::host::HostSettings;
+use super::kubeadm;
 use super::pod_ranges::Ranges;
+use super::release::Release;
 use crate::api::Api;
 use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::deadline;
 use crate::engine::{Engine, Network};
 use crate::error::{Result, eyre};
 use crate::kubeadm::Effective;
 use crate::node::Node;
 use crate::pipeline::{Events, Group, Target};
+use crate::{deadline, state};
 
 /// A value that one task finds and the tasks after it read.
 pub(super) struct Slot<T>(OnceLock<T>);
@@ -52,6 +55,8 @@ pub(super) struct Member {
     pub was_running: Slot<bool>,
     /// When its kubelet and controllers were restarted in place, by the node's clock.
     pub restarted_at: Slot<Timestamp>,
+    /// For a node that joins a running etcd: each member as `name=URL`.
+    pub etcd_members: Slot<Vec<String>>,
 }
 
 pub struct Context {
@@ -66,6 +71,14 @@ pub struct Context {
     pub wait: Duration,
     /// Set if that wait ran out, which leaves a cluster worth keeping.
     pub wait_expired: OnceLock<()>,
+    /// How long pods get to leave a node; zero leaves them where they are.
+    pub drain_limit: Duration,
+    /// The whole cluster as it was when this run began. Empty for a new one.
+    pub(super) existing: Vec<state::Member>,
+    /// The control plane through which a change is made.
+    seed: Option<String>,
+    pub(super) lock: tokio::sync::Mutex<Option<state::Lock>>,
+    pub(super) release: Slot<Arc<Release>>,
     pub(super) host: HostSettings,
     pub(super) network: Slot<Network>,
     pub(super) keys: Slot<Keys>,
@@ -87,7 +100,7 @@ impl Context {
         engine: Engine,
         spec: ClusterSpec,
         events: Events,
-        members: &[&crate::state::Member],
+        members: &[&state::Member],
     ) -> Result<Self> {
         let targets = members.iter().map(|member| member.target()).collect();
         let context = Self::with_targets(engine, spec, events, targets);
@@ -95,6 +108,61 @@ impl Context {
             context.member(member.name())?.node.fill(member.node.clone());
         }
         Ok(context)
+    }
+
+    /// For changing a cluster. The targets need not exist yet, and every container that does is at hand.
+    pub async fn changing(
+        engine: Engine,
+        spec: ClusterSpec,
+        events: Events,
+        cluster: &state::Cluster,
+        targets: Vec<Target>,
+    ) -> Result<Self> {
+        let mut cx = Self::with_targets(engine, spec, events, targets);
+        cx.existing = cluster.members.clone();
+        cx.host = HostSettings::of(&cluster.control_plane()?.container);
+        for member in &cluster.members {
+            cx.members.entry(member.name().to_owned()).or_default().node.fill(member.node.clone());
+        }
+        let nodes = cluster.nodes().filter(|member| cx.spec.node(member.name()).is_some());
+        try_join_all(nodes.map(|member| kubeadm::observe(&cx, &member.node))).await?;
+        cx.seed = cx.choose_seed().await;
+        Ok(cx)
+    }
+
+    /// The best control plane has a working API server, and is not being acted on.
+    async fn choose_seed(&self) -> Option<String> {
+        let rank = async |member: &state::Member| {
+            let name = member.name();
+            let api = Api::new(&member.node, self.effective(name).ok()?.api_port).await.ok()?;
+            let checks = self.member(name).ok()?.api.fill(api).failing_checks();
+            let checks = tokio::time::timeout(deadline::secs(5), checks).await;
+            let works = matches!(checks, Ok(Ok(failing)) if failing.is_empty());
+            Some((!works, self.is_target(name), name.to_owned()))
+        };
+        let running = self.running(Group::ControlPlane);
+        join_all(running.map(rank)).await.into_iter().flatten().min().map(|(.., name)| name)
+    }
+
+    /// For a container that the spec does not ask for yet.
+    pub fn add_target(&mut self, name: &str, group: Group) {
+        self.members.entry(name.to_owned()).or_default();
+        self.targets.push(Target { name: name.to_owned(), group });
+    }
+
+    pub(super) fn is_target(&self, name: &str) -> bool {
+        self.targets.iter().any(|target| target.name == name)
+    }
+
+    pub(super) fn running(&self, group: Group) -> impl Iterator<Item = &state::Member> {
+        self.existing.iter().filter(move |member| member.group == group && member.is_running())
+    }
+
+    /// Frees the lock, if a task of this run took it.
+    pub async fn unlock(&self) {
+        if let Some(lock) = self.lock.lock().await.take() {
+            lock.release().await;
+        }
     }
 
     fn with_targets(
@@ -109,6 +177,11 @@ impl Context {
             run: hex::encode(rand::random::<[u8; 8]>()),
             wait: deadline::secs(300),
             wait_expired: OnceLock::new(),
+            drain_limit: deadline::secs(300),
+            existing: Vec::new(),
+            seed: None,
+            lock: Default::default(),
+            release: Slot::default(),
             network: Slot::default(),
             keys: Slot::default(),
             authorities: Slot::default(),
@@ -134,8 +207,7 @@ impl Context {
     }
 
     pub(super) fn node_spec(&self, name: &str) -> Result<&NodeSpec> {
-        let node = self.spec.nodes.iter().find(|node| node.name == name);
-        node.ok_or_else(|| eyre!("{name} is not in the cluster's spec"))
+        self.spec.node(name).ok_or_else(|| eyre!("{name} is not in the cluster's spec"))
     }
 
     pub(super) fn names(&self, group: Group) -> impl Iterator<Item = &str> {
@@ -147,12 +219,14 @@ impl Context {
         self.names(Group::ControlPlane).chain(self.names(Group::Worker))
     }
 
+    /// The one that starts first, or through which a change is made.
     pub(super) fn first_control_plane(&self) -> Result<&str> {
-        self.names(Group::ControlPlane).next().ok_or_else(|| eyre!("no control plane is running"))
+        let first = self.seed.as_deref().or(self.names(Group::ControlPlane).next());
+        first.ok_or_else(|| eyre!("no control plane is running"))
     }
 
     /// The API server of the first control plane.
-    pub(super) fn api(&self) -> Result<&Api> {
+    pub fn api(&self) -> Result<&Api> {
         self.member(self.first_control_plane()?)?.api.get()
     }
 }

@@ -31,7 +31,7 @@ const LATER_PHASES: &str = "preflight,kubeconfig/admin,kubeconfig/kubelet,wait-c
     upload-config,upload-certs,mark-control-plane,bootstrap-token,kubelet-finalize,addon,\
     show-join-command,control-plane/controller-manager,control-plane/scheduler";
 
-fn waiting(task: Task) -> Task {
+pub(super) fn waiting(task: Task) -> Task {
     task.deadline(deadline::secs(API_SECS + 10)).waits()
 }
 
@@ -93,7 +93,7 @@ pub(super) enum Stage {
 
 pub(super) const API_SECS: u64 = 180;
 
-async fn start(cx: &Context, name: &str) -> Result<()> {
+pub(super) async fn start(cx: &Context, name: &str) -> Result<()> {
     let mut skip = format!("--skip-phases={LATER_PHASES}");
     if name != cx.first_control_plane()? {
         skip.push_str(",control-plane/apiserver");
@@ -104,7 +104,7 @@ async fn start(cx: &Context, name: &str) -> Result<()> {
     kubeadm::run(cx, name, BOOTSTRAP, &["init", &skip]).await.map(drop)
 }
 
-async fn first_boot(cx: &Context, name: &str, stage: Stage) -> Result<()> {
+pub(super) async fn first_boot(cx: &Context, name: &str, stage: Stage) -> Result<()> {
     let nodes = [cx.node(name)?];
     probe::unless_crashing(&nodes, probe::Suspects::UnitsAndPods, await_api(cx, name, stage)).await
 }
@@ -165,7 +165,7 @@ async fn controllers(cx: &Context, name: &str) -> Result<()> {
     manifests(cx, name, "control-plane/all").await
 }
 
-async fn manifests(cx: &Context, name: &str, phase: &str) -> Result<()> {
+pub(super) async fn manifests(cx: &Context, name: &str, phase: &str) -> Result<()> {
     kubeadm::phase(cx, name, BOOTSTRAP, phase, &[]).await.map(drop)
 }
 

@@ -6,7 +6,7 @@ use futures::FutureExt;
 
 use super::node_files::{self, ADDRESSES, CERTIFICATES_DIR, SERVING_CA};
 use super::{Context, Task, nodes};
-use crate::config::Role;
+use crate::config::{NodeSpec, Role};
 use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::kubeadm::CONTROLLERS_TLS;
 use crate::node::{Files, Node};
@@ -21,14 +21,27 @@ pub(super) const ADMINS: &str = "kubeadm:cluster-admins";
 /// kubelet.conf names this link, which the kubelet moves on when it rotates its certificate.
 const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
+/// For a new cluster.
 pub fn tasks() -> Vec<Task> {
     vec![
-        Task::once(KEYS, "Generating keys", |cx| generate(cx).boxed()),
+        keys(),
         Task::on(Selector::FirstControlPlane, AUTHORITIES, "Making the CAs", |cx, n| {
-            authorities(cx, n).boxed()
+            authorities(cx, n, nodes::is_mounted).boxed()
         })
         .after_own(&[nodes::CONTAINER]),
     ]
+}
+
+/// For an existing cluster.
+pub fn adopt() -> Vec<Task> {
+    let read = Task::once(AUTHORITIES, "Reading the CAs", |cx| {
+        Box::pin(async move { authorities(cx, cx.first_control_plane()?, |_, _| true).await })
+    });
+    vec![keys(), read]
+}
+
+fn keys() -> Task {
+    Task::once(KEYS, "Generating keys", |cx| generate(cx).boxed())
 }
 
 /// The keys that must be RSA: some token verifiers and Java clients take nothing else.
@@ -42,7 +55,7 @@ pub(super) struct Authorities {
     pub cluster: Authority,
     front_proxy: Credential,
     etcd: Credential,
-    /// The user's own service-account key pair, if one is mounted.
+    /// The service-account key pair, if the cluster or a mount has one already.
     service_account: Option<Credential>,
 }
 
@@ -54,17 +67,18 @@ async fn generate(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// People mount a CA of their own where kubeadm would find it, so that one is used.
-async fn authorities(cx: &Context, name: &str) -> Result<()> {
+/// Takes those that the node `may_have`, and makes the rest. People mount a CA of their own where
+/// kubeadm would find it.
+async fn authorities(
+    cx: &Context,
+    name: &str,
+    may_have: fn(&NodeSpec, &str) -> bool,
+) -> Result<()> {
     let (node, spec) = (cx.node(name)?, cx.node_spec(name)?);
     let directory = &cx.effective(name)?.certificates_dir;
     let mounted = async |public: &str, private: &str| {
         let (public, private) = (format!("{directory}/{public}"), format!("{directory}/{private}"));
-        if nodes::is_mounted(spec, &public) {
-            read_pair(node, &public, &private).await
-        } else {
-            Ok(None)
-        }
+        if may_have(spec, &public) { read_pair(node, &public, &private).await } else { Ok(None) }
     };
     let generated = |name| Authority::generate(name).map(|authority| authority.credential);
     let cluster = mounted("ca.crt", "ca.key").await?;

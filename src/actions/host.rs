@@ -2,9 +2,8 @@
 
 use ipnet::IpNet;
 
-use super::context::targets;
 use crate::config::ClusterSpec;
-use crate::engine::{Engine, Proxies};
+use crate::engine::{Container, Engine, Proxies};
 
 pub const NETWORK_VARIABLE: &str = "KIND_EXPERIMENTAL_DOCKER_NETWORK";
 const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
@@ -35,6 +34,20 @@ impl HostSettings {
         }
     }
 
+    /// What an existing node was given, for the nodes that join it.
+    pub(super) fn of(node: &Container) -> Self {
+        let variable = |name: &str| node.env.get(name).filter(|value| !value.is_empty()).cloned();
+        Self {
+            network: node.network.clone(),
+            snapshotter: variable(SNAPSHOTTER_VARIABLE),
+            proxies: Proxies {
+                http_proxy: variable("HTTP_PROXY"),
+                https_proxy: variable("HTTPS_PROXY"),
+                no_proxy: variable("NO_PROXY"),
+            },
+        }
+    }
+
     /// The environment of a node on a network with these subnets.
     pub(super) fn node_env(&self, spec: &ClusterSpec, subnets: &[IpNet]) -> Vec<(String, String)> {
         let mut env = Vec::new();
@@ -48,10 +61,14 @@ impl HostSettings {
         let networking = &spec.networking;
         let inside = networking.service_subnets.iter().chain(&networking.pod_subnets);
         let mut direct: Vec<_> = subnets.iter().map(IpNet::to_string).collect();
-        direct.extend(no_proxy.clone());
+        direct.extend(no_proxy.iter().flat_map(|list| list.split(',')).map(str::to_owned));
         direct.extend(inside.map(IpNet::to_string));
-        direct.extend(targets(spec).into_iter().map(|target| target.name));
+        direct.extend(spec.nodes.iter().map(|node| node.name.clone()));
+        // A cluster may grow one.
+        direct.push(spec.load_balancer_name());
         direct.extend([".svc", ".svc.cluster", ".svc.cluster.local"].map(String::from));
+        let mut seen = std::collections::HashSet::new();
+        direct.retain(|item| seen.insert(item.clone()));
         let direct = Some(direct.join(","));
         for (name, value) in [("HTTP_PROXY", http), ("HTTPS_PROXY", https), ("NO_PROXY", &direct)] {
             if let Some(value) = value {

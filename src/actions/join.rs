@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::kubeadm::{self, BOOTSTRAP};
 use super::node_files::HOLD;
-use super::{Context, Task, balancer, control_plane, probe};
+use super::{Context, Task, balancer, control_plane, marks, probe};
 use crate::config::Role;
 use crate::deadline;
 use crate::error::Result;
@@ -21,18 +21,26 @@ pub const JOIN: &str = "join";
 /// new one registers sooner.
 const PATIENCE: Duration = Duration::from_millis(2500);
 
+/// For a new cluster.
 pub fn tasks() -> Vec<Task> {
-    vec![
-        Task::on(Workers, KUBELET_CONFIG, "Configuring workers", |cx, n| configure(cx, n).boxed())
-            .after_own(&[kubeadm::CONFIGURE]),
-        Task::on(Workers, KUBELET, "Starting workers", |cx, n| release(cx, n).boxed())
-            .after_own(&[KUBELET_CONFIG])
-            .after(&[control_plane::SERVING, balancer::BALANCER]),
-        Task::on(Nodes, JOIN, "Joining nodes", |cx, n| join(cx, n).boxed())
-            .after_own(&[KUBELET])
-            .after(&[control_plane::SERVING, balancer::BALANCER])
-            .waits(),
-    ]
+    let needs = [control_plane::SERVING, balancer::BALANCER];
+    vec![configuring(), releasing().after(&needs), joining().after(&needs)]
+}
+
+pub(super) fn configuring() -> Task {
+    Task::on(Workers, KUBELET_CONFIG, "Configuring workers", |cx, n| configure(cx, n).boxed())
+        .after_own(&[kubeadm::CONFIGURE])
+}
+
+pub(super) fn releasing() -> Task {
+    Task::on(Workers, KUBELET, "Starting workers", |cx, n| release(cx, n).boxed())
+        .after_own(&[KUBELET_CONFIG])
+}
+
+pub(super) fn joining() -> Task {
+    Task::on(Nodes, JOIN, "Joining nodes", |cx, n| join(cx, n).boxed())
+        .after_own(&[KUBELET])
+        .waits()
 }
 
 async fn configure(cx: &Context, name: &str) -> Result<()> {
@@ -47,28 +55,21 @@ async fn release(cx: &Context, name: &str) -> Result<()> {
 /// Waits for the kubelet to register, then marks its node as kubeadm would have.
 async fn join(cx: &Context, name: &str) -> Result<()> {
     let effective = cx.effective(name)?;
-    let mut patch = json!({"metadata": {"labels": {}, "annotations": {}}});
+    let mut patch = json!({});
     // Later versions of kubeadm read the socket from a file on the node.
     if cx.member(name)?.version.get()?.minor < 34 {
         patch["metadata"]["annotations"]["kubeadm.alpha.kubernetes.io/cri-socket"] =
             json!(effective.cri_socket);
     }
-    if cx.node_spec(name)?.role == Role::ControlPlane
-        && !kubeadm::skips(effective, "mark-control-plane")
-    {
-        let labels = &mut patch["metadata"]["labels"];
-        labels["node-role.kubernetes.io/control-plane"] = json!("");
-        if cx.spec.nodes.len() > 1 {
-            labels["node.kubernetes.io/exclude-from-external-load-balancers"] = json!("");
-        }
-    }
+    patch["metadata"]["labels"] =
+        json!(marks::role_labels(&cx.spec, cx.node_spec(name)?, effective));
     if let Some(ranges) = cx.pod_ranges_of(name) {
         patch["spec"] = json!({"podCIDR": ranges.first(), "podCIDRs": ranges});
     }
     let (api, node) = (cx.api()?, cx.node(name)?);
     let joined = async {
         let mut registered = std::pin::pin!(api.await_node(&effective.node_name));
-        if cx.node_spec(name)?.role == Role::Worker {
+        if cx.node_spec(name)?.role == Role::Worker || !cx.existing.is_empty() {
             registered.await;
         } else if tokio::time::timeout(PATIENCE, &mut registered).await.is_err() {
             node.command(["systemctl", "restart", "kubelet"]).run().await?;

@@ -22,12 +22,17 @@ pub const CONFIG: &str = "/kind/kubeadm.conf";
 /// The same, plus values that hold only for this node's first start.
 pub const BOOTSTRAP: &str = "/kind/kindrs/bootstrap.conf";
 
+pub(super) const DNS_IMAGE: &str = "coredns/coredns";
+
+/// For a new cluster.
 pub fn tasks() -> Vec<Task> {
-    let configure = Task::on(Selector::Nodes, CONFIGURE, "Writing configuration", |cx, n| {
-        configure(cx, n).boxed()
-    });
-    let needs = [credentials::KEYS, credentials::AUTHORITIES, pod_ranges::POD_RANGES];
-    vec![configure.after_own(&[nodes::BOOT]).after(&needs)]
+    vec![configuring().after(&[pod_ranges::POD_RANGES])]
+}
+
+pub(super) fn configuring() -> Task {
+    Task::on(Selector::Nodes, CONFIGURE, "Writing configuration", |cx, n| configure(cx, n).boxed())
+        .after_own(&[nodes::BOOT])
+        .after(&[credentials::KEYS, credentials::AUTHORITIES])
 }
 
 /// Stands in for what only a running node can tell.
@@ -44,6 +49,7 @@ pub fn placeholder_facts(spec: &ClusterSpec, version: Version) -> Facts {
         rootless: false,
         cgroup_v1: false,
         extra_sans: Vec::new(),
+        etcd_members: None,
     }
 }
 
@@ -68,11 +74,15 @@ pub(super) fn addresses(spec: &ClusterSpec, container: &Container) -> Result<Vec
     families(spec).into_iter().map(address).collect()
 }
 
+pub(super) async fn image_version(node: &Node) -> Result<Version> {
+    let text = nodes::read_from_image(node, "/kind/version").await?;
+    Version::parse(text.trim().trim_start_matches('v'))
+        .wrap_err_with(|| format!("/kind/version holds {:?}, which is no version", text.trim()))
+}
+
 /// Learns the node's Kubernetes version and what the patches make of it. The node need not run.
 pub(super) async fn observe<'a>(cx: &'a Context, node: &Node) -> Result<&'a Effective> {
-    let text = nodes::read_from_image(node, "/kind/version").await?;
-    let version = Version::parse(text.trim().trim_start_matches('v'))
-        .wrap_err_with(|| format!("/kind/version holds {:?}, which is no version", text.trim()))?;
+    let version = image_version(node).await?;
     let facts = placeholder_facts(&cx.spec, version.clone());
     let rendered = kubeadm::render(&cx.spec, cx.node_spec(node.name())?, &facts)?;
     let member = cx.member(node.name())?;
@@ -80,32 +90,43 @@ pub(super) async fn observe<'a>(cx: &'a Context, node: &Node) -> Result<&'a Effe
     Ok(member.effective.fill(rendered.effective))
 }
 
-/// The tag under which the node holds an image, such as `etcd`.
-pub(super) fn preloaded_tag(cx: &Context, name: &str, image: &str) -> Result<Option<String>> {
+/// The tag under which a list of images has one, such as `etcd`.
+pub(super) fn tag_among(images: &[String], image: &str) -> Option<String> {
     let tag = |reference: &String| {
         let rest = reference.strip_prefix("registry.k8s.io/")?.strip_prefix(image)?;
         rest.strip_prefix(':').map(str::to_owned)
     };
-    Ok(cx.member(name)?.preloaded.get()?.iter().find_map(tag))
+    images.iter().find_map(tag)
 }
 
-async fn configure(cx: &Context, name: &str) -> Result<()> {
-    let node = cx.node(name)?;
-    let facts = Facts {
-        version: cx.member(name)?.version.get()?.clone(),
-        addresses: addresses(&cx.spec, &cx.engine.inspect(node.id()).await?)?,
-        etcd_tag: preloaded_tag(cx, name, "etcd")?,
-        dns_tag: preloaded_tag(cx, name, "coredns/coredns")?,
+/// The facts of a running node, for a node image of this version that holds these images.
+pub(super) async fn facts(
+    cx: &Context,
+    name: &str,
+    version: &Version,
+    images: &[String],
+) -> Result<Facts> {
+    Ok(Facts {
+        version: version.clone(),
+        addresses: addresses(&cx.spec, &cx.engine.inspect(cx.node(name)?.id()).await?)?,
+        etcd_tag: tag_among(images, "etcd"),
+        dns_tag: tag_among(images, DNS_IMAGE),
         token: cx.keys.get()?.token.clone(),
         ca_hash: pki::public_key_hash(&cx.authorities.get()?.cluster.credential.cert)?,
         rootless: cx.engine.facts().rootless,
         cgroup_v1: !cx.engine.facts().cgroup_v2,
         extra_sans: cx.engine.remote_host().map(str::to_owned).into_iter().collect(),
-    };
+        etcd_members: cx.member(name)?.etcd_members.get().ok().cloned(),
+    })
+}
+
+async fn configure(cx: &Context, name: &str) -> Result<()> {
+    let (node, member) = (cx.node(name)?, cx.member(name)?);
+    let facts = facts(cx, name, member.version.get()?, member.preloaded.get()?).await?;
     let same_version = |other: &&str| {
         cx.member(other).and_then(|m| m.version.get()).is_ok_and(|v| *v == facts.version)
     };
-    if cx.node_names().find(same_version) == Some(name) {
+    if cx.existing.is_empty() && cx.node_names().find(same_version) == Some(name) {
         kubeadm::warnings(&cx.spec, &facts.version)?.into_iter().for_each(|w| cx.events.warn(w));
     }
     let rendered = kubeadm::render(&cx.spec, cx.node_spec(name)?, &facts)?;

@@ -1,4 +1,4 @@
-//! The steps from which commands build their plans. Each `tasks` function is one action.
+//! The steps from which commands build their plans. Each function that returns tasks is one action.
 
 pub mod addons;
 pub mod balancer;
@@ -7,18 +7,28 @@ mod context;
 pub mod control_plane;
 pub mod credentials;
 mod dns;
+pub mod drain;
+pub mod endpoint;
+pub mod grow;
 pub mod host;
 pub mod join;
 pub mod kubeadm;
+pub mod leave;
+pub mod marks;
 mod node_files;
 pub mod nodes;
 pub mod pod_ranges;
 pub mod power;
 pub mod prepare;
 mod probe;
+pub mod quorum;
 pub mod ready;
+pub mod release;
 pub mod renew;
-mod usable;
+pub mod replace;
+pub mod upgrade;
+pub mod usable;
+pub mod workers;
 
 pub use context::{Context, targets};
 

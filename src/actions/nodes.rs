@@ -7,25 +7,31 @@ use futures::FutureExt;
 use super::node_files::{self, CHECK, HOLD, POD_SUBNETS, SUBNETS};
 use super::{Context, Task, containers, kubeadm, prepare, probe};
 use crate::config::{ContainerdPatches, KubeProxyMode, NodeSpec, Role};
-use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::error::{Hint, Result, eyre};
 use crate::node::{Files, Node};
 use crate::pipeline::Selector;
-use crate::state::stored;
+use crate::state::{UNFINISHED, stored};
 use crate::{containerd, deadline};
 
 pub const CONTAINER: &str = "container";
 pub const BOOT: &str = "boot";
 
-const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+pub(super) const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
+/// For a new cluster.
 pub fn tasks() -> Vec<Task> {
-    vec![
-        Task::on(Selector::Nodes, CONTAINER, "Starting containers", |cx, n| start(cx, n).boxed())
-            .after(&[prepare::IMAGES, prepare::NETWORK]),
-        Task::on(Selector::Nodes, BOOT, "Booting nodes", |cx, n| boot(cx, n).boxed())
-            .after_own(&[CONTAINER])
-            .waits(),
-    ]
+    vec![containers().after(&[prepare::LOCK]), booting()]
+}
+
+pub(super) fn containers() -> Task {
+    Task::on(Selector::Nodes, CONTAINER, "Starting containers", |cx, n| start(cx, n).boxed())
+        .after(&[prepare::IMAGES, prepare::NETWORK])
+}
+
+pub(super) fn booting() -> Task {
+    Task::on(Selector::Nodes, BOOT, "Booting nodes", |cx, n| boot(cx, n).boxed())
+        .after_own(&[CONTAINER])
+        .waits()
 }
 
 async fn start(cx: &Context, name: &str) -> Result<()> {
@@ -42,6 +48,7 @@ async fn furnish(cx: &Context, node: Node) -> Result<()> {
     let subnets = effective.pod_subnets.iter().chain(&effective.service_subnets);
     let mut files = node_files::support_files()
         .file(SUBNETS, 0o644, node_files::lines(subnets))
+        .file(UNFINISHED, 0o644, "unfinished\n")
         .file(stored::PATH, 0o600, stored::encode(&cx.spec)?);
     if !cx.spec.networking.disable_default_cni {
         files = files.file(POD_SUBNETS, 0o644, node_files::lines(&effective.pod_subnets));
@@ -52,7 +59,11 @@ async fn furnish(cx: &Context, node: Node) -> Result<()> {
     node.write(&with_containerd_config(cx, &node, files).await?).await
 }
 
-async fn with_containerd_config(cx: &Context, node: &Node, files: Files) -> Result<Files> {
+pub(super) async fn with_containerd_config(
+    cx: &Context,
+    node: &Node,
+    files: Files,
+) -> Result<Files> {
     let patches = &cx.spec.containerd_patches;
     if is_mounted(cx.node_spec(node.name())?, CONTAINERD_CONFIG) {
         if *patches == ContainerdPatches::default() {
@@ -76,26 +87,29 @@ pub(super) fn is_mounted(node: &NodeSpec, path: &str) -> bool {
 
 /// Reads a text file that every node image has.
 pub(super) async fn read_from_image(node: &Node, path: &str) -> Result<String> {
-    let bytes = node.read(path).await?.ok_or_else(|| {
+    node.read_text(path).await?.ok_or_else(|| {
         eyre!("the image has no {path}, so it is not a node image")
             .hint("use a kindest/node image, or one from `kindrs build node-image`")
-    })?;
-    String::from_utf8(bytes).wrap_err_with(|| format!("{path} is not text"))
+    })
 }
 
-pub(super) async fn boot(cx: &Context, name: &str) -> Result<()> {
-    let node = cx.node(name)?;
+/// Returns the names of the images that the node's containerd holds.
+pub(super) async fn await_runtime(node: &Node) -> Result<Vec<String>> {
     // On cgroup v2, an earlier exec would land in the root cgroup and keep controllers from its children.
     let booted = |line: &str| {
         line.contains("detected cgroup v1")
             || (line.contains("Reached target") && line.contains("Multi-User System"))
     };
-    cx.engine.await_log_line(node.id(), booted, deadline::secs(90)).await?;
+    node.engine().await_log_line(node.id(), booted, deadline::secs(90)).await?;
     let runtime = probe::until(node, &["runtime"]);
     let runtime = deadline::within(deadline::secs(60), "containerd", runtime);
     let images = probe::unless_crashing(&[node], probe::Suspects::Units, runtime).await?;
-    cx.member(name)?.preloaded.fill(images.lines().map(str::to_owned).collect());
+    Ok(images.lines().map(str::to_owned).collect())
+}
 
+pub(super) async fn boot(cx: &Context, name: &str) -> Result<()> {
+    let node = cx.node(name)?;
+    cx.member(name)?.preloaded.fill(await_runtime(node).await?);
     if cx.effective(name)?.proxy_mode == KubeProxyMode::Ipvs
         && node.command([CHECK, "ipvs"]).output().await?.code != 0
     {

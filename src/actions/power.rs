@@ -8,18 +8,32 @@ use crate::error::{Hint, Result, eyre};
 use crate::pipeline::Selector::{All, ControlPlanes, Nodes};
 use crate::{deadline, etcd};
 
-const DURABLE: &str = "durable";
+pub(super) const DURABLE: &str = "durable";
 const START: &str = "start";
 
 pub fn stop() -> Vec<Task> {
     vec![
-        Task::on(ControlPlanes, DURABLE, "Checking that etcd is on disk", |cx, n| {
-            durable(cx, n).boxed()
-        }),
+        durability(),
         Task::on(All, "stop", "Stopping containers", |cx, n| stop_one(cx, n).boxed())
             .after(&[DURABLE])
             .waits(),
     ]
+}
+
+pub(super) fn durability() -> Task {
+    Task::on(ControlPlanes, DURABLE, "Checking that etcd is on disk", |cx, n| {
+        durable(cx, n).boxed()
+    })
+}
+
+/// Refuses control planes that would lose etcd's data by stopping.
+pub fn check_durable() -> Vec<Task> {
+    vec![durability()]
+}
+
+/// Waits until a cluster that was changed is usable.
+pub fn settle() -> Vec<Task> {
+    vec![await_apis(), ready::again().after(&[control_plane::API])]
 }
 
 pub fn start() -> Vec<Task> {

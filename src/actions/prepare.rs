@@ -9,11 +9,14 @@ use super::host::NETWORK_VARIABLE;
 use super::{Context, Task};
 use crate::config::IpFamily;
 use crate::deadline;
+use crate::engine::Container;
 use crate::error::{Hint, Result, eyre};
 use crate::image;
+use crate::state::{Cluster, Lock, Member};
 
 pub const IMAGES: &str = "images";
 pub const NETWORK: &str = "network";
+pub const LOCK: &str = "lock";
 
 pub fn tasks() -> Vec<Task> {
     vec![
@@ -23,27 +26,55 @@ pub fn tasks() -> Vec<Task> {
     ]
 }
 
-async fn images(cx: &Context) -> Result<()> {
+/// For a new cluster. The lock is a container, so it has to wait for an image.
+pub fn lock() -> Vec<Task> {
+    vec![Task::once(LOCK, "Claiming the name", |cx| claim(cx).boxed()).after(&[IMAGES])]
+}
+
+async fn claim(cx: &Context) -> Result<()> {
+    let (name, first) = (cx.spec.name.as_str(), cx.member(cx.first_control_plane()?)?);
+    *cx.lock.lock().await = Some(Lock::acquire(&cx.engine, name, first.image.get()?).await?);
+    Cluster::ensure_absent(&cx.engine, name).await
+}
+
+pub(super) fn progress(cx: &Context, task: &'static str) -> image::Progress {
     let events = cx.events.clone();
-    let progress: image::Progress = Arc::new(move |report| match report {
+    Arc::new(move |report| match report {
         image::Report::Notice(text) => events.notice(text),
-        image::Report::Status(text) => events.status(IMAGES, text),
-    });
-    let wanted: BTreeSet<_> = cx.spec.nodes.iter().map(|node| &node.image).collect();
+        image::Report::Status(text) => events.status(task, text),
+    })
+}
+
+/// The image of an existing container, whatever its name stands for by now.
+pub(super) async fn same_image(cx: &Context, container: &Container) -> Result<String> {
+    let named = cx.engine.inspect_image(&container.image).await?;
+    let same = named.is_some_and(|image| image.id == container.image_id);
+    Ok(if same { &container.image } else { &container.image_id }.clone())
+}
+
+async fn images(cx: &Context) -> Result<()> {
+    let progress = progress(cx, IMAGES);
+    let nodes: Vec<_> = cx.spec.nodes.iter().filter(|node| cx.is_target(&node.name)).collect();
+    let wanted: BTreeSet<_> = nodes.iter().map(|node| &node.image).collect();
     for name in wanted {
-        let image = image::ensure_node(&cx.engine, name.as_deref(), &progress).await?;
-        for node in cx.spec.nodes.iter().filter(|node| node.image == *name) {
+        let uses_it =
+            |member: &&Member| cx.spec.node(member.name()).is_some_and(|n| n.image == *name);
+        let image = match cx.existing.iter().find(uses_it) {
+            Some(sibling) => same_image(cx, &sibling.container).await?,
+            None => image::ensure_node(&cx.engine, name.as_deref(), &progress).await?,
+        };
+        for node in nodes.iter().filter(|node| node.image == *name) {
             cx.member(&node.name)?.image.fill(image.clone());
         }
     }
-    if cx.spec.has_load_balancer() {
+    if cx.is_target(&cx.spec.load_balancer_name()) {
         let image = image::ensure_haproxy(&cx.engine, &progress).await?;
         cx.member(&cx.spec.load_balancer_name())?.image.fill(image);
     }
     Ok(())
 }
 
-async fn network(cx: &Context) -> Result<()> {
+pub(super) async fn network(cx: &Context) -> Result<()> {
     let network = cx.network.fill(cx.engine.ensure_network(&cx.host.network).await?);
     let name = &network.name;
     if cx.spec.networking.ip_family != IpFamily::Ipv4 && !network.ipv6 {

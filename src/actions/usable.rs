@@ -53,6 +53,20 @@ pub(super) fn unready_nodes(starts: &Starts, nodes: &[Node], networked: bool) ->
     starts.iter().filter_map(fault).collect()
 }
 
+pub fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+pub(super) fn pod_condition(pod: &Pod, kind: &str) -> Option<bool> {
+    let conditions = pod.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|condition| condition.type_ == kind).map(|found| found.status == "True")
+}
+
+pub(super) fn pod_is_ready(pod: &Pod) -> bool {
+    pod.metadata.deletion_timestamp.is_none() && pod_condition(pod, "Ready") == Some(true)
+}
+
 fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
 }

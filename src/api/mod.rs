@@ -3,11 +3,12 @@
 //! They travel through an exec in a control plane, not through the published port, so they work
 //! wherever the engine does: from inside a container, over ssh, behind a proxy.
 
+mod nodes;
 mod objects;
+mod pods;
 mod transport;
 
 use std::fmt::Debug;
-use std::time::Duration;
 
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node as KubeNode;
@@ -17,7 +18,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use transport::plain_get;
+pub use transport::{Tls, plain_get};
 
 use crate::error::{Result, WrapErr, ensure, eyre};
 use crate::node::Node;
@@ -88,24 +89,42 @@ impl Api {
         Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
     }
 
-    /// Changes an object's content, whatever its controllers write to its status meanwhile.
+    pub async fn get<K: Namespaced>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
+        let api = kube::Api::namespaced(self.client.clone(), namespace);
+        let found = objects::persist(|| api.get_opt(name)).await;
+        found.wrap_err_with(|| format!("cannot read the {} {name}", K::kind(&())))
+    }
+
+    /// Lists across namespaces, by a field selector, and never from a cache.
+    pub async fn select<K: Object>(&self, fields: &str) -> Result<Vec<K>> {
+        let (api, params) =
+            (kube::Api::all(self.client.clone()), ListParams::default().fields(fields));
+        let list = objects::persist(|| api.list(&params)).await;
+        Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
+    }
+
+    /// Changes an object's content, whatever its controllers write to its status meanwhile. Returns
+    /// whether there was anything to change; an absent object has nothing.
     pub async fn edit<K: Namespaced + Serialize>(
         &self,
         namespace: &str,
         name: &str,
         change: impl Fn(&mut Value),
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let Some(old) = self.get::<K>(namespace, name).await? else { return Ok(false) };
+        let mut old = serde_json::to_value(old)?;
+        if let Some(fields) = old.as_object_mut() {
+            fields.retain(|field, _| field != "metadata" && field != "status");
+        }
+        let mut new = old.clone();
+        change(&mut new);
+        if new == old {
+            return Ok(false);
+        }
         let api = kube::Api::<K>::namespaced(self.client.clone(), namespace);
-        let edit = async {
-            let mut object = serde_json::to_value(objects::persist(|| api.get(name)).await?)?;
-            change(&mut object);
-            if let Some(fields) = object.as_object_mut() {
-                fields.retain(|field, _| field != "metadata" && field != "status");
-            }
-            let (params, patch) = (PatchParams::default(), Patch::Merge(object));
-            Result::<_>::Ok(objects::persist(|| api.patch(name, &params, &patch)).await?)
-        };
-        edit.await.map(drop).wrap_err_with(|| format!("cannot change the {} {name}", K::kind(&())))
+        let (params, patch) = (PatchParams::default(), Patch::Merge(new));
+        let patched = objects::persist(|| api.patch(name, &params, &patch)).await;
+        patched.map(|_| true).wrap_err_with(|| format!("cannot change the {} {name}", K::kind(&())))
     }
 
     /// Deletes the object unless it has changed since it was read.
@@ -118,23 +137,6 @@ impl Api {
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
             result => result.map(drop).wrap_err("cannot delete an object"),
         }
-    }
-
-    /// Waits until the node has registered. The caller sets the bound.
-    pub async fn await_node(&self, name: &str) {
-        let nodes = kube::Api::<KubeNode>::all(self.client.clone());
-        let exists = |node: Option<&KubeNode>| node.is_some();
-        while kube::runtime::wait::await_condition(nodes.clone(), name, exists).await.is_err() {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-        }
-    }
-
-    /// Applies a merge patch.
-    pub async fn patch_node(&self, name: &str, patch: &Value) -> Result<()> {
-        let nodes = kube::Api::<KubeNode>::all(self.client.clone());
-        let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-        let patched = objects::persist(|| nodes.patch(name, &params, &patch)).await;
-        patched.map(drop).wrap_err_with(|| format!("cannot change the node {name}"))
     }
 }
 

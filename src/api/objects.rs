@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use kube::ResourceExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
 use serde_json::Value;
 
@@ -38,6 +39,24 @@ impl Api {
     }
 
     async fn create(&self, object: &Value) -> Result<()> {
+        let (api, object, what) = self.locate(object)?;
+        let params = PostParams::default();
+        match persist(|| api.create(&params, &object)).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            result => result.map(drop).wrap_err_with(|| format!("cannot create the {what}")),
+        }
+    }
+
+    /// Puts the object in the place of its namesake. One that the user has deleted stays so.
+    pub async fn replace(&self, object: &Value) -> Result<()> {
+        let (api, object, what) = self.locate(object)?;
+        let (name, params) = (object.name_any(), PostParams::default());
+        let replaced = persist(async || unless_gone(api.replace(&name, &params, &object).await));
+        replaced.await.wrap_err_with(|| format!("cannot replace the {what}"))
+    }
+
+    /// Also gives the object's kind and name, for messages.
+    fn locate(&self, object: &Value) -> Result<(kube::Api<DynamicObject>, DynamicObject, String)> {
         let object: DynamicObject = serde_json::from_value(object.clone())?;
         let types = object.types.as_ref().ok_or_else(|| eyre!("an add-on object has no kind"))?;
         let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
@@ -48,14 +67,15 @@ impl Api {
             let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
             kube::Api::namespaced_with(client, namespace, &resource)
         };
-        let params = PostParams::default();
-        match persist(|| api.create(&params, &object)).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-            result => result.map(drop).wrap_err_with(|| {
-                let name = object.metadata.name.as_deref().unwrap_or_default();
-                format!("cannot create the {} {name}", types.kind)
-            }),
-        }
+        let what = format!("{} {}", types.kind, object.name_any());
+        Ok((api, object, what))
+    }
+}
+
+pub(super) fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        other => other.map(drop),
     }
 }
 

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, Uri};
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use kube::client::Body;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::ring;
@@ -31,7 +32,7 @@ struct Link {
     sender: Mutex<Option<http2::SendRequest<Body>>>,
 }
 
-pub(super) fn client(node: &Node, port: u16, ca: &str, login: &Credential) -> Result<kube::Client> {
+fn connector(ca: &str, login: &Credential, protocol: &str) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     for cert in CertificateDer::pem_slice_iter(ca.as_bytes()) {
         roots.add(cert?)?;
@@ -45,8 +46,12 @@ pub(super) fn client(node: &Node, port: u16, ca: &str, login: &Credential) -> Re
     let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
     let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
     let mut config = config.with_client_auth_cert(chain, key)?;
-    config.alpn_protocols = vec![b"h2".to_vec()];
-    let tls = TlsConnector::from(Arc::new(config));
+    config.alpn_protocols = vec![protocol.into()];
+    Ok(TlsConnector::from(Arc::new(config)))
+}
+
+pub(super) fn client(node: &Node, port: u16, ca: &str, login: &Credential) -> Result<kube::Client> {
+    let tls = connector(ca, login, "h2")?;
     let link = Arc::new(Link { node: node.clone(), port, tls, sender: Mutex::default() });
     let service = tower::service_fn(move |request| {
         let link = Arc::clone(&link);
@@ -84,10 +89,37 @@ pub async fn plain_get(
     port: u16,
     path: &str,
 ) -> Result<(StatusCode, String)> {
-    let (mut sender, connection) =
-        http1::handshake(TokioIo::new(node.dial(host, port).await?)).await?;
+    let request = Request::get(path).header("host", host).body(Full::default())?;
+    exchange(node.dial(host, port).await?, request).await
+}
+
+/// A client of servers on a node's loopback address that ask for a certificate.
+pub struct Tls(TlsConnector);
+
+impl Tls {
+    pub fn new(ca: &str, login: &Credential) -> Result<Self> {
+        connector(ca, login, "http/1.1").map(Self)
+    }
+
+    pub async fn post(
+        &self,
+        node: &Node,
+        port: u16,
+        path: &str,
+        body: String,
+    ) -> Result<(StatusCode, String)> {
+        let tunnel = node.dial("127.0.0.1", port).await?;
+        let stream = self.0.connect(ServerName::try_from("localhost")?, tunnel).await?;
+        exchange(stream, Request::post(path).header("host", "localhost").body(body.into())?).await
+    }
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Full<Bytes>>,
+) -> Result<(StatusCode, String)> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
-    let request = Request::get(path).header("host", host).body(Empty::<Bytes>::new())?;
     let (head, body) = sender.send_request(request).await?.into_parts();
     Ok((head.status, String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned()))
 }

@@ -39,6 +39,14 @@ impl Kubeconfig {
     }
 }
 
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Drain {
+    /// How long pods get to leave a node; 0s leaves them where they are [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub drain_timeout: Option<Duration>,
+}
+
 /// clap's own parser refuses `--flag=`, which kind takes as absent.
 pub fn maybe_empty_path() -> impl TypedValueParser<Value = PathBuf> {
     clap::builder::OsStringValueParser::new().map(PathBuf::from)

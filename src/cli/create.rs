@@ -1,15 +1,17 @@
 //! `create`.
 
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Output};
+use super::nodes;
 use super::persona::Persona;
 use super::session::{Session, print, print_json};
 use crate::cluster::create::{self, Created, Options};
 use crate::cluster::preview::preview;
-use crate::config::{self, Overrides};
+use crate::config::{self, ClusterSpec, Loaded, Overrides};
+use crate::engine::Engine;
 use crate::error::{Result, ensure, message};
 use crate::kubeconfig::entry_name;
 
@@ -17,6 +19,9 @@ use crate::kubeconfig::entry_name;
 pub enum Command {
     /// Create a cluster, wait until it is usable, and make it kubectl's current context
     Cluster(Args),
+    /// Add nodes to a running cluster, and wait until they are usable
+    #[command(alias = "nodes")]
+    Node(nodes::CreateArgs),
 }
 
 #[derive(clap::Args)]
@@ -49,25 +54,50 @@ pub struct Args {
     timings: bool,
 }
 
-pub async fn run(session: &Session, Command::Cluster(args): Command) -> Result<()> {
+pub async fn run(session: &Session, command: Command) -> Result<()> {
+    match command {
+        Command::Cluster(args) => cluster(session, args).await,
+        Command::Node(args) => nodes::create(session, args).await,
+    }
+}
+
+/// Reads a config and shows its warnings.
+pub(super) fn load(
+    session: &Session,
+    path: Option<&Path>,
+    name: &args::Name,
+    image: Option<String>,
+) -> Result<Loaded> {
+    let overrides =
+        Overrides { name: name.given(), image: image.filter(|image| !image.is_empty()) };
+    let loaded = config::load(path, &overrides)?;
+    loaded.warnings.iter().for_each(|warning| session.events.warn(warning));
+    Ok(loaded)
+}
+
+pub(super) fn for_engine(
+    Loaded { mut spec, states_api_address, .. }: Loaded,
+    engine: &Engine,
+) -> ClusterSpec {
+    // Another machine's loopback is of no use to this one.
+    if engine.remote_host().is_some() && !states_api_address {
+        spec.networking.api_server_address = Ipv4Addr::UNSPECIFIED.into();
+    }
+    spec
+}
+
+async fn cluster(session: &Session, args: Args) -> Result<()> {
     ensure!(args.dry_run || !args.output.is_json(), "-o json goes with --dry-run");
     let events = &session.events;
-    let overrides =
-        Overrides { name: args.name.given(), image: args.image.filter(|image| !image.is_empty()) };
-    let loaded = config::load(args::non_empty(&args.config), &overrides)?;
-    loaded.warnings.into_iter().for_each(|warning| events.warn(warning));
-    let mut spec = loaded.spec;
+    let loaded = load(session, args::non_empty(&args.config), &args.name, args.image)?;
     if args.dry_run {
-        let preview = preview(&spec, args.wait)?;
+        let preview = preview(&loaded.spec, args.wait)?;
         preview.warnings.iter().for_each(|warning| events.warn(warning));
         return if args.output.is_json() { print_json(&preview) } else { print(preview) };
     }
 
     let engine = session.engine().await?;
-    // Another machine's loopback is of no use to this one.
-    if engine.remote_host().is_some() && !loaded.states_api_address {
-        spec.networking.api_server_address = Ipv4Addr::UNSPECIFIED.into();
-    }
+    let spec = for_engine(loaded, &engine);
     let name = spec.name.to_string();
     events.notice(format!("Creating cluster {name:?} ..."));
     let options =

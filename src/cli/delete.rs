@@ -1,6 +1,7 @@
 //! `delete`.
 
 use super::args::{Kubeconfig, Name};
+use super::nodes;
 use super::persona::Persona;
 use super::session::Session;
 use crate::cluster::delete::delete;
@@ -16,6 +17,14 @@ pub enum Command {
         name: Name,
         #[command(flatten)]
         kubeconfig: Kubeconfig,
+    },
+    /// Drain nodes and remove them, with the data on them
+    #[command(alias = "nodes")]
+    Node(nodes::DeleteArgs),
+    /// Remove every worker, with the data on it
+    Workers {
+        #[command(flatten)]
+        name: Name,
     },
     /// Delete several clusters
     Clusters {
@@ -35,6 +44,8 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Cluster { name, kubeconfig } => {
             one(session, &session.engine().await?, &name.get(), &kubeconfig).await
         }
+        Command::Node(args) => nodes::delete(session, args).await,
+        Command::Workers { name } => nodes::delete_workers(session, &name).await,
         Command::Clusters { names, all: false, .. } if names.is_empty() => {
             Err(eyre!("no cluster was named").hint("name the clusters to delete, or pass --all"))
         }

@@ -1,5 +1,6 @@
 //! The command line: arguments in, output out.
 
+mod apply;
 mod args;
 mod build;
 mod completion;
@@ -8,6 +9,7 @@ mod delete;
 mod export;
 mod get;
 mod load;
+mod nodes;
 mod persona;
 mod power;
 #[cfg(test)]
@@ -15,6 +17,7 @@ mod reference;
 mod renew;
 mod session;
 mod status;
+mod upgrade;
 
 use std::process::ExitCode;
 
@@ -46,12 +49,17 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create a cluster
+    /// Create a cluster, or add nodes to one
     #[command(subcommand)]
     Create(create::Command),
-    /// Delete clusters
+    /// Delete clusters or nodes
     #[command(subcommand)]
     Delete(delete::Command),
+    /// Create the cluster that a config describes, or change it to match
+    Apply(apply::Args),
+    /// Move a cluster to another node image
+    #[command(subcommand)]
+    Upgrade(upgrade::Command),
     /// List clusters and nodes, or print a kubeconfig or config
     #[command(subcommand)]
     Get(get::Command),
@@ -63,9 +71,9 @@ enum Command {
     /// Start a stopped cluster or nodes, and wait until they are usable
     #[command(subcommand)]
     Start(power::Scope<power::StartArgs>),
-    /// Stop a cluster or nodes, then start them
+    /// Restart a cluster, nodes, or the workers' components
     #[command(subcommand)]
-    Restart(power::Scope<power::StartArgs>),
+    Restart(power::Restart),
     /// Renew certificates
     #[command(subcommand)]
     Renew(renew::Command),
@@ -150,6 +158,8 @@ async fn run(cli: Cli, persona: Persona) -> Result<()> {
         None => print(command(persona).render_help()),
         Some(Command::Create(command)) => create::run(&session, command).await,
         Some(Command::Delete(command)) => delete::run(&session, command).await,
+        Some(Command::Apply(args)) => apply::run(&session, args).await,
+        Some(Command::Upgrade(command)) => upgrade::run(&session, command).await,
         Some(Command::Get(command)) => get::run(&session, command).await,
         Some(Command::Status(args)) => status::run(&session, args).await,
         Some(Command::Stop(scope)) => power::stop(&session, scope).await,

@@ -4,10 +4,8 @@ use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Name};
 use super::session::Session;
-use crate::cluster::power::{self, StartOptions};
-use crate::engine::Engine;
+use crate::cluster::power;
 use crate::error::Result;
-use crate::pipeline::Executor;
 
 #[derive(clap::Subcommand)]
 pub enum Scope<A: clap::Args> {
@@ -48,66 +46,65 @@ pub struct StartArgs {
     kubeconfig: Kubeconfig,
 }
 
-struct Subject<'a> {
-    session: &'a Session,
-    engine: Engine,
-    executor: Executor,
-    cluster: String,
-    nodes: Vec<String>,
+#[derive(clap::Subcommand)]
+pub enum Restart {
+    #[command(flatten)]
+    Containers(Scope<StartArgs>),
+    /// The kubelet and kube-proxy of every worker; their other pods run on
+    Workers {
+        #[command(flatten)]
+        name: Name,
+    },
 }
 
-impl<'a> Subject<'a> {
-    /// Without `--name`, a node's own label says which cluster is meant.
-    async fn new(session: &'a Session, name: &Name, nodes: Vec<String>) -> Result<Self> {
-        let engine = session.engine().await?;
-        let owner = match (name.given(), nodes.first()) {
-            (None, Some(node)) => crate::state::Cluster::of_member(&engine, node).await?,
-            _ => None,
-        };
-        let cluster = owner.unwrap_or_else(|| name.get());
-        Ok(Self { session, engine, executor: session.executor()?, cluster, nodes })
-    }
-
-    fn tell(&self, changed: usize, done: &str, state: &str) {
-        let what = match &self.nodes[..] {
-            [] => format!("cluster {:?}", self.cluster),
-            nodes => nodes.join(", "),
-        };
-        let verb = if self.nodes.len() > 1 { "are" } else { "is" };
-        self.session.events.notice(match changed {
-            0 => format!("Nothing to do: {what} {verb} already {state}."),
-            _ => format!("{done} {what}."),
-        });
-    }
-
-    async fn stop(&self) -> Result<usize> {
-        power::stop(&self.engine, &self.executor, &self.cluster, &self.nodes).await
-    }
-
-    async fn start(&self, args: &StartArgs) -> Result<usize> {
-        let options = StartOptions { wait: args.wait, kubeconfig: args.kubeconfig.path() };
-        power::start(&self.engine, &self.executor, &self.cluster, &self.nodes, &options).await
-    }
+fn tell(
+    session: &Session,
+    cluster: &str,
+    nodes: &[String],
+    changed: usize,
+    [done, state]: [&str; 2],
+) {
+    let what = if nodes.is_empty() { format!("cluster {cluster:?}") } else { nodes.join(", ") };
+    let verb = if nodes.len() > 1 { "are" } else { "is" };
+    session.events.notice(match changed {
+        0 => format!("Nothing to do: {what} {verb} already {state}."),
+        _ => format!("{done} {what}."),
+    });
 }
 
 pub async fn stop(session: &Session, scope: Scope<Name>) -> Result<()> {
     let (nodes, name) = scope.split();
-    let subject = Subject::new(session, &name, nodes).await?;
-    subject.tell(subject.stop().await?, "Stopped", "stopped");
+    let subject = session.subject(&name, &nodes).await?;
+    let stopped = power::stop(&subject.request(None), &nodes).await?;
+    tell(session, &subject.name, &nodes, stopped, ["Stopped", "stopped"]);
     Ok(())
 }
 
 pub async fn start(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
     let (nodes, args) = scope.split();
-    let subject = Subject::new(session, &args.name, nodes).await?;
-    subject.tell(subject.start(&args).await?, "Started", "running");
+    let subject = session.subject(&args.name, &nodes).await?;
+    let started = power::start(&subject.request(args.kubeconfig.path()), &nodes, args.wait).await?;
+    tell(session, &subject.name, &nodes, started, ["Started", "running"]);
     Ok(())
 }
 
-pub async fn restart(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
-    let (nodes, args) = scope.split();
-    let subject = Subject::new(session, &args.name, nodes).await?;
-    subject.stop().await?;
-    subject.tell(subject.start(&args).await?, "Restarted", "running");
+pub async fn restart(session: &Session, what: Restart) -> Result<()> {
+    let (nodes, args) = match what {
+        Restart::Containers(scope) => scope.split(),
+        Restart::Workers { name } => return restart_workers(session, &name).await,
+    };
+    let subject = session.subject(&args.name, &nodes).await?;
+    let started =
+        power::restart(&subject.request(args.kubeconfig.path()), &nodes, args.wait).await?;
+    tell(session, &subject.name, &nodes, started, ["Restarted", "running"]);
+    Ok(())
+}
+
+async fn restart_workers(session: &Session, name: &Name) -> Result<()> {
+    let subject = session.subject(name, &[]).await?;
+    session.events.notice(match power::restart_workers(&subject.request(None)).await? {
+        0 => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
+        _ => format!("Restarted the workers of cluster {:?}.", subject.name),
+    });
     Ok(())
 }

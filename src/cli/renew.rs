@@ -17,8 +17,8 @@ pub enum Command {
 }
 
 pub async fn run(session: &Session, Command::Certs { name, kubeconfig }: Command) -> Result<()> {
-    let name = name.get();
-    renew::certs(&session.engine().await?, &session.executor()?, &name, kubeconfig.path()).await?;
-    session.events.notice(format!("Renewed the certificates of cluster {name:?}."));
+    let subject = session.subject(&name, &[]).await?;
+    renew::certs(&subject.request(kubeconfig.path())).await?;
+    session.events.notice(format!("Renewed the certificates of cluster {:?}.", subject.name));
     Ok(())
 }

@@ -2,21 +2,38 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
+use super::args::Name;
 use super::persona::Persona;
+use crate::cluster::Request;
 use crate::engine::Engine;
 use crate::error::{Result, WrapErr, eyre};
 use crate::image;
 use crate::pipeline::{Events, Executor};
+use crate::state::Cluster;
 
 pub struct Session {
     pub persona: Persona,
     pub events: Events,
+}
+
+pub struct Subject {
+    pub engine: Engine,
+    pub executor: Executor,
+    pub name: String,
+}
+
+impl Subject {
+    pub fn request<'a>(&'a self, kubeconfig: Option<&'a Path>) -> Request<'a> {
+        let Self { engine, executor, name } = self;
+        Request { engine, executor, name, kubeconfig, drain_limit: None }
+    }
 }
 
 impl Session {
@@ -46,6 +63,20 @@ impl Session {
             token.cancel();
         });
         Ok(Executor::new(self.events.clone(), interrupt))
+    }
+
+    /// For a command on an existing cluster. Without `--name`, a node's own label says which is meant.
+    pub async fn subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
+        let engine = self.engine().await?;
+        let owner = match (name.given(), nodes.first()) {
+            (None, Some(node)) => Cluster::of_member(&engine, node).await?,
+            _ => None,
+        };
+        Ok(Subject {
+            engine,
+            executor: self.executor()?,
+            name: owner.unwrap_or_else(|| name.get()),
+        })
     }
 
     /// Drops `work` on SIGINT or SIGTERM, so that its temporary files go.

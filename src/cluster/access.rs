@@ -25,16 +25,7 @@ pub async fn entry(engine: &Engine, cluster: &Cluster, internal: bool) -> Result
         return Ok(entry);
     }
 
-    let front = cluster.group(Group::LoadBalancer).next().unwrap_or(control_plane);
-    let container = engine.inspect(front.node.id()).await?;
-    let published =
-        container.ports.iter().filter(|p| p.container == API_PORT && p.protocol == "tcp");
-    let published = published.filter_map(|p| Some(SocketAddr::new(p.host_ip, p.host_port?))).next();
-    let desktop = container.labels.get(DESKTOP_LABEL).and_then(|address| address.parse().ok());
-    let address = desktop.or(published).ok_or_else(|| {
-        eyre!("{} has no published API port", front.name())
-            .hint(format!("start the cluster first: kindrs start cluster --name {}", cluster.name))
-    })?;
+    let address = published(engine, cluster).await?;
     Ok(match (address.ip(), engine.remote_host()) {
         (ip, Some(host)) if ip.is_unspecified() => {
             let host = if host.contains(':') {
@@ -48,6 +39,21 @@ pub async fn entry(engine: &Engine, cluster: &Cluster, internal: bool) -> Result
         }
         // A wildcard stays, as in kind: scripts replace it with the name of their engine's host.
         _ => entry.with_server(format!("https://{address}")),
+    })
+}
+
+/// Where the engine's machine offers the API.
+pub(super) async fn published(engine: &Engine, cluster: &Cluster) -> Result<SocketAddr> {
+    let front =
+        cluster.group(Group::LoadBalancer).next().map_or_else(|| cluster.control_plane(), Ok)?;
+    let container = engine.inspect(front.node.id()).await?;
+    let published =
+        container.ports.iter().filter(|p| p.container == API_PORT && p.protocol == "tcp");
+    let published = published.filter_map(|p| Some(SocketAddr::new(p.host_ip, p.host_port?))).next();
+    let desktop = container.labels.get(DESKTOP_LABEL).and_then(|address| address.parse().ok());
+    desktop.or(published).ok_or_else(|| {
+        eyre!("{} has no published API port", front.name())
+            .hint(format!("start the cluster first: kindrs start cluster --name {}", cluster.name))
     })
 }
 

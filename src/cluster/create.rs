@@ -3,9 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use futures::future::try_join_all;
-
-use super::{access, delete};
+use super::{access, change, delete};
 use crate::actions::{
     self, Context, addons, balancer, control_plane, credentials, join, kubeadm, nodes, pod_ranges,
     prepare, ready,
@@ -35,6 +33,7 @@ pub enum Created {
 pub(super) fn plan(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Plan<Context>> {
     let mut actions: Vec<Action<Context>> = vec![
         prepare::tasks,       // images, network
+        prepare::lock,        // no other command touches this name
         nodes::tasks,         // containers, booted as far as containerd
         credentials::tasks,   // CAs and RSA keys
         balancer::tasks,      // haproxy, with two or more control planes
@@ -76,11 +75,13 @@ pub async fn create(
         Ok(created)
     };
     let created = match run.await {
-        Ok(created) => created,
-        Err(error) => return Err(roll_back(&cx, error, options.retain).await),
+        Ok(created) => {
+            publish(engine, cx.spec.name.as_str(), options.kubeconfig).await.map(|()| created)
+        }
+        Err(error) => Err(roll_back(&cx, error, options.retain).await),
     };
-    publish(engine, cx.spec.name.as_str(), options.kubeconfig).await?;
-    Ok(created)
+    cx.unlock().await;
+    created
 }
 
 /// Everything that can be refused before anything is made.
@@ -91,14 +92,7 @@ async fn check(
     options: &Options<'_>,
 ) -> Result<()> {
     let name = spec.name.as_str();
-    if Cluster::find(engine, name).await?.is_some() {
-        // Wrappers around kind match these words.
-        return Err(eyre!("node(s) already exist for a cluster with the name {name:?}").hint(
-            format!(
-                "choose another --name, or remove that cluster: kindrs delete cluster --name {name}"
-            ),
-        ));
-    }
+    Cluster::ensure_absent(engine, name).await?;
     kubeconfig::check(options.kubeconfig)?;
     super::preview::check_patches(spec)?;
     let facts = engine.facts();
@@ -120,9 +114,7 @@ async fn check(
 /// Makes a cluster that has come up last, and lets the user in.
 async fn publish(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> Result<()> {
     let cluster = Cluster::open(engine, name).await?;
-    // Only now, so that a half-made cluster does not return after a reboot.
-    let keep = cluster.members.iter().map(|m| engine.keep_running(m.node.id()));
-    try_join_all(keep).await?;
+    change::finish(engine, &cluster, |_| true).await?;
     let exported = access::export(engine, &cluster, false, kubeconfig).await;
     exported
         .map(drop)

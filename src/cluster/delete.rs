@@ -7,14 +7,14 @@ use futures::future::join_all;
 use crate::engine::{Container, Engine};
 use crate::error::{Result, combine};
 use crate::kubeconfig;
-use crate::state::Cluster;
+use crate::state::{self, Cluster, Lock, REPLACED};
 
 /// Returns the names of the removed containers. A cluster that does not exist is no error, and its
 /// kubeconfig entry still goes.
 pub async fn delete(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> Result<Vec<String>> {
-    let members =
-        Cluster::find(engine, name).await?.map(|cluster| cluster.members).unwrap_or_default();
-    let doomed: Vec<_> = members.into_iter().map(|member| member.container).collect();
+    Lock::ensure_free(engine, name).await?;
+    let cluster = Cluster::find(engine, name).await?;
+    let doomed: Vec<_> = cluster.iter().flat_map(Cluster::containers).cloned().collect();
     let results = [containers(engine, &doomed).await, kubeconfig::remove(kubeconfig, name)];
     combine(results.into_iter().filter_map(Result::err).collect())?;
     Ok(doomed.into_iter().map(|container| container.name).collect())
@@ -22,6 +22,14 @@ pub async fn delete(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> R
 
 /// Goes on past a failure and reports each.
 pub(super) async fn containers(engine: &Engine, containers: &[Container]) -> Result<()> {
-    let results = join_all(containers.iter().map(|container| engine.remove(&container.id))).await;
+    // Two that share a volume must go in turn, or each would leave it to the other.
+    let (replaced, rest): (Vec<_>, Vec<_>) =
+        containers.iter().partition(|c| c.name.ends_with(REPLACED));
+    let mut results = Vec::new();
+    for batch in [replaced, rest] {
+        results.extend(
+            join_all(batch.into_iter().map(|container| state::remove(engine, container))).await,
+        );
+    }
     combine(results.into_iter().filter_map(Result::err).collect())
 }

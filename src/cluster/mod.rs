@@ -1,10 +1,17 @@
 //! What users do with clusters. Each operation builds a plan and runs it.
 
 pub mod access;
+pub mod apply;
+mod change;
 pub mod create;
 pub mod delete;
+pub mod grow;
 pub mod logs;
 pub mod power;
 pub mod preview;
 pub mod renew;
+pub mod shrink;
 pub mod status;
+pub mod upgrade;
+
+pub use change::Request;

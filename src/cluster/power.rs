@@ -1,21 +1,14 @@
 //! Stopping and starting clusters and single nodes.
 
-use std::path::Path;
 use std::time::Duration;
 
-use super::access;
-use crate::actions::{Context, power};
-use crate::config::HostPort;
-use crate::engine::{Engine, State};
+use super::{Request, access};
+use crate::actions::{Context, power, workers};
+use crate::config::{HostPort, Role};
+use crate::engine::State;
 use crate::error::Result;
-use crate::pipeline::{Action, Executor, Group, Plan};
+use crate::pipeline::{Action, Group, Plan};
 use crate::state::{Cluster, Member};
-
-pub struct StartOptions<'a> {
-    /// As for `create`, except that zero returns once the nodes have booted.
-    pub wait: Option<Duration>,
-    pub kubeconfig: Option<&'a Path>,
-}
 
 /// The named members, or all of them.
 fn chosen<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a Member>> {
@@ -23,13 +16,12 @@ fn chosen<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a Member>>
 }
 
 /// Returns how many containers it stopped.
-pub async fn stop(
-    engine: &Engine,
-    executor: &Executor,
-    name: &str,
-    nodes: &[String],
-) -> Result<usize> {
-    let cluster = Cluster::open(engine, name).await?;
+pub async fn stop(request: &Request<'_>, nodes: &[String]) -> Result<usize> {
+    request.locked(async || stop_locked(request, nodes).await).await
+}
+
+async fn stop_locked(request: &Request<'_>, nodes: &[String]) -> Result<usize> {
+    let (Request { engine, executor, .. }, cluster) = (*request, request.cluster().await?);
     let spec = cluster.spec().await?;
     let mut members = chosen(&cluster, nodes)?;
     members.retain(|m| {
@@ -42,15 +34,35 @@ pub async fn stop(
     Ok(members.len())
 }
 
-/// Returns how many containers it started.
+/// Returns how many containers it started. `wait` is as for `create`, except that zero returns once
+/// the nodes have booted.
 pub async fn start(
-    engine: &Engine,
-    executor: &Executor,
-    name: &str,
+    request: &Request<'_>,
     nodes: &[String],
-    options: &StartOptions<'_>,
+    wait: Option<Duration>,
 ) -> Result<usize> {
-    let cluster = Cluster::open(engine, name).await?;
+    request.locked(async || start_locked(request, nodes, wait).await).await
+}
+
+pub async fn restart(
+    request: &Request<'_>,
+    nodes: &[String],
+    wait: Option<Duration>,
+) -> Result<usize> {
+    request
+        .locked(async || {
+            stop_locked(request, nodes).await?;
+            start_locked(request, nodes, wait).await
+        })
+        .await
+}
+
+pub(super) async fn start_locked(
+    request: &Request<'_>,
+    nodes: &[String],
+    wait: Option<Duration>,
+) -> Result<usize> {
+    let (Request { engine, executor, .. }, cluster) = (*request, request.cluster().await?);
     let spec = cluster.spec().await?;
     let wanted = chosen(&cluster, nodes)?;
     let starting = wanted.iter().filter(|member| !member.is_running()).count();
@@ -71,19 +83,33 @@ pub async fn start(
         ));
     } else if balancers < all_balancers {
         executor.events.warn("the load balancer is stopped, so nodes cannot reach the API");
-    } else if options.wait != Some(Duration::ZERO) {
+    } else if wait != Some(Duration::ZERO) {
         actions.push(power::await_usable);
     }
 
     let mut cx = Context::existing(engine.clone(), spec, executor.events.clone(), &members)?;
-    cx.wait = options.wait.unwrap_or(cx.wait);
+    cx.wait = wait.unwrap_or(cx.wait);
     let result = executor.run(&Plan::new(&cx.targets, &actions)?, &cx).await;
     let mut refreshed = Ok(());
     if cx.spec.networking.api_server_port == HostPort::Ephemeral
         && planes > 0
         && balancers == all_balancers
     {
-        refreshed = access::refresh(engine, &cluster, options.kubeconfig).await;
+        refreshed = access::refresh(engine, &cluster, request.kubeconfig).await;
     }
     result.and(refreshed).map(|()| starting)
+}
+
+/// Returns how many workers there are.
+pub async fn restart_workers(request: &Request<'_>) -> Result<usize> {
+    request
+        .locked(async || {
+            request.require_api().await?;
+            let spec = request.spec().await?;
+            let names: Vec<_> =
+                spec.with_role(Role::Worker).map(|node| node.name.as_str()).collect();
+            request.run(&request.context(&spec, &names).await?, &[workers::restart]).await?;
+            Ok(names.len())
+        })
+        .await
 }

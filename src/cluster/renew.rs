@@ -1,21 +1,17 @@
 //! Renewing a cluster's certificates.
 
-use std::path::Path;
-
-use super::access;
+use super::{Request, access};
 use crate::actions::{Context, renew};
-use crate::engine::Engine;
 use crate::error::{Hint, Result, eyre};
-use crate::pipeline::{Executor, Plan};
-use crate::state::Cluster;
+use crate::pipeline::Plan;
 
-pub async fn certs(
-    engine: &Engine,
-    executor: &Executor,
-    name: &str,
-    kubeconfig: Option<&Path>,
-) -> Result<()> {
-    let cluster = Cluster::open(engine, name).await?;
+pub async fn certs(request: &Request<'_>) -> Result<()> {
+    request.locked(async || certs_locked(request).await).await
+}
+
+async fn certs_locked(request: &Request<'_>) -> Result<()> {
+    let Request { engine, executor, name, kubeconfig, .. } = *request;
+    let cluster = request.cluster().await?;
     let spec = cluster.spec().await?;
     if let Some(stopped) = cluster.members.iter().find(|member| !member.is_running()) {
         return Err(eyre!("{} is not running", stopped.name()).hint(format!(

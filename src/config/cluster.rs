@@ -65,6 +65,8 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
         }),
         kubeadm_patches: patch::read_kubeadm(reader, &fields),
         containerd_patches: patch::read_containerd(reader, &fields),
+        keeps_load_balancer: false,
+        founder: None,
     };
     reader.check(name_line, names::check_host_names(&spec));
     Some(spec)

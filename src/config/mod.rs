@@ -1,12 +1,14 @@
 //! Config files, defaults and validation.
 
 mod cluster;
+pub mod diff;
 mod names;
 mod networking;
 mod node;
 pub mod patch;
 mod print;
 mod reader;
+mod resize;
 mod source;
 mod spec;
 pub mod suggest;

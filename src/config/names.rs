@@ -32,11 +32,13 @@ pub fn check_cluster_name(name: &str) -> Result<(), String> {
 
 /// Names the `number`th node of a role, counting from 1.
 pub fn node_name(cluster: &ClusterName, role: Role, number: usize) -> String {
-    let role = match role {
-        Role::ControlPlane => "control-plane",
-        Role::Worker => "worker",
-    };
+    let role = role.name();
     if number == 1 { format!("{cluster}-{role}") } else { format!("{cluster}-{role}{number}") }
+}
+
+/// The inverse of [`node_name`].
+pub fn node_number(name: &str) -> usize {
+    name[name.trim_end_matches(|c: char| c.is_ascii_digit()).len()..].parse().unwrap_or(1)
 }
 
 pub fn check_host_names(spec: &ClusterSpec) -> Result<(), String> {

@@ -10,7 +10,7 @@ use super::{
     Protocol, Role, names, patch,
 };
 
-const MAX_NODES: usize = 250;
+pub const MAX_NODES: usize = 250;
 
 pub const NODE: Section = Section {
     place: "in a node",
@@ -90,6 +90,7 @@ pub fn read_all(
             mounts: read_mounts(reader, fields.get("extraMounts")),
             ports,
             kubeadm_patches: patch::read_kubeadm(reader, &fields),
+            schedulable: false,
         });
     }
     if nodes.iter().all(|node| node.role == Role::Worker) {

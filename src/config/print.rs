@@ -22,6 +22,7 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if let Some(domains) = &network.dns_search {
         networking["dnsSearch"] = json!(domains);
     }
+    let patches = spec.shared_patches();
     yaml::to_string(&without_empty_fields(json!({
         "kind": "Cluster",
         "apiVersion": API_VERSION,
@@ -29,8 +30,8 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         "networking": networking,
         "featureGates": spec.feature_gates,
         "runtimeConfig": spec.runtime_config,
-        "kubeadmConfigPatches": spec.kubeadm_patches.merge,
-        "kubeadmConfigPatchesJSON6902": spec.kubeadm_patches.json,
+        "kubeadmConfigPatches": patches.merge,
+        "kubeadmConfigPatchesJSON6902": patches.json,
         "containerdConfigPatches": spec.containerd_patches.merge,
         "containerdConfigPatchesJSON6902": spec.containerd_patches.json,
         "nodes": spec.nodes.iter().map(node).collect::<Result<Vec<_>>>()?,

@@ -47,11 +47,25 @@ pub struct ClusterSpec {
     pub runtime_config: BTreeMap<String, String>,
     pub kubeadm_patches: KubeadmPatches,
     pub containerd_patches: ContainerdPatches,
+    /// Once nodes reach the API through a load balancer, it stays, even for one control plane.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keeps_load_balancer: bool,
+    /// The first control plane, after it was removed. Its patches shaped the whole cluster.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub founder: Option<NodeSpec>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl ClusterSpec {
     pub fn control_planes(&self) -> impl Iterator<Item = &NodeSpec> {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&NodeSpec> {
+        self.nodes.iter().find(|node| node.name == name)
     }
 
     /// The load balancer's container name, whether or not the cluster has one.
@@ -60,7 +74,7 @@ impl ClusterSpec {
     }
 
     pub fn has_load_balancer(&self) -> bool {
-        self.control_planes().count() > 1
+        self.keeps_load_balancer || self.control_planes().count() > 1
     }
 
     /// The host name under which nodes reach the API, on port 6443.
@@ -84,13 +98,27 @@ pub struct NodeSpec {
     pub mounts: Vec<Mount>,
     pub ports: Vec<PortMapping>,
     pub kubeadm_patches: KubeadmPatches,
+    /// Spares a control plane the taint that it has among other nodes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub schedulable: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     ControlPlane,
     Worker,
+}
+
+impl Role {
+    pub const ALL: [Self; 2] = [Self::ControlPlane, Self::Worker];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ControlPlane => "control-plane",
+            Self::Worker => "worker",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -42,8 +42,16 @@ pub struct Container {
     pub name: String,
     /// The reference that it was created from.
     pub image: String,
+    pub image_id: String,
     pub labels: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
     pub state: State,
+    /// Whether the engine starts it again after a crash or a reboot.
+    pub keeps_running: bool,
+    /// The network that it was created on.
+    pub network: String,
+    /// By path in the container: the volume's name, or none for a path of the host.
+    pub mounts: BTreeMap<String, Option<String>>,
     /// Addresses are those on the network that it was created on.
     pub ipv4: Option<Ipv4Addr>,
     pub ipv6: Option<Ipv6Addr>,
@@ -167,9 +175,17 @@ impl From<ContainerInspectResponse> for Container {
             let mode = host.network_mode.as_ref();
             (mode != Some(name) && mode != endpoint.network_id.as_ref(), name.clone())
         });
-        let (_, endpoint) = primary.unwrap_or_default();
+        let (network, endpoint) = primary.unwrap_or_default();
         let live = matches!(state, State::Running | State::Paused);
+        let policy = host.restart_policy.and_then(|policy| policy.name);
+        let variable = |text: &String| text.split_once('=').map(|(a, b)| (a.into(), b.into()));
+        let mount = |mount: models::MountPoint| Some((mount.destination?, mount.name));
         Self {
+            image_id: details.image.unwrap_or_default(),
+            env: config.env.iter().flatten().filter_map(variable).collect(),
+            keeps_running: policy == Some(models::RestartPolicyNameEnum::UNLESS_STOPPED),
+            network,
+            mounts: details.mounts.into_iter().flatten().filter_map(mount).collect(),
             id: ContainerId(details.id.unwrap_or_default()),
             name: details.name.unwrap_or_default().trim_start_matches('/').to_owned(),
             image: config.image.unwrap_or_default(),

@@ -12,14 +12,15 @@ use crate::deadline;
 use crate::error::Result;
 
 impl Engine {
-    /// Unpacks a tar stream at `/`. This reaches volumes, but not tmpfs mounts.
+    /// Unpacks a tar stream in a directory. This reaches volumes, but not tmpfs mounts.
     pub async fn upload(
         &self,
         id: &str,
+        directory: &str,
         tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
         let options = query::UploadToContainerOptions {
-            path: "/".into(),
+            path: directory.into(),
             no_overwrite_dir_non_dir: Some("true".into()),
             ..Default::default()
         };

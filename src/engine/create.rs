@@ -39,6 +39,8 @@ pub struct ContainerSpec {
     pub binds: Vec<Bind>,
     /// Paths that get an anonymous volume.
     pub volumes: Vec<String>,
+    /// A container whose mounts this one takes over, except where it has its own.
+    pub mounts_from: Option<ContainerId>,
     pub tmpfs: Vec<String>,
     pub sysctls: BTreeMap<String, String>,
     pub ports: Vec<Port>,
@@ -85,7 +87,11 @@ impl Engine {
         self.submit(&spec.name, body).await
     }
 
-    async fn submit(&self, name: &str, body: ContainerCreateBody) -> Result<ContainerId> {
+    pub(super) async fn submit(
+        &self,
+        name: &str,
+        body: ContainerCreateBody,
+    ) -> Result<ContainerId> {
         let options = CreateContainerOptions { name: Some(name.into()), ..Default::default() };
         let request = self.docker.create_container(Some(options), body);
         // The engine fills volumes from the image before it answers.
@@ -125,7 +131,7 @@ impl Engine {
     }
 }
 
-fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreateBody> {
+pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreateBody> {
     let mut ports = PortMap::new();
     for port in &spec.ports {
         let key = format!("{}/{}", port.container, port.protocol.to_lowercase());
@@ -143,6 +149,7 @@ fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreateBody> {
         tmpfs: Some(spec.tmpfs.iter().map(|path| (path.clone(), String::new())).collect()),
         sysctls: Some(spec.sysctls.clone().into_iter().collect()),
         port_bindings: Some(ports),
+        volumes_from: spec.mounts_from.as_ref().map(|id| vec![id.0.clone()]),
         ..HostConfig::default()
     };
     for bind in &spec.binds {

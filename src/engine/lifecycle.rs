@@ -65,6 +65,22 @@ impl Engine {
         .await
     }
 
+    pub async fn rename(&self, id: &str, name: &str) -> Result<()> {
+        let options = query::RenameContainerOptions { name: name.to_owned() };
+        let request = self.docker.rename_container(url_safe(id)?, options);
+        call(&format!("rename container {} to {name}", short(id)), request).await
+    }
+
+    /// An absent volume is fine, and so is one that another container still uses.
+    pub async fn remove_volume(&self, name: &str) -> Result<()> {
+        let request =
+            self.docker.remove_volume(url_safe(name)?, None::<query::RemoveVolumeOptions>);
+        match found(call(&format!("remove volume {}", short(name)), request).await) {
+            Err(error) if refusal(&error).is_some_and(|refusal| refusal.status == 409) => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
     /// Has the engine start the container after a crash or a reboot, unless it was stopped.
     pub async fn keep_running(&self, id: &str) -> Result<()> {
         let name = Some(models::RestartPolicyNameEnum::UNLESS_STOPPED);

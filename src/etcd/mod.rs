@@ -1,7 +1,10 @@
-//! What the etcd member of a control plane says about itself.
+//! What the etcd member on a node says about itself, and who its peers are.
+
+mod membership;
 
 use serde::Serialize;
 
+pub use self::membership::{Membership, keeps_quorum};
 use crate::api::plain_get;
 use crate::error::{Result, eyre};
 use crate::node::Node;
@@ -13,6 +16,7 @@ const MANIFEST: &str = "/etc/kubernetes/manifests/etcd.yaml";
 pub struct Member {
     node: Node,
     flags: Vec<String>,
+    image: String,
 }
 
 #[derive(Debug, Serialize)]
@@ -26,10 +30,18 @@ impl Member {
     pub async fn of(node: &Node) -> Result<Option<Self>> {
         let Some(text) = node.read(MANIFEST).await? else { return Ok(None) };
         let pod = yaml::documents(&String::from_utf8_lossy(&text))?;
-        let command = pod.first().and_then(|pod| pod.pointer("/spec/containers/0/command"));
-        let command =
-            command.ok_or_else(|| eyre!("{MANIFEST} of {} has no command", node.name()))?;
-        Ok(Some(Self { node: node.clone(), flags: serde_json::from_value(command.clone())? }))
+        let container = pod.first().and_then(|pod| pod.pointer("/spec/containers/0"));
+        let container =
+            container.ok_or_else(|| eyre!("{MANIFEST} of {} has no container", node.name()))?;
+        Ok(Some(Self {
+            node: node.clone(),
+            flags: serde_json::from_value(container["command"].clone())?,
+            image: container["image"].as_str().unwrap_or_default().to_owned(),
+        }))
+    }
+
+    pub fn image_tag(&self) -> &str {
+        self.image.rsplit(':').next().unwrap_or_default()
     }
 
     fn flag(&self, name: &str) -> Option<&str> {

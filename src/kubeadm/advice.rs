@@ -60,6 +60,7 @@ fn placeholder_facts(version: &Version) -> Facts {
         rootless: false,
         cgroup_v1: false,
         extra_sans: Vec::new(),
+        etcd_members: None,
     }
 }
 
@@ -70,7 +71,7 @@ fn note_unreached(spec: &ClusterSpec, notes: &mut Vec<String>) -> Result<()> {
     for owner in [None].into_iter().chain(spec.nodes.iter().map(Some)) {
         let written = owner.map_or(&spec.kubeadm_patches, |node| &node.kubeadm_patches);
         let list = patches::parse(written, owner)?;
-        let reaches_first = owner.is_none_or(|node| node.name == first.name);
+        let reaches_first = owner.is_none_or(|node| spec.is_first(node));
         let reaches_others = if owner.is_some() { !reaches_first } else { spec.nodes.len() > 1 };
         // A list with both kinds is written to suit any node.
         let has = |kind| list.iter().any(|patch| patch.targets(kind));

@@ -96,14 +96,18 @@ fn taint(taint: &Value) -> String {
     if value.is_empty() { format!("{key}:{effect}") } else { format!("{key}={value}:{effect}") }
 }
 
-/// Lets all members start at once. They go by container name, which outlasts any address.
+/// etcd's members go by container name, which outlasts any address.
+pub fn peer_url(container: &str) -> String {
+    format!("https://{container}:2380")
+}
+
+/// Lets all members start at once.
 fn list_etcd_members(
     documents: &mut Documents,
     spec: &ClusterSpec,
     node: &NodeSpec,
     facts: &Facts,
 ) -> Result<()> {
-    let peer_url = |node: &NodeSpec| format!("https://{}:2380", node.name);
     let renamed = node_name(&documents.init) != node.name;
     let etcd = &mut documents.cluster["etcd"]["local"];
     // kubeadm puts only the Kubernetes node name in the certificate.
@@ -119,11 +123,12 @@ fn list_etcd_members(
                 Some(name) => name.to_owned(),
                 None => node_name(&Documents::build(spec, member, facts, &mut Vec::new())?.init),
             };
-            members.push(format!("{name}={}", peer_url(member)));
+            members.push(format!("{name}={}", peer_url(&member.name)));
         }
-        flags["initial-advertise-peer-urls"] = peer_url(node).into();
-        flags["initial-cluster"] = members.join(",").into();
+        flags["initial-advertise-peer-urls"] = peer_url(&node.name).into();
+        flags["initial-cluster"] = facts.etcd_members.as_ref().unwrap_or(&members).join(",").into();
     }
-    set_default(&mut flags["initial-cluster-state"], "new");
+    let state = if facts.etcd_members.is_some() { "existing" } else { "new" };
+    set_default(&mut flags["initial-cluster-state"], state);
     Ok(())
 }

@@ -26,7 +26,7 @@ impl Documents {
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         let first = first_control_plane(spec)?;
-        let is_first = node.name == first.name;
+        let is_first = spec.is_first(node);
         let shared = patches::parse(&spec.kubeadm_patches, None)?;
         let firsts = patches::parse(&first.kubeadm_patches, Some(first))?;
         let own = patches::parse(&node.kubeadm_patches, Some(node))?;
@@ -108,7 +108,8 @@ impl Documents {
 }
 
 pub fn first_control_plane(spec: &ClusterSpec) -> Result<&NodeSpec> {
-    spec.control_planes().next().ok_or_else(|| eyre!("{} has no control plane", spec.name))
+    let first = spec.founder.as_ref().or(spec.control_planes().next());
+    first.ok_or_else(|| eyre!("{} has no control plane", spec.name))
 }
 
 /// The phases of `kubeadm init` that do the work of a phase of `kubeadm join`.
@@ -132,7 +133,7 @@ fn complete_registration(document: &mut Value, spec: &ClusterSpec, node: &NodeSp
     set_default(&mut registration["name"], node.name.as_str());
     set_default(&mut registration["criSocket"], templates::CRI_SOCKET);
     let taints = match node.role {
-        Role::ControlPlane if spec.nodes.len() > 1 => {
+        Role::ControlPlane if spec.nodes.len() > 1 && !node.schedulable => {
             json!([{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }])
         }
         _ => json!([]),

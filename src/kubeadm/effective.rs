@@ -33,6 +33,10 @@ pub struct Effective {
     pub external_cloud_provider: bool,
     pub cri_socket: String,
     pub certificates_dir: String,
+    /// The directory of patches for static pods, which every upgrade has to be given again.
+    pub patches_dir: Option<String>,
+    /// As the API has them.
+    pub taints: Vec<Value>,
 }
 
 impl Effective {
@@ -65,6 +69,8 @@ impl Effective {
             external_cloud_provider: flags["cloud-provider"] == "external",
             cri_socket: text(&registration["criSocket"], CRI_SOCKET),
             certificates_dir: text(&cluster["certificatesDir"], "/etc/kubernetes/pki"),
+            patches_dir: init["patches"]["directory"].as_str().map(str::to_owned),
+            taints: args::values(&registration["taints"]).to_vec(),
         })
     }
 }

@@ -24,6 +24,7 @@ use crate::config::{ClusterSpec, NodeSpec};
 use crate::error::Result;
 pub use advice::warnings;
 pub use bootstrap::CONTROLLERS_TLS;
+pub use bootstrap::peer_url;
 use documents::Documents;
 pub use effective::Effective;
 
@@ -42,6 +43,8 @@ pub struct Facts {
     pub rootless: bool,
     pub cgroup_v1: bool,
     pub extra_sans: Vec<String>,
+    /// For a node that joins a running etcd: each member as `name=URL`, the node included.
+    pub etcd_members: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug)]

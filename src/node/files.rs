@@ -81,7 +81,7 @@ impl Node {
     pub async fn write(&self, files: &Files) -> Result<()> {
         let write = async {
             let tar = futures::stream::iter([Ok(files.to_tar()?.into())]);
-            self.engine.upload(&self.id, tar).await
+            self.engine.upload(&self.id, "/", tar).await
         };
         write.await.wrap_err_with(|| format!("cannot write files to {}", self.name))
     }
@@ -89,6 +89,12 @@ impl Node {
     /// A file's content, or `None` if it does not exist. Follows symbolic links.
     pub async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         self.fetch(path).await.wrap_err_with(|| format!("cannot read {path} on {}", self.name))
+    }
+
+    /// Like [`Self::read`], for text.
+    pub async fn read_text(&self, path: &str) -> Result<Option<String>> {
+        let text = self.read(path).await?.map(String::from_utf8).transpose();
+        text.wrap_err_with(|| format!("{path} on {} is not text", self.name))
     }
 
     async fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {

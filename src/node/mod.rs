@@ -1,5 +1,6 @@
 //! A handle on one node: run a command, write and read files, open a connection from inside.
 
+mod carry;
 mod command;
 mod files;
 #[cfg(test)]

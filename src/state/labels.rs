@@ -12,6 +12,11 @@ pub const FORMAT: &str = "io.kindrs.format";
 /// Names the command that made a container, so that a rollback removes nobody else's.
 pub const RUN: &str = "io.kindrs.run";
 
+/// Marks a container that serves the named cluster for the length of one command.
+pub const HELPER: &str = "io.kindrs.helper";
+/// Names a volume that must be removed with the container, since the engine would keep it.
+pub const VOLUME: &str = "io.kindrs.volume";
+
 pub fn role(group: Group) -> &'static str {
     match group {
         Group::ControlPlane => "control-plane",

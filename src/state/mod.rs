@@ -1,16 +1,24 @@
 //! Clusters as read back from the engine, which is the only place that knows about them.
 
 pub mod labels;
+mod lock;
 pub mod stored;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+pub use self::lock::Lock;
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, State};
 use crate::error::{Hint, Result, eyre};
-use crate::node::Node;
+use crate::node::{Files, Node};
 use crate::pipeline::{Group, Target};
+
+/// Ends the name of a container while another takes its place. No host name has an underscore.
+pub const REPLACED: &str = "_replaced";
+
+/// Holds a word from a node's making until it has become part of the cluster, and is then emptied.
+pub const UNFINISHED: &str = "/kind/kindrs/unfinished";
 
 /// One container of a cluster.
 #[derive(Clone)]
@@ -27,6 +35,26 @@ impl Member {
 
     pub fn is_running(&self) -> bool {
         self.container.state == State::Running
+    }
+
+    pub fn never_started(&self) -> bool {
+        self.container.state == State::Created
+    }
+
+    /// Whether this is a node whose making was cut short.
+    pub async fn is_unfinished(&self) -> Result<bool> {
+        if !self.is_node() || self.container.keeps_running {
+            return Ok(false);
+        }
+        Ok(self.node.read(UNFINISHED).await?.map_or(self.never_started(), |word| !word.is_empty()))
+    }
+
+    pub async fn mark_finished(&self) -> Result<()> {
+        if self.is_node() {
+            self.node.write(&Files::new().file(UNFINISHED, 0o644, "")).await
+        } else {
+            Ok(())
+        }
     }
 
     /// The engine's word for it, such as `running` or `exited`.
@@ -55,6 +83,8 @@ pub struct Cluster {
     pub name: String,
     /// Control planes, then workers, then the rest; each in the order of their numbers.
     pub members: Vec<Member>,
+    /// Left by a replacement that was cut short.
+    pub replaced: Vec<Member>,
 }
 
 impl Cluster {
@@ -80,6 +110,16 @@ impl Cluster {
         }))
     }
 
+    pub async fn ensure_absent(engine: &Engine, name: &str) -> Result<()> {
+        if Self::find(engine, name).await?.is_none() {
+            return Ok(());
+        }
+        // Wrappers around kind match these words.
+        Err(eyre!("node(s) already exist for a cluster with the name {name:?}").hint(format!(
+            "choose another --name, or remove that cluster: kindrs delete cluster --name {name}"
+        )))
+    }
+
     /// The name of the cluster that has a container of this name.
     pub async fn of_member(engine: &Engine, member: &str) -> Result<Option<String>> {
         let has_it = |cluster: &Self| cluster.members.iter().any(|m| m.name() == member);
@@ -99,7 +139,9 @@ impl Cluster {
         }
         let cluster = |(name, mut members): (String, Vec<Member>)| {
             members.sort_by_cached_key(|m| (m.group, m.name().len(), m.name().to_owned()));
-            Self { name, members }
+            let (replaced, members) =
+                members.into_iter().partition(|m| m.name().ends_with(REPLACED));
+            Self { name, members, replaced }
         };
         Ok(clusters.into_iter().map(cluster).collect())
     }
@@ -132,24 +174,47 @@ impl Cluster {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.members.iter().any(|member| member.container.labels.contains_key(labels::FORMAT))
+        self.containers().any(|container| container.labels.contains_key(labels::FORMAT))
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Container> {
+        self.members.iter().chain(&self.replaced).map(|member| &member.container)
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name() == name)
+    }
+
+    pub fn ensure_ours(&self) -> Result<()> {
+        if self.is_ours() {
+            return Ok(());
+        }
+        Err(eyre!("cluster {:?} was not made by kindrs", self.name).hint(
+            "kindrs can list, load into, export from and delete it; for anything else, \
+             create it again with kindrs",
+        ))
     }
 
     /// The stored spec, less the nodes whose containers have gone. Only our own clusters have one.
     pub async fn spec(&self) -> Result<ClusterSpec> {
-        if !self.is_ours() {
-            return Err(eyre!("cluster {:?} was not made by kindrs", self.name).hint(
-                "kindrs can list, load into, export from and delete it; for anything else, \
-                 create it again with kindrs",
-            ));
-        }
-        let mut spec = stored::read(self.nodes().map(|member| &member.node)).await?;
-        spec.nodes.retain(|node| self.nodes().any(|member| member.name() == node.name));
+        self.ensure_ours()?;
+        let stored = stored::read(self.nodes().map(|member| &member.node)).await?;
+        let mut spec = stored.without(|node| self.member(&node.name).is_none());
         for node in &mut spec.nodes {
-            // The default image depends on the version of kindrs, so name the one that was used.
-            let member = self.nodes().find(|member| member.name() == node.name);
-            node.image = node.image.take().or(member.map(|member| member.container.image.clone()));
+            // A container is made from an image's ID once the name has moved on to another image.
+            let used = self.member(&node.name).map(|member| member.container.image.clone());
+            let named = used.clone().filter(|image| !image.starts_with("sha256:"));
+            node.image = named.or(node.image.take()).or(used);
         }
         Ok(spec)
+    }
+}
+
+/// Removes a container of a cluster with all its data.
+pub async fn remove(engine: &Engine, container: &Container) -> Result<()> {
+    engine.remove(&container.id).await?;
+    match container.labels.get(labels::VOLUME) {
+        Some(volume) => engine.remove_volume(volume).await,
+        None => Ok(()),
     }
 }

@@ -1,10 +1,11 @@
 //! The spec that every node of ours carries.
 
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::config::ClusterSpec;
 use crate::error::{Hint, Result, WrapErr, eyre};
-use crate::node::Node;
+use crate::node::{Files, Node};
 
 pub const PATH: &str = "/kind/kindrs/spec.json";
 pub(super) const FORMAT: u32 = 1;
@@ -26,6 +27,12 @@ fn decode(bytes: &[u8]) -> Result<ClusterSpec> {
             .hint("upgrade kindrs"));
     }
     Ok(serde_json::from_value(spec)?)
+}
+
+/// Stopped nodes get it too.
+pub async fn write(nodes: impl Iterator<Item = &Node>, spec: &ClusterSpec) -> Result<()> {
+    let files = Files::new().file(PATH, 0o600, encode(spec)?);
+    try_join_all(nodes.map(|node| node.write(&files))).await.map(drop)
 }
 
 /// The first readable copy.

@@ -63,7 +63,7 @@ impl Workshop {
             write_stage(BufWriter::with_capacity(CHUNK, &mut writer), &files)
                 .and(writer.shutdown().map_err(Into::into))
         });
-        engine.upload(workshop.id(), chunks(reader)).await?;
+        engine.upload(workshop.id(), "/", chunks(reader)).await?;
         writing.await??;
         Ok(workshop)
     }

@@ -24,6 +24,7 @@ fn facts(minor: u64) -> Facts {
         rootless: false,
         cgroup_v1: false,
         extra_sans: vec!["engine.example".into()],
+        etcd_members: None,
     }
 }
 

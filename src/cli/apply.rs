@@ -1,0 +1,57 @@
+//! `apply`.
+
+use std::path::PathBuf;
+
+use super::args::{Drain, Kubeconfig, Name};
+use super::create;
+use super::session::{Session, Subject, print};
+use crate::cluster::Request;
+use crate::cluster::apply::{self, Options};
+use crate::error::Result;
+
+#[derive(clap::Args)]
+#[command(mut_arg("name", |arg| arg.help("The cluster's name [default: $KIND_CLUSTER_NAME, the config's name, or kind]")))]
+pub struct Args {
+    #[command(flatten)]
+    name: Name,
+    /// The cluster's config, or - for stdin
+    #[arg(long, value_name = "FILE")]
+    config: PathBuf,
+    /// The image of every node, whatever the config says
+    #[arg(long)]
+    image: Option<String>,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Leave all nodes but the workers as they are
+    #[arg(long)]
+    workers_only: bool,
+    /// Remove the nodes that the config lacks, with the data on them
+    #[arg(long)]
+    prune: bool,
+    #[command(flatten)]
+    drain: Drain,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
+}
+
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let loaded = create::load(session, Some(&args.config), &args.name, args.image)?;
+    let engine = session.engine().await?;
+    let spec = create::for_engine(loaded, &engine);
+    let subject = Subject { engine, executor: session.executor()?, name: spec.name.to_string() };
+    let request = Request {
+        drain_limit: args.drain.drain_timeout,
+        ..subject.request(args.kubeconfig.path())
+    };
+    let options =
+        Options { dry_run: args.dry_run, workers_only: args.workers_only, prune: args.prune };
+    let changes = apply::apply(&request, spec, options, |changes| print(changes)).await?;
+    let name = &subject.name;
+    if changes.is_empty() {
+        session.events.notice(format!("Nothing to do: cluster {name:?} matches the config."));
+    } else if !args.dry_run {
+        session.events.notice(format!("Cluster {name:?} now matches the config."));
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! `create node`, `delete node` and `delete workers`.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::args::{Drain, Kubeconfig, Name};
+use super::session::Session;
+use crate::cluster::{Request, grow, shrink};
+use crate::config::Role;
+use crate::error::Result;
+
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    #[command(flatten)]
+    name: Name,
+    /// The role of the new nodes
+    #[arg(long, default_value = "worker", value_parser = role())]
+    role: Role,
+    /// How many to add
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    count: u8,
+    /// Their image [default: that of the cluster's other nodes]
+    #[arg(long)]
+    image: Option<String>,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
+}
+
+fn role() -> impl TypedValueParser<Value = Role> {
+    let named =
+        |name: String| Role::ALL.into_iter().find(|role| role.name() == name).ok_or("no such role");
+    PossibleValuesParser::new(Role::ALL.map(Role::name)).try_map(named)
+}
+
+pub async fn create(session: &Session, args: CreateArgs) -> Result<()> {
+    let subject = session.subject(&args.name, &[]).await?;
+    let request = subject.request(args.kubeconfig.path());
+    let image = args.image.as_deref().filter(|image| !image.is_empty());
+    let names = grow::create_nodes(&request, args.role, args.count.into(), image).await?;
+    session.events.notice(format!("Added {}.", names.join(", ")));
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// Container names, as `get nodes` prints them
+    #[arg(required = true, value_name = "NODE")]
+    nodes: Vec<String>,
+    #[command(flatten)]
+    name: Name,
+    #[command(flatten)]
+    drain: Drain,
+}
+
+pub async fn delete(session: &Session, args: DeleteArgs) -> Result<()> {
+    let subject = session.subject(&args.name, &args.nodes).await?;
+    let request = Request { drain_limit: args.drain.drain_timeout, ..subject.request(None) };
+    shrink::delete_nodes(&request, &args.nodes).await?;
+    session.events.notice(format!("Deleted {}.", args.nodes.join(", ")));
+    Ok(())
+}
+
+pub async fn delete_workers(session: &Session, name: &Name) -> Result<()> {
+    let subject = session.subject(name, &[]).await?;
+    session.events.notice(match shrink::delete_workers(&subject.request(None)).await? {
+        0 => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
+        _ => format!("Deleted the workers of cluster {:?}.", subject.name),
+    });
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! What separates a cluster from a config.
+
+use super::names::{node_name, node_number};
+use super::{ClusterSpec, HostPort, NodeSpec, Role};
+use crate::error::{Hint, Result, eyre};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Diff {
+    pub api_port: Option<HostPort>,
+    pub update: Vec<Update>,
+    pub add: Vec<NodeSpec>,
+    pub remove: Vec<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Update {
+    /// The node as it shall be, under the name that it has.
+    pub node: NodeSpec,
+    /// As a config spells them.
+    pub fields: Vec<&'static str>,
+    pub needs_new_container: bool,
+}
+
+/// With `workers_only`, what the config says about other nodes is ignored. The error names every
+/// change that cannot be made in place.
+pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> Result<Diff> {
+    let mut refused: Vec<_> = fixed_fields(current, wanted).map(|f| format!("`{f}`")).collect();
+    let mut upgrade = None;
+    let mut diff = Diff::default();
+    let port = wanted.networking.api_server_port;
+    if port != current.networking.api_server_port && port != HostPort::Free && !workers_only {
+        diff.api_port = Some(port);
+    }
+    for role in Role::ALL.into_iter().filter(|role| !workers_only || *role == Role::Worker) {
+        let wanted = named(current, wanted, role);
+        let surplus = current.with_role(role).filter(|n| wanted.iter().all(|w| w.name != n.name));
+        diff.remove.extend(surplus.map(|node| node.name.clone()));
+        for mut node in wanted {
+            let Some(old) = current.node(&node.name) else {
+                let default = current.more_nodes(role, 1).pop().and_then(|model| model.image);
+                node.image = node.image.or(default);
+                diff.add.push(node);
+                continue;
+            };
+            let on_var = |node: &NodeSpec| {
+                let mut mounts = node.mounts.iter();
+                mounts.find(|m| m.container_path.trim_end_matches('/') == "/var").cloned()
+            };
+            let other_image = node.image.is_some() && node.image != old.image;
+            let fixed = [
+                ("`image`", other_image),
+                ("`kubeadmConfigPatches`", node.kubeadm_patches != old.kubeadm_patches),
+                ("the mount at /var", on_var(&node) != on_var(old)),
+            ];
+            refused.extend(changed(fixed).map(|field| format!("{field} of {}", node.name)));
+            upgrade = upgrade.or(node.image.clone().filter(|_| other_image));
+            node.image.clone_from(&old.image);
+            diff.update.extend(update(old, node));
+        }
+    }
+    if refused.is_empty() {
+        // A port that moves between nodes has to be given up first.
+        let gains_a_port = |update: &Update| {
+            let old = current.node(&update.node.name).map(|node| &node.ports[..]);
+            update.node.ports.iter().any(|port| !old.unwrap_or_default().contains(port))
+        };
+        diff.update.sort_by_key(gains_a_port);
+        return Ok(diff);
+    }
+    let mut error = eyre!("these cannot change in a running cluster:\n- {}", refused.join("\n- "));
+    if let Some(image) = upgrade {
+        let name = &current.name;
+        error = error.hint(format!("run `kindrs upgrade cluster --name {name} --image {image}`"));
+    }
+    Err(error
+        .hint("`kindrs get config` shows what the cluster has; a new cluster can have anything"))
+}
+
+fn changed<const N: usize>(
+    fields: [(&'static str, bool); N],
+) -> impl Iterator<Item = &'static str> {
+    fields.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name)
+}
+
+fn fixed_fields(a: &ClusterSpec, b: &ClusterSpec) -> impl Iterator<Item = &'static str> {
+    let (x, y) = (&a.networking, &b.networking);
+    let same_patches = [&a.kubeadm_patches, &a.shared_patches()].contains(&&b.kubeadm_patches);
+    changed([
+        ("networking.ipFamily", x.ip_family != y.ip_family),
+        ("networking.apiServerAddress", x.api_server_address != y.api_server_address),
+        ("networking.podSubnet", x.pod_subnets != y.pod_subnets),
+        ("networking.serviceSubnet", x.service_subnets != y.service_subnets),
+        ("networking.disableDefaultCNI", x.disable_default_cni != y.disable_default_cni),
+        ("networking.kubeProxyMode", x.kube_proxy_mode != y.kube_proxy_mode),
+        ("networking.dnsSearch", x.dns_search != y.dns_search),
+        ("featureGates", a.feature_gates != b.feature_gates),
+        ("runtimeConfig", a.runtime_config != b.runtime_config),
+        ("kubeadmConfigPatches", !same_patches),
+        ("containerdConfigPatches", a.containerd_patches != b.containerd_patches),
+    ])
+}
+
+/// The config's nodes of a role, each under the name of the node that it stands for. A config has no
+/// names, so once the cluster has a name that the config would not give, only their order is left.
+fn named(current: &ClusterSpec, wanted: &ClusterSpec, role: Role) -> Vec<NodeSpec> {
+    let mut nodes: Vec<_> = wanted.with_role(role).cloned().collect();
+    if current.with_role(role).any(|node| wanted.node(&node.name).is_none()) {
+        let present = current.with_role(role).map(|node| node.name.clone());
+        let highest = current.with_role(role).map(|node| node_number(&node.name)).max();
+        let fresh = (highest.unwrap_or(0) + 1..).map(|n| node_name(&current.name, role, n));
+        nodes.iter_mut().zip(present.chain(fresh)).for_each(|(node, name)| node.name = name);
+    }
+    nodes
+}
+
+fn update(old: &NodeSpec, node: NodeSpec) -> Option<Update> {
+    let mut fields: Vec<_> = changed([
+        ("extraMounts", node.mounts != old.mounts),
+        ("extraPortMappings", node.ports != old.ports),
+    ])
+    .collect();
+    let needs_new_container = !fields.is_empty();
+    fields.extend(changed([
+        ("labels", node.labels != old.labels),
+        ("schedulable", node.schedulable != old.schedulable),
+    ]));
+    (!fields.is_empty()).then_some(Update { node, fields, needs_new_container })
+}

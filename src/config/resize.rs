@@ -1,0 +1,93 @@
+//! Adding nodes to a spec and taking them out.
+
+use super::names::{self, node_name, node_number};
+use super::node::MAX_NODES;
+use super::{ClusterSpec, KubeadmPatches, NodeSpec, Role};
+use crate::error::{Result, ensure, eyre};
+
+impl ClusterSpec {
+    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &NodeSpec> {
+        self.nodes.iter().filter(move |node| node.role == role)
+    }
+
+    /// Nodes like the last one of their role, under the lowest free names. Ports and labels tell one
+    /// node from the others, so those are left out.
+    pub fn more_nodes(&self, role: Role, count: usize) -> Vec<NodeSpec> {
+        let model = self.with_role(role).last();
+        let mut patches = model.map(|node| node.kubeadm_patches.clone()).unwrap_or_default();
+        if model.is_some_and(|model| self.is_first(model)) {
+            patches = KubeadmPatches::default();
+        }
+        let names = (1..).map(|number| node_name(&self.name, role, number));
+        let node = |name| NodeSpec {
+            name,
+            role,
+            image: model.or(self.control_planes().last()).and_then(|node| node.image.clone()),
+            labels: Default::default(),
+            mounts: model.map(|node| node.mounts.clone()).unwrap_or_default(),
+            ports: Vec::new(),
+            kubeadm_patches: patches.clone(),
+            schedulable: model.is_some_and(|node| node.schedulable),
+        };
+        names.filter(|name| self.node(name).is_none()).take(count).map(node).collect()
+    }
+
+    /// A cluster's only node takes pods. This lets it go on doing so among others.
+    pub fn stay_schedulable(&mut self) {
+        if let [only] = &mut self.nodes[..] {
+            only.schedulable = true;
+        }
+    }
+
+    pub fn with_nodes(&self, nodes: &[NodeSpec]) -> Result<Self> {
+        let mut spec = self.clone();
+        for node in nodes {
+            let is_founder = |founder: &mut NodeSpec| {
+                founder.name == node.name && founder.kubeadm_patches == node.kubeadm_patches
+            };
+            spec.founder.take_if(is_founder);
+            let is_later = |other: &NodeSpec| {
+                (other.role, node_number(&other.name)) > (node.role, node_number(&node.name))
+            };
+            let same_role = spec.nodes.iter().position(|n| n.role == node.role && is_later(n));
+            let last = spec.nodes.iter().rposition(|other| !is_later(other));
+            spec.nodes.insert(same_role.or(last.map(|at| at + 1)).unwrap_or(0), node.clone());
+        }
+        let count = spec.nodes.len();
+        ensure!(count <= MAX_NODES, "{count} nodes are over the limit of {MAX_NODES}");
+        names::check_host_names(&spec).map_err(|complaint| eyre!(complaint))?;
+        Ok(spec)
+    }
+
+    pub fn without(&self, is_gone: impl Fn(&NodeSpec) -> bool) -> Self {
+        let mut spec = self.clone();
+        spec.nodes.retain(|node| !is_gone(node));
+        if spec.nodes.len() == self.nodes.len() {
+            return spec;
+        }
+        spec.keeps_load_balancer = self.has_load_balancer();
+        if let Some(first) = self.control_planes().find(|node| self.is_first(node) && is_gone(node))
+        {
+            spec.founder = Some(first.clone());
+        }
+        if let [only] = &mut spec.nodes[..] {
+            only.schedulable = false;
+        }
+        spec
+    }
+
+    /// Whether patches reach this node as they do kind's first control plane.
+    pub fn is_first(&self, node: &NodeSpec) -> bool {
+        self.founder.is_none() && self.control_planes().next().is_some_and(|n| n.name == node.name)
+    }
+
+    /// The patches of the whole cluster, with those that a removed first control plane left to it.
+    pub(super) fn shared_patches(&self) -> KubeadmPatches {
+        let mut patches = self.kubeadm_patches.clone();
+        if let Some(NodeSpec { kubeadm_patches: left, .. }) = &self.founder {
+            patches.merge.extend(left.merge.iter().cloned());
+            patches.json.extend(left.json.iter().cloned());
+        }
+        patches
+    }
+}
