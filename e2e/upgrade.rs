@@ -64,6 +64,37 @@ fn is_served(cluster: &str) -> bool {
     })
 }
 
+/// All our images have one etcd. Under another tag, an upgrade has to replace it.
+pub fn with_older_etcd(cluster: &Cluster, image: &str) -> String {
+    let script = r#"printf 'version = 2\ndisabled_plugins = ["io.containerd.grpc.v1.cri"]' >/config
+        containerd --config /config &
+        export CONTAINERD_NAMESPACE=k8s.io
+        for _ in {1..300}; do ! test -S /run/containerd/containerd.sock || break; sleep 0.1; done
+        name=$(ctr images list --quiet | grep /etcd:)
+        ctr images tag "$name" registry.k8s.io/etcd:3.5.15-0
+        ctr images remove "$name"
+        kill $! && wait"#;
+    let (container, tag) = (cluster.node("retag"), "kindrs-test/older".to_owned());
+    cluster
+        .docker("run --network none --entrypoint bash --name")
+        .arg(&container)
+        .arg(image)
+        .arg("-ec")
+        .arg(script)
+        .ok();
+    let entrypoint = r#"ENTRYPOINT ["/usr/local/bin/entrypoint", "/sbin/init"]"#;
+    cluster
+        .docker("commit --change")
+        .arg(entrypoint)
+        .arg("--change")
+        .arg("CMD []")
+        .arg(&container)
+        .arg(&tag)
+        .ok();
+    cluster.docker("rm").arg(&container).ok();
+    tag
+}
+
 struct Stop<'a>(&'a AtomicBool);
 
 impl Drop for Stop<'_> {
@@ -76,7 +107,8 @@ impl Drop for Stop<'_> {
 #[ignore = "takes two node images; part of hack/matrix"]
 fn an_ha_cluster_serves_throughout_an_upgrade() {
     let config = "nodes: [{}, {}, {}, {role: worker, kubeadmConfigPatches: ['{kind: KubeletConfiguration, maxPods: 66}']}, {role: worker}]";
-    let (old, cluster) = (setting("E2E_OLD_IMAGE"), Cluster::reserve("upgrade"));
+    let cluster = Cluster::reserve("upgrade");
+    let old = with_older_etcd(&cluster, &setting("E2E_OLD_IMAGE"));
     let new = std::env::var("E2E_IMAGE").unwrap_or(NODE_IMAGE.into());
     cluster.creation("kindrs", config).arg("--image").arg(&old).ok();
     move_in(&cluster);
@@ -123,6 +155,16 @@ fn an_ha_cluster_serves_throughout_an_upgrade() {
                 (3 * 3 + 5, false),
             )
         });
+        assert_eq!(
+            cluster
+                .get(
+                    "pods --namespace kube-system --selector component=etcd",
+                    ".items[*].spec.containers[0].image"
+                )
+                .matches(":3.5.16")
+                .count(),
+            3
+        );
         assert_eq!(cluster.get("nodes", ".items[*].status.capacity.pods"), "110 110 110 66 110");
         assert_eq!(cluster.kindrs("get config").ok().matches(&new).count(), 5);
     });

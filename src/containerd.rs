@@ -13,7 +13,7 @@ use crate::error::{Hint, Result, WrapErr, eyre};
 use layout::{CRI, Layout};
 
 /// Where kind's registry recipes put their `hosts.toml` files.
-const HOSTS_DIRECTORY: &str = "/etc/containerd/certs.d";
+pub const HOSTS_DIRECTORY: &str = "/etc/containerd/certs.d";
 
 #[derive(Debug)]
 pub struct Configured {

@@ -3,6 +3,7 @@
 mod cluster;
 mod command;
 mod kubernetes;
+mod registry;
 mod workload;
 
 use std::fmt::Debug;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 
 pub use self::cluster::{Cluster, Squatters};
 pub use self::command::Cmd;
+pub use self::registry::Registry;
 pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
 
 /// The image that kindrs uses when none is named.

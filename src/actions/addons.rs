@@ -8,8 +8,8 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::kubeadm::{self, CONFIG};
-use super::{Context, Task, balancer, control_plane, nodes};
-use crate::config::IpFamily;
+use super::{Context, Task, balancer, control_plane, endpoint, nodes};
+use crate::config::{ApiProxy, IpFamily};
 use crate::error::{Result, WrapErr};
 use crate::kubeadm::Effective;
 use crate::node::Node;
@@ -43,8 +43,9 @@ async fn collect(cx: &Context, name: &str) -> Result<()> {
         let printed = async |phase| {
             yaml::documents(&kubeadm::phase(cx, name, CONFIG, phase, &["--print-manifest"]).await?)
         };
-        let (proxy, mut dns) = tokio::try_join!(printed(PROXY), printed(DNS))?;
+        let (mut proxy, mut dns) = tokio::try_join!(printed(PROXY), printed(DNS))?;
         dns.iter_mut().for_each(dns_tuner(cx, name)?);
+        proxy.iter_mut().for_each(|object| endpoint::rewrite(cx, effective, object));
         objects = [proxy, dns].concat();
     }
     objects.extend(from_image(cx, node, effective).await?);
@@ -95,6 +96,7 @@ async fn install(cx: &Context) -> Result<()> {
     }
     let phase = |phase| kubeadm::phase(cx, name, CONFIG, phase, &[]);
     tokio::try_join!(phase(PROXY), phase(DNS))?;
+    endpoint::converge_objects(cx).await?;
     if !kubeadm::skips(cx.effective(name)?, DNS) {
         // In this order, so that the pods of the new Deployment read the new Corefile.
         api.edit::<ConfigMap>("kube-system", "coredns", dns_tuner(cx, name)?).await?;
@@ -107,6 +109,8 @@ fn dns_tuner(cx: &Context, name: &str) -> Result<impl Fn(&mut Value) + use<>> {
     let networking = &cx.spec.networking;
     // Only on our own pod network, over IPv4, is a pod sure to reach the engine's resolver.
     let resolvable = !networking.disable_default_cni && networking.ip_family != IpFamily::Ipv6;
+    // With a proxy on each node, nothing may depend on the load balancer.
+    let resolvable = resolvable && networking.api_proxy == ApiProxy::Shared;
     let endpoint = resolvable.then_some(cx.effective(name)?.endpoint.clone());
     let tag = kubeadm::tag_among(cx.member(name)?.preloaded.get()?, kubeadm::DNS_IMAGE);
     Ok(move |object: &mut Value| tune_dns(object, endpoint.as_ref(), tag.as_deref()))
@@ -154,7 +158,7 @@ fn cni(manifest: &str, effective: &Effective) -> Result<Vec<Value>> {
     if manifest.contains("would you kindly patch this file") {
         for object in objects.iter_mut().filter(|object| object["kind"] == "DaemonSet") {
             if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
-                add_env(container, "CONTROL_PLANE_ENDPOINT", &effective.endpoint);
+                add_env(container, "CONTROL_PLANE_ENDPOINT", &effective.node_endpoint);
             }
         }
     }

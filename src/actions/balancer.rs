@@ -29,6 +29,8 @@ pub fn tasks() -> Vec<Task> {
 #[template(path = "haproxy.cfg", escape = "none")]
 struct Config<'a> {
     control_planes: Vec<&'a str>,
+    /// For one node's own use.
+    local: bool,
     ipv6: bool,
     prefer: &'static str,
     api_port: u16,
@@ -37,9 +39,18 @@ struct Config<'a> {
 }
 
 pub fn config(spec: &ClusterSpec) -> Result<String> {
+    render(spec, false)
+}
+
+pub(super) fn local_config(spec: &ClusterSpec) -> Result<String> {
+    render(spec, true)
+}
+
+fn render(spec: &ClusterSpec, local: bool) -> Result<String> {
     let family = spec.networking.ip_family;
     let config = Config {
         control_planes: spec.control_planes().map(|node| node.name.as_str()).collect(),
+        local,
         ipv6: family != IpFamily::Ipv4,
         prefer: if family == IpFamily::Ipv6 { "ipv6" } else { "ipv4" },
         api_port: API_PORT,

@@ -37,6 +37,8 @@ pub struct Draft {
 pub fn node(spec: &ClusterSpec, node: &NodeSpec, image: &str, at: &Placement<'_>) -> Draft {
     let mut container = base(spec, &node.name, group(node), image, at);
     container.privileges = Privileges::Node;
+    container.millicores = node.resources.millicores;
+    container.memory_bytes = node.resources.memory_bytes;
     container.tmpfs = vec!["/tmp".into(), "/run".into()];
     container.volumes = vec!["/var".into()];
     container.binds = node.mounts.iter().map(bind).collect();

@@ -125,7 +125,13 @@ impl Context {
             cx.members.entry(member.name().to_owned()).or_default().node.fill(member.node.clone());
         }
         let nodes = cluster.nodes().filter(|member| cx.spec.node(member.name()).is_some());
-        try_join_all(nodes.map(|member| kubeadm::observe(&cx, &member.node))).await?;
+        let observe = async |member: &state::Member| match kubeadm::observe(&cx, &member.node).await
+        {
+            // Its image may be no node image, and it must still be possible to remove it.
+            Err(_) if member.never_started() => Ok(()),
+            other => other.map(drop),
+        };
+        try_join_all(nodes.map(observe)).await?;
         cx.seed = cx.choose_seed().await;
         Ok(cx)
     }
@@ -154,7 +160,11 @@ impl Context {
         self.targets.iter().any(|target| target.name == name)
     }
 
-    pub(super) fn running(&self, group: Group) -> impl Iterator<Item = &state::Member> {
+    pub(super) fn is_running(&self, name: &str) -> bool {
+        self.existing.iter().any(|member| member.name() == name && member.is_running())
+    }
+
+    fn running(&self, group: Group) -> impl Iterator<Item = &state::Member> {
         self.existing.iter().filter(move |member| member.group == group && member.is_running())
     }
 
@@ -214,9 +224,11 @@ impl Context {
         self.targets.iter().filter(move |t| t.group == group).map(|t| t.name.as_str())
     }
 
-    /// Control planes, then workers.
+    /// Control planes first.
     pub(super) fn node_names(&self) -> impl Iterator<Item = &str> {
-        self.names(Group::ControlPlane).chain(self.names(Group::Worker))
+        [Group::ControlPlane, Group::Etcd, Group::Worker]
+            .into_iter()
+            .flat_map(|group| self.names(group))
     }
 
     /// The one that starts first, or through which a change is made.
@@ -242,6 +254,7 @@ pub fn targets(spec: &ClusterSpec) -> Vec<Target> {
 pub(super) fn group(node: &NodeSpec) -> Group {
     match node.role {
         Role::ControlPlane => Group::ControlPlane,
+        Role::Etcd => Group::Etcd,
         Role::Worker => Group::Worker,
     }
 }

@@ -12,11 +12,13 @@ use serde_json::json;
 
 use super::credentials::ADMINS;
 use super::kubeadm::{self, BOOTSTRAP, CONFIG};
-use super::{Context, Task, balancer, join, probe};
+use super::{Context, Task, balancer, etcd_nodes, join, probe};
 use crate::api::Api;
+use crate::config::Role;
 use crate::deadline;
 use crate::error::{Result, message};
-use crate::pipeline::Selector::{ControlPlanes, FirstControlPlane, OtherControlPlanes};
+use crate::pipeline::Group;
+use crate::pipeline::Selector::{FirstControlPlane, OtherControlPlanes, Servers};
 
 pub const ETCD: &str = "etcd";
 pub const SERVING: &str = "api-serving";
@@ -35,10 +37,10 @@ pub(super) fn waiting(task: Task) -> Task {
     task.deadline(deadline::secs(API_SECS + 10)).waits()
 }
 
-/// etcd on all control planes, and the first API server.
+/// All of etcd, and the first API server.
 pub fn first() -> Vec<Task> {
     vec![
-        Task::on(ControlPlanes, ETCD, "Starting etcd", |cx, n| start(cx, n).boxed())
+        Task::on(Servers, ETCD, "Starting etcd", |cx, n| start(cx, n).boxed())
             .after_own(&[kubeadm::CONFIGURE]),
         waiting(Task::on(FirstControlPlane, SERVING, "Starting the API server", |cx, n| {
             first_boot(cx, n, Stage::Serving).boxed()
@@ -94,6 +96,9 @@ pub(super) enum Stage {
 pub(super) const API_SECS: u64 = 180;
 
 pub(super) async fn start(cx: &Context, name: &str) -> Result<()> {
+    if cx.node_spec(name)?.role == Role::Etcd {
+        return etcd_nodes::start(cx, name).await;
+    }
     let mut skip = format!("--skip-phases={LATER_PHASES}");
     if name != cx.first_control_plane()? {
         skip.push_str(",control-plane/apiserver");
@@ -105,7 +110,8 @@ pub(super) async fn start(cx: &Context, name: &str) -> Result<()> {
 }
 
 pub(super) async fn first_boot(cx: &Context, name: &str, stage: Stage) -> Result<()> {
-    let nodes = [cx.node(name)?];
+    let nodes = [name].into_iter().chain(cx.names(Group::Etcd)).map(|name| cx.node(name));
+    let nodes = nodes.collect::<Result<Vec<_>>>()?;
     probe::unless_crashing(&nodes, probe::Suspects::UnitsAndPods, await_api(cx, name, stage)).await
 }
 

@@ -8,7 +8,7 @@ use super::node_files::{self, ADDRESSES, CERTIFICATES_DIR, SERVING_CA};
 use super::{Context, Task, nodes};
 use crate::config::{NodeSpec, Role};
 use crate::error::{Hint, Result, WrapErr, eyre};
-use crate::kubeadm::CONTROLLERS_TLS;
+use crate::kubeadm::{CONTROLLERS_TLS, ETCD_NODE_CA};
 use crate::node::{Files, Node};
 use crate::pipeline::Selector;
 use crate::pki::{self, Authority, Credential, Login, RsaKey};
@@ -93,11 +93,7 @@ async fn authorities(
     Ok(())
 }
 
-pub(super) async fn read_pair(
-    node: &Node,
-    public: &str,
-    private: &str,
-) -> Result<Option<Credential>> {
+async fn read_pair(node: &Node, public: &str, private: &str) -> Result<Option<Credential>> {
     let Some(cert) = node.read(public).await? else { return Ok(None) };
     let key = node.read(private).await?.ok_or_else(|| {
         eyre!("{} has {public} but no {private}", node.name()).hint("mount both files, or neither")
@@ -111,14 +107,8 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
     let (keys, authorities) = (cx.keys.get()?, cx.authorities.get()?);
     let (spec, effective) = (cx.node_spec(name)?, cx.effective(name)?);
     let ca = &authorities.cluster;
-    let kubeconfig = |user: &str, login| {
-        pki::kubeconfig(
-            cx.spec.name.as_str(),
-            &effective.endpoint,
-            &ca.credential.cert,
-            user,
-            login,
-        )
+    let kubeconfig = |endpoint: &str, user: &str, login| {
+        pki::kubeconfig(cx.spec.name.as_str(), endpoint, &ca.credential.cert, user, login)
     };
     let user = format!("system:node:{}", effective.node_name);
     let directory = &effective.certificates_dir;
@@ -126,7 +116,7 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         .file(
             "/etc/kubernetes/kubelet.conf",
             0o600,
-            kubeconfig(&user, Login::File(KUBELET_CLIENT))?,
+            kubeconfig(&effective.node_endpoint, &user, Login::File(KUBELET_CLIENT))?,
         )
         .file(CERTIFICATES_DIR, 0o644, directory.clone());
 
@@ -134,10 +124,22 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         return with_shared(cx, name, files, &[("ca.crt", &ca.credential.cert)]).await;
     }
 
+    let etcd = [("etcd/ca.crt", &authorities.etcd.cert), ("etcd/ca.key", &authorities.etcd.key)];
+    if spec.role == Role::Etcd {
+        return with_shared(
+            cx,
+            name,
+            files.file(ETCD_NODE_CA, 0o644, ca.credential.cert.as_str()),
+            &etcd,
+        )
+        .await;
+    }
+    let files = with_etcd_client(cx, name, with_shared(cx, name, files, &etcd).await?)?;
+
     let version = cx.member(cx.first_control_plane()?)?.version.get()?;
     let group = if version.minor >= 29 { ADMINS } else { "system:masters" };
     let admin = ca.rsa_client("kubernetes-admin", group, &keys.admin)?;
-    let admin = kubeconfig("kubernetes-admin", Login::Embedded(&admin))?;
+    let admin = kubeconfig(&effective.endpoint, "kubernetes-admin", Login::Embedded(&admin))?;
     let (public, private) = match &authorities.service_account {
         Some(own) => (own.cert.clone(), own.key.clone()),
         None => (keys.service_account.public_pem()?, keys.service_account.private_pem()?),
@@ -147,8 +149,6 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         ("ca.key", &ca.credential.key),
         ("front-proxy-ca.crt", &authorities.front_proxy.cert),
         ("front-proxy-ca.key", &authorities.front_proxy.key),
-        ("etcd/ca.crt", &authorities.etcd.cert),
-        ("etcd/ca.key", &authorities.etcd.key),
         ("sa.pub", &public),
         ("sa.key", &private),
     ];
@@ -158,6 +158,21 @@ pub(super) async fn for_new_node(cx: &Context, name: &str, addresses: &[IpAddr])
         .file(format!("{CONTROLLERS_TLS}/tls.crt"), 0o644, serving.cert)
         .file(format!("{CONTROLLERS_TLS}/tls.key"), 0o600, serving.key);
     with_shared(cx, name, files, &shared).await
+}
+
+/// kubeadm neither makes nor renews an API server's login to an etcd that it takes for external.
+pub(super) fn with_etcd_client(cx: &Context, name: &str, files: Files) -> Result<Files> {
+    if cx.spec.etcd_role() != Role::Etcd {
+        return Ok(files);
+    }
+    let client = Authority::load(cx.authorities.get()?.etcd.clone())?
+        .client("kube-apiserver-etcd-client", "kubernetes")?;
+    let path = format!("{}/apiserver-etcd-client", cx.effective(name)?.certificates_dir);
+    Ok(files.file(format!("{path}.crt"), 0o644, client.cert).file(
+        format!("{path}.key"),
+        0o600,
+        client.key,
+    ))
 }
 
 /// Adds files of the certificates directory, except those that the user has mounted.

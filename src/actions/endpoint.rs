@@ -1,4 +1,5 @@
-//! Moving everything that talks to the first control plane over to the load balancer.
+//! Pointing nodes and add-ons at the place where the spec has the API: the only control plane, the
+//! load balancer, or each node's own proxy.
 
 use futures::FutureExt;
 use futures::future::try_join_all;
@@ -9,91 +10,110 @@ use serde_json::Value;
 use super::containers::API_PORT;
 use super::kubeadm::{BOOTSTRAP, CONFIG};
 use super::{Context, Task, nodes};
+use crate::config::ApiProxy;
 use crate::error::Result;
+use crate::kubeadm::Effective;
 use crate::node::Files;
-use crate::pipeline::Group;
 use crate::pipeline::Selector::Nodes;
 
 const FILES: &str = "endpoint-files";
 const KUBELET_LOGIN: &str = "/etc/kubernetes/kubelet.conf";
-const NAMING_FILES: [&str; 5] = [
-    CONFIG,
-    BOOTSTRAP,
-    "/etc/kubernetes/admin.conf",
-    "/etc/kubernetes/super-admin.conf",
-    KUBELET_LOGIN,
-];
+const SHARED_FILES: [&str; 4] =
+    [CONFIG, BOOTSTRAP, "/etc/kubernetes/admin.conf", "/etc/kubernetes/super-admin.conf"];
 
 pub fn tasks() -> Vec<Task> {
     vec![
-        Task::on(Nodes, FILES, "Pointing nodes at the load balancer", |cx, n| files(cx, n).boxed()),
-        Task::once("endpoint-objects", "Pointing add-ons at the load balancer", |cx| {
-            objects(cx).boxed()
+        Task::on(Nodes, FILES, "Pointing nodes at the API", |cx, n| files(cx, n).boxed()),
+        Task::once("endpoint-objects", "Pointing add-ons at the API", |cx| {
+            converge_objects(cx).boxed()
         })
         .after(&[FILES]),
     ]
 }
 
-/// The old host and the new.
-fn hosts(cx: &Context) -> (String, String) {
-    (format!("{}-control-plane", cx.spec.name), cx.spec.load_balancer_name())
+/// The first control plane, which is the endpoint of a cluster that began with one.
+fn founder(cx: &Context) -> String {
+    format!("{}-control-plane", cx.spec.name)
 }
 
-fn moved(cx: &Context, text: &str) -> String {
-    let (old, new) = hosts(cx);
-    text.replace(&format!("{old}:{API_PORT}"), &format!("{new}:{API_PORT}"))
+/// For what is used from anywhere on the nodes' network.
+fn shared(cx: &Context, effective: &Effective, text: &str) -> String {
+    text.replace(&format!("{}:{API_PORT}", founder(cx)), &effective.endpoint)
 }
 
-/// Whether the move is still to be finished. kubeadm's ConfigMap is the last thing that it changes.
+/// For what is used from a node's own network.
+fn local(cx: &Context, effective: &Effective, text: &str) -> String {
+    let text =
+        shared(cx, effective, text).replace(&format!("127.0.0.1:{API_PORT}"), &effective.endpoint);
+    text.replace(&effective.endpoint, &effective.node_endpoint)
+}
+
+/// Whether a move to the load balancer is still to be finished. kubeadm's ConfigMap changes last.
 pub async fn is_due(cx: &Context) -> Result<bool> {
     let stored = cx.api()?.get::<ConfigMap>("kube-system", "kubeadm-config").await?;
     let mut texts = stored.and_then(|map| map.data).unwrap_or_default().into_values();
-    let wanted = &cx.effective(cx.first_control_plane()?)?.endpoint;
-    // A patch may have chosen the endpoint.
-    Ok(wanted.starts_with(&hosts(cx).1) && texts.any(|text| moved(cx, &text) != text))
+    let effective = cx.effective(cx.first_control_plane()?)?;
+    Ok(texts.any(|text| shared(cx, effective, &text) != text))
 }
 
 async fn files(cx: &Context, name: &str) -> Result<()> {
-    let node = cx.node(name)?;
+    let (node, effective) = (cx.node(name)?, cx.effective(name)?);
     let mut files = Files::new();
-    for path in NAMING_FILES {
+    for path in SHARED_FILES.into_iter().chain([KUBELET_LOGIN]) {
         if !nodes::is_mounted(cx.node_spec(name)?, path)
             && let Some(text) = node.read_text(path).await?
         {
-            files = files.file(path, 0o600, moved(cx, &text));
+            let moved = if path == KUBELET_LOGIN { local } else { shared };
+            files = files.file(path, 0o600, moved(cx, effective, &text));
         }
     }
     node.write(&files).await?;
-    if [Group::ControlPlane, Group::Worker]
-        .into_iter()
-        .any(|g| cx.running(g).any(|m| m.name() == name))
-    {
+    if cx.is_running(name) {
         node.command(["systemctl", "restart", "kubelet"]).run().await?;
     }
     Ok(())
 }
 
-async fn objects(cx: &Context) -> Result<()> {
-    let api = cx.api()?;
-    let change = |object: &mut Value| rewrite(cx, object);
-    api.edit::<ConfigMap>("kube-public", "cluster-info", change).await?;
-    api.edit::<ConfigMap>("kube-system", "kube-proxy", change).await?;
-    let proxies = api.list("kube-system", "k8s-app=kube-proxy").await?;
-    try_join_all(proxies.iter().map(|pod| api.delete_pod(pod, false))).await?;
-    api.edit::<DaemonSet>("kube-system", "kindnet", change).await?;
-    api.edit::<Deployment>("kube-system", "coredns", change).await?;
-    api.edit::<ConfigMap>("kube-system", "kubeadm-config", change).await.map(drop)
+pub async fn converge_objects(cx: &Context) -> Result<()> {
+    let (api, effective) = (cx.api()?, cx.effective(cx.first_control_plane()?)?);
+    let for_all = |object: &mut Value| each_text(object, &|text| shared(cx, effective, text));
+    let for_nodes = |object: &mut Value| rewrite(cx, effective, object);
+    api.edit::<ConfigMap>("kube-public", "cluster-info", for_all).await?;
+    if api.edit::<ConfigMap>("kube-system", "kube-proxy", for_nodes).await? {
+        let proxies = api.list("kube-system", "k8s-app=kube-proxy").await?;
+        try_join_all(proxies.iter().map(|pod| api.delete_pod(pod, false))).await?;
+    }
+    api.edit::<DaemonSet>("kube-system", "kindnet", for_nodes).await?;
+    api.edit::<Deployment>("kube-system", "coredns", |object| point_dns(cx, object)).await?;
+    api.edit::<ConfigMap>("kube-system", "kubeadm-config", for_all).await.map(drop)
 }
 
-fn rewrite(cx: &Context, value: &mut Value) {
-    let (old, new) = hosts(cx);
+/// For an add-on that runs in its node's own network.
+pub(super) fn rewrite(cx: &Context, effective: &Effective, object: &mut Value) {
+    each_text(object, &|text| local(cx, effective, text));
+}
+
+fn each_text(value: &mut Value, change: &impl Fn(&str) -> String) {
     match value {
-        Value::String(text) => *text = moved(cx, text),
-        Value::Array(items) => items.iter_mut().for_each(|item| rewrite(cx, item)),
-        Value::Object(_) if value["name"] == "KUBERNETES_SERVICE_HOST" && value["value"] == old => {
-            value["value"] = new.into();
-        }
-        Value::Object(fields) => fields.values_mut().for_each(|field| rewrite(cx, field)),
+        Value::String(text) => *text = change(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, change)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| each_text(field, change)),
         _ => {}
+    }
+}
+
+/// CoreDNS cannot reach a node's own proxy, so it then goes through the `kubernetes` Service.
+fn point_dns(cx: &Context, deployment: &mut Value) {
+    let Some(Value::Array(env)) = deployment.pointer_mut("/spec/template/spec/containers/0/env")
+    else {
+        return;
+    };
+    if cx.spec.networking.api_proxy == ApiProxy::PerNode {
+        env.retain(|variable| {
+            !variable["name"].as_str().is_some_and(|name| name.starts_with("KUBERNETES_SERVICE_"))
+        });
+    }
+    for variable in env.iter_mut().filter(|variable| variable["value"] == founder(cx)) {
+        variable["value"] = cx.spec.endpoint_host().into();
     }
 }

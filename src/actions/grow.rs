@@ -4,9 +4,9 @@ use futures::FutureExt;
 
 use super::control_plane::{self, ETCD, Stage};
 use super::{Context, Task, balancer, join, kubeadm, nodes, quorum};
+use crate::config::Role;
 use crate::error::{Hint, Result, eyre};
-use crate::pipeline::Group;
-use crate::pipeline::Selector::{ControlPlanes, Nodes};
+use crate::pipeline::Selector::{ControlPlanes, Nodes, Servers};
 
 const ADMIT: &str = "admit";
 const VOTE: &str = "vote";
@@ -25,9 +25,9 @@ pub fn tasks() -> Vec<Task> {
         Task::on(Nodes, ADMIT, "Making room in the cluster", |cx, n| admit(cx, n).boxed())
             .after_own(&[nodes::BOOT]),
         kubeadm::configuring().after_own(&[ADMIT]),
-        Task::on(ControlPlanes, ETCD, "Starting etcd", |cx, n| control_plane::start(cx, n).boxed())
+        Task::on(Servers, ETCD, "Starting etcd", |cx, n| control_plane::start(cx, n).boxed())
             .after_own(&[kubeadm::CONFIGURE]),
-        Task::on(ControlPlanes, VOTE, "Waiting for etcd to catch up", |cx, n| {
+        Task::on(Servers, VOTE, "Waiting for etcd to catch up", |cx, n| {
             quorum::promote(cx, n).boxed()
         })
         .after_own(&[ETCD])
@@ -49,13 +49,14 @@ pub fn tasks() -> Vec<Task> {
 async fn admit(cx: &Context, name: &str) -> Result<()> {
     let api_version = cx.member(cx.first_control_plane()?)?.version.get()?;
     let version = cx.member(name)?.version.get()?;
-    let is_worker = cx.names(Group::Worker).any(|worker| worker == name);
-    let oldest = api_version.minor.saturating_sub(if is_worker { KUBELET_SKEW } else { 0 });
+    let role = cx.node_spec(name)?.role;
+    let oldest =
+        api_version.minor.saturating_sub(if role == Role::Worker { KUBELET_SKEW } else { 0 });
     if !(oldest..=api_version.minor).contains(&version.minor) {
         return Err(eyre!("its image has Kubernetes v{version}, which cannot join a v{api_version} cluster")
             .hint("leave the image out to get the cluster's own; `kindrs upgrade cluster` moves to a newer one"));
     }
     // A container that was removed by hand leaves its Node behind.
     cx.api()?.delete_node(&cx.effective(name)?.node_name).await?;
-    if is_worker { Ok(()) } else { quorum::add_learner(cx, name).await }
+    quorum::add_learner(cx, name).await
 }

@@ -7,8 +7,7 @@ use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::{Context, Task, balancer, quorum};
 use crate::error::Result;
-use crate::pipeline::Group;
-use crate::pipeline::Selector::{ControlPlanes, Nodes};
+use crate::pipeline::Selector::{Nodes, Servers};
 use crate::state;
 
 const RESIGN: &str = "resign";
@@ -20,17 +19,17 @@ pkill -x 'kube-apiserver|kube-controller|kube-scheduler'
 for _ in {1..30}; do pgrep -x kube-apiserver >/dev/null || break; sleep 0.1; done
 pkill -KILL -x 'kube-apiserver|kube-controller|kube-scheduler' || true";
 
-/// Takes one control plane at a time.
+/// Takes one control plane or etcd node at a time.
 pub fn tasks() -> Vec<Task> {
     vec![
-        Task::on(ControlPlanes, RESIGN, "Leaving the control plane", |cx, n| resign(cx, n).boxed()),
+        Task::on(Servers, RESIGN, "Leaving the control plane", |cx, n| resign(cx, n).boxed()),
         Task::on(Nodes, "remove", "Removing nodes", |cx, n| remove(cx, n).boxed()).after(&[RESIGN]),
     ]
 }
 
 async fn resign(cx: &Context, name: &str) -> Result<()> {
     let node = cx.node(name)?;
-    let running = cx.running(Group::ControlPlane).any(|member| member.name() == name);
+    let running = cx.is_running(name);
     let leave = async {
         balancer::reload(cx, &cx.spec.without(|node| node.name == name)).await?;
         if running {

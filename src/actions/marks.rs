@@ -30,7 +30,12 @@ pub(super) fn role_labels(
             keys.push("node.kubernetes.io/exclude-from-external-load-balancers");
         }
     }
-    keys.into_iter().map(|key| (key.to_owned(), String::new())).collect()
+    let etcd = (node.role == Role::Etcd).then_some(("node-role.kubernetes.io/etcd", "true"));
+    keys.into_iter()
+        .map(|key| (key, ""))
+        .chain(etcd)
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
 }
 
 fn marks(cx: &Context, spec: &ClusterSpec, node: &NodeSpec) -> Result<Marks> {

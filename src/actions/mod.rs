@@ -1,6 +1,7 @@
 //! The steps from which commands build their plans. Each function that returns tasks is one action.
 
 pub mod addons;
+pub mod api_proxy;
 pub mod balancer;
 pub mod containers;
 mod context;
@@ -9,11 +10,13 @@ pub mod credentials;
 mod dns;
 pub mod drain;
 pub mod endpoint;
+pub mod etcd_nodes;
 pub mod grow;
 pub mod host;
 pub mod join;
 pub mod kubeadm;
 pub mod leave;
+pub mod managed;
 pub mod marks;
 mod node_files;
 pub mod nodes;
@@ -23,6 +26,8 @@ pub mod prepare;
 mod probe;
 pub mod quorum;
 pub mod ready;
+pub mod reconfigure;
+mod registries;
 pub mod release;
 pub mod renew;
 pub mod replace;

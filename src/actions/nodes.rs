@@ -5,7 +5,7 @@ use std::path::Path;
 use futures::FutureExt;
 
 use super::node_files::{self, CHECK, HOLD, POD_SUBNETS, SUBNETS};
-use super::{Context, Task, containers, kubeadm, prepare, probe};
+use super::{Context, Task, containers, kubeadm, managed, prepare, probe, registries};
 use crate::config::{ContainerdPatches, KubeProxyMode, NodeSpec, Role};
 use crate::error::{Hint, Result, eyre};
 use crate::node::{Files, Node};
@@ -56,6 +56,7 @@ async fn furnish(cx: &Context, node: Node) -> Result<()> {
     if cx.node_spec(node.name())?.role == Role::Worker {
         files = files.file(HOLD, 0o644, "");
     }
+    let files = managed::add_to(files, &cx.spec, cx.node_spec(node.name())?)?;
     node.write(&with_containerd_config(cx, &node, files).await?).await
 }
 
@@ -76,6 +77,7 @@ pub(super) async fn with_containerd_config(
     }
     let original = read_from_image(node, CONTAINERD_CONFIG).await?;
     let configured = containerd::configure(&original, patches)?;
+    registries::check_containerd(&cx.spec, &configured.toml)?;
     configured.warnings.into_iter().for_each(|warning| cx.events.warn(warning));
     Ok(files.file(CONTAINERD_CONFIG, 0o644, configured.toml))
 }

@@ -2,10 +2,10 @@
 
 use futures::FutureExt;
 
-use super::{Context, Task, control_plane, kubeadm, node_files, nodes, probe, ready};
+use super::{Context, Task, control_plane, etcd_nodes, kubeadm, node_files, nodes, probe, ready};
 use crate::engine::State;
 use crate::error::{Hint, Result, eyre};
-use crate::pipeline::Selector::{All, ControlPlanes, Nodes};
+use crate::pipeline::Selector::{All, ControlPlanes, Nodes, Servers};
 use crate::{deadline, etcd};
 
 pub(super) const DURABLE: &str = "durable";
@@ -21,19 +21,17 @@ pub fn stop() -> Vec<Task> {
 }
 
 pub(super) fn durability() -> Task {
-    Task::on(ControlPlanes, DURABLE, "Checking that etcd is on disk", |cx, n| {
-        durable(cx, n).boxed()
-    })
+    Task::on(Servers, DURABLE, "Checking that etcd is on disk", |cx, n| durable(cx, n).boxed())
 }
 
-/// Refuses control planes that would lose etcd's data by stopping.
+/// Refuses nodes that would lose etcd's data by stopping.
 pub fn check_durable() -> Vec<Task> {
     vec![durability()]
 }
 
 /// Waits until a cluster that was changed is usable.
 pub fn settle() -> Vec<Task> {
-    vec![await_apis(), ready::again().after(&[control_plane::API])]
+    vec![etcd_nodes::await_health(), await_apis(), ready::again().after(&[control_plane::API])]
 }
 
 pub fn start() -> Vec<Task> {
@@ -48,6 +46,7 @@ pub fn start() -> Vec<Task> {
 /// Follows `start` when enough control planes run for etcd to have a quorum.
 pub fn await_usable() -> Vec<Task> {
     vec![
+        etcd_nodes::await_health().after(&[START]).after_own(&[nodes::BOOT]),
         await_apis().after(&[START]).after_own(&[nodes::BOOT]),
         ready::again().after(&[nodes::BOOT, control_plane::API]),
     ]

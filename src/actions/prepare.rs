@@ -45,6 +45,15 @@ pub(super) fn progress(cx: &Context, task: &'static str) -> image::Progress {
     })
 }
 
+/// Shows notices only from verbosity 1 on.
+pub(super) fn quiet_progress(cx: &Context, task: &'static str) -> image::Progress {
+    let events = cx.events.clone();
+    Arc::new(move |report| match report {
+        image::Report::Notice(text) => events.detail(1, text),
+        image::Report::Status(text) => events.status(task, text),
+    })
+}
+
 /// The image of an existing container, whatever its name stands for by now.
 pub(super) async fn same_image(cx: &Context, container: &Container) -> Result<String> {
     let named = cx.engine.inspect_image(&container.image).await?;
@@ -61,14 +70,16 @@ async fn images(cx: &Context) -> Result<()> {
             |member: &&Member| cx.spec.node(member.name()).is_some_and(|n| n.image == *name);
         let image = match cx.existing.iter().find(uses_it) {
             Some(sibling) => same_image(cx, &sibling.container).await?,
-            None => image::ensure_node(&cx.engine, name.as_deref(), &progress).await?,
+            None => {
+                image::ensure_node(&cx.engine, name.as_deref(), &cx.spec.extras, &progress).await?
+            }
         };
         for node in nodes.iter().filter(|node| node.image == *name) {
             cx.member(&node.name)?.image.fill(image.clone());
         }
     }
     if cx.is_target(&cx.spec.load_balancer_name()) {
-        let image = image::ensure_haproxy(&cx.engine, &progress).await?;
+        let image = image::ensure_haproxy(&cx.engine, &cx.spec.extras, &progress).await?;
         cx.member(&cx.spec.load_balancer_name())?.image.fill(image);
     }
     Ok(())

@@ -7,8 +7,11 @@ use crate::deadline;
 use crate::error::{Hint, Result, eyre};
 use crate::etcd::{self, Health, Membership};
 use crate::kubeadm::peer_url;
-use crate::pipeline::Group;
 use crate::state::Member;
+
+fn holds_member(cx: &Context, name: &str) -> bool {
+    cx.spec.node(name).is_some_and(|node| node.role == cx.spec.etcd_role())
+}
 
 /// The existing nodes that hold a member, each with its health. Empty where etcd is the user's own.
 async fn survey(cx: &Context) -> Vec<(&Member, Health)> {
@@ -17,13 +20,17 @@ async fn survey(cx: &Context) -> Vec<(&Member, Health)> {
         let health = deadline::within(deadline::secs(5), "etcd", etcd.health()).await;
         Some(health.unwrap_or(Health { healthy: false, leader: false }))
     };
-    let hosts: Vec<_> = cx.existing.iter().filter(|m| m.group == Group::ControlPlane).collect();
+    let hosts: Vec<_> =
+        cx.existing.iter().filter(|member| holds_member(cx, member.name())).collect();
     let answers = join_all(hosts.iter().map(|member| ask(member))).await;
     hosts.into_iter().zip(answers).filter_map(|(member, health)| Some((member, health?))).collect()
 }
 
-/// Through a healthy member that is not being acted on. `None` where etcd is the user's own.
-async fn membership(cx: &Context) -> Result<Option<Membership>> {
+/// Through a healthy member that is not being acted on. `None` unless the named node has a part in it.
+async fn membership(cx: &Context, name: &str) -> Result<Option<Membership>> {
+    if !holds_member(cx, name) {
+        return Ok(None);
+    }
     let mut members = survey(cx).await;
     members.retain(|(member, _)| !cx.is_target(member.name()));
     let Some((member, _)) = members.iter().min_by_key(|(_, health)| !health.healthy) else {
@@ -35,7 +42,7 @@ async fn membership(cx: &Context) -> Result<Option<Membership>> {
 }
 
 pub(super) async fn add_learner(cx: &Context, name: &str) -> Result<()> {
-    let Some(etcd) = membership(cx).await? else { return Ok(()) };
+    let Some(etcd) = membership(cx, name).await? else { return Ok(()) };
     // A container that was removed by hand leaves its member behind, which blocks every change.
     let ours = format!("https://{}-", cx.spec.name);
     for url in etcd.peers().await?.iter().filter_map(|peer| peer.urls.first()) {
@@ -56,13 +63,13 @@ pub(super) async fn add_learner(cx: &Context, name: &str) -> Result<()> {
 }
 
 pub(super) async fn promote(cx: &Context, name: &str) -> Result<()> {
-    let Some(etcd) = membership(cx).await? else { return Ok(()) };
+    let Some(etcd) = membership(cx, name).await? else { return Ok(()) };
     let (nodes, url) = ([cx.node(name)?], peer_url(name));
     probe::unless_crashing(&nodes, probe::Suspects::UnitsAndPods, etcd.promote(&url)).await
 }
 
 pub(super) async fn remove(cx: &Context, name: &str) -> Result<()> {
-    let Some(etcd) = membership(cx).await? else { return Ok(()) };
+    let Some(etcd) = membership(cx, name).await? else { return Ok(()) };
     let members = survey(cx).await;
     let leads = members.iter().any(|(member, health)| member.name() == name && health.leader);
     let heir = members.iter().find(|(member, health)| health.healthy && member.name() != name);

@@ -13,7 +13,7 @@ use kube::ResourceExt;
 use super::control_plane::{CONTROLLERS, OTHER_APIS, UPLOAD};
 use super::probe::{self, Suspects};
 use super::usable::{self, Leader, Started, Starts};
-use super::{Context, Task, addons, dns, kubeadm, pod_ranges};
+use super::{Context, Task, addons, dns, etcd_nodes, kubeadm, pod_ranges};
 use crate::api::Api;
 use crate::config::KubeProxyMode;
 use crate::error::{Hint, Result, eyre, message};
@@ -29,7 +29,10 @@ const LEASES: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
 pub fn tasks() -> Vec<Task> {
     let task = Task::once(READY, DESCRIPTION, |cx| wait(cx, Suspects::UnitsAndPods).boxed());
     let needs = [CONTROLLERS, OTHER_APIS, UPLOAD, addons::ADDONS];
-    vec![task.after(&needs).deadline(UNBOUNDED).waits()]
+    vec![
+        etcd_nodes::await_health().after(&[CONTROLLERS]),
+        task.after(&needs).deadline(UNBOUNDED).waits(),
+    ]
 }
 
 /// For a cluster whose nodes or components have been started again.

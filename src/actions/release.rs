@@ -5,6 +5,7 @@ use std::sync::Arc;
 use semver::Version;
 
 use super::kubeadm::{self, BOOTSTRAP, CONFIG};
+use crate::config::ClusterSpec;
 use crate::deadline;
 use crate::engine::{ContainerSpec, Engine, Held};
 use crate::error::{Result, WrapErr, eyre};
@@ -37,11 +38,12 @@ pub struct Release {
 impl Release {
     pub async fn open(
         engine: &Engine,
-        cluster: &str,
+        spec: &ClusterSpec,
         image: &str,
         progress: &image::Progress,
     ) -> Result<Arc<Self>> {
-        let image = image::ensure_node(engine, Some(image), progress).await?;
+        let cluster = spec.name.as_str();
+        let image = image::ensure_node(engine, Some(image), &spec.extras, progress).await?;
         let found = engine.inspect_image(&image).await?;
         let image_id = found.ok_or_else(|| eyre!("the engine has no image {image}"))?.id;
         let spec = ContainerSpec {

@@ -3,51 +3,49 @@
 use futures::FutureExt;
 
 use super::kubeadm::{self, CONFIG};
-use super::{Context, Task, control_plane, credentials, power, ready};
-use crate::error::{Result, eyre};
-use crate::pipeline::Selector::{ControlPlanes, Nodes};
-use crate::pki::Authority;
+use super::{Context, Task, control_plane, credentials, etcd_nodes, power, ready};
+use crate::config::Role;
+use crate::error::Result;
+use crate::node::Files;
+use crate::pipeline::Selector::{Nodes, Servers};
 
-const OBSERVE: &str = "observe";
-const CONTROL_PLANES: &str = "control-plane-certs";
+const SERVERS: &str = "control-plane-certs";
 const KUBELETS: &str = "kubelet-certs";
 const RELOAD: &str = "reload";
 
+/// Follows `credentials::adopt`.
 pub fn tasks() -> Vec<Task> {
     vec![
-        Task::on(Nodes, OBSERVE, "Reading nodes", |cx, name| {
-            Box::pin(async move { kubeadm::observe(cx, cx.node(name)?).await.map(drop) })
-        }),
-        Task::on(
-            ControlPlanes,
-            CONTROL_PLANES,
-            "Renewing control plane certificates",
-            |cx, name| {
-                Box::pin(async move {
-                    kubeadm::run(cx, name, CONFIG, &["certs", "renew", "all"]).await.map(drop)
-                })
-            },
-        ),
+        Task::on(Servers, SERVERS, "Renewing control plane certificates", |cx, n| {
+            server(cx, n).boxed()
+        })
+        .after(&[credentials::AUTHORITIES]),
         Task::on(Nodes, KUBELETS, "Renewing kubelet certificates", |cx, n| kubelet(cx, n).boxed())
-            .after(&[OBSERVE]),
+            .after(&[credentials::AUTHORITIES]),
         Task::on(Nodes, RELOAD, "Restarting kubelets and controllers", |cx, n| {
             reload(cx, n).boxed()
         })
-        .after_own(&[CONTROL_PLANES, KUBELETS]),
+        .after_own(&[SERVERS, KUBELETS]),
         power::await_apis().after_own(&[RELOAD]),
         ready::again().after(&[RELOAD, control_plane::API]),
     ]
 }
 
+async fn server(cx: &Context, name: &str) -> Result<()> {
+    if cx.node_spec(name)?.role == Role::Etcd {
+        for certificate in etcd_nodes::CERTIFICATES {
+            kubeadm::run(cx, name, CONFIG, &["certs", "renew", certificate]).await?;
+        }
+        return Ok(());
+    }
+    kubeadm::run(cx, name, CONFIG, &["certs", "renew", "all"]).await?;
+    cx.node(name)?.write(&credentials::with_etcd_client(cx, name, Files::new())?).await
+}
+
 async fn kubelet(cx: &Context, name: &str) -> Result<()> {
-    let first = cx.first_control_plane()?;
-    let directory = &cx.effective(first)?.certificates_dir;
-    let (cert, key) = (format!("{directory}/ca.crt"), format!("{directory}/ca.key"));
-    let ca = credentials::read_pair(cx.node(first)?, &cert, &key).await?;
-    let ca = Authority::load(ca.ok_or_else(|| eyre!("{first} has no {cert}"))?)?;
-    let node = cx.node(name)?;
+    let (node, ca) = (cx.node(name)?, &cx.authorities.get()?.cluster);
     let addresses = kubeadm::addresses(&cx.spec, &cx.engine.inspect(node.id()).await?)?;
-    node.write(&credentials::for_kubelet(cx, name, &ca, &addresses)?).await
+    node.write(&credentials::for_kubelet(cx, name, ca, &addresses)?).await
 }
 
 /// etcd and the API server pick up new files by themselves, so the API stays up throughout.

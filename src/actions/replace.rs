@@ -9,7 +9,7 @@ use futures::FutureExt;
 
 use super::containers::{self, Draft};
 use super::nodes::{self, CONTAINERD_CONFIG};
-use super::{Context, Task, balancer, node_files, power, prepare, release};
+use super::{Context, Task, balancer, managed, node_files, power, prepare, release};
 use crate::deadline;
 use crate::engine::{Bind, Container, Engine, State};
 use crate::error::{Result, WrapErr};
@@ -87,6 +87,7 @@ async fn replace(cx: &Context, name: &str) -> Result<()> {
         }
         let mut files =
             node_files::support_files().file(stored::PATH, 0o600, stored::encode(&cx.spec)?);
+        files = managed::add_to(files, &cx.spec, cx.node_spec(name)?)?;
         // What a new image brings wins over what the old one brought.
         let theirs =
             if other_image.is_some() { new.paths(&STATE).await? } else { Default::default() };

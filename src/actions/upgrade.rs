@@ -1,8 +1,6 @@
 //! kubeadm's upgrade, in kubeadm's order: every control plane's components, then node by node the
 //! kubelet, which comes with a new container. Each step leaves a trace by which it is skipped next time.
 
-use std::sync::Arc;
-
 use futures::FutureExt;
 use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
@@ -10,16 +8,17 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use semver::Version;
 use serde_json::Value;
 
+use super::control_plane::{self, ETCD, Stage};
 use super::grow::KUBELET_SKEW;
 use super::kubeadm::{self, BOOTSTRAP, CONFIG, DNS_IMAGE};
 use super::release::{KUBEADM, next};
-use super::{Context, Task, addons, credentials, drain, power, replace};
+use super::{Context, Task, addons, credentials, drain, power, prepare, replace};
 use crate::config::Role;
 use crate::error::{Hint, Result, eyre};
 use crate::kubeadm::render;
 use crate::node::{Files, Node};
 use crate::pipeline::Selector::{ControlPlanes, Nodes};
-use crate::{deadline, etcd, image};
+use crate::{deadline, etcd, yaml};
 
 const HAND_OUT: &str = "hand-out";
 const KUBELET_CONFIG: &str = "kubelet-config";
@@ -34,6 +33,17 @@ flock 9
 [ "$(cat "$record" 2>/dev/null)" != "$stamp" ] || exit 0
 "$@" >/var/log/kindrs-upgrade.log 2>&1 9>&- || { tail -n 15 /var/log/kindrs-upgrade.log; exit 1; }
 printf %s "$stamp" >"$record""#;
+
+/// An API server whose etcd restarts keeps its clients and answers none of them for minutes, until their
+/// nodes count as lost. So it is ended first, and they move to another.
+const SWAP_ETCD: &str = r#"systemctl stop kubelet
+trap 'systemctl start kubelet' EXIT
+"$@" >/var/log/kindrs-upgrade.log 2>&1 || { tail -n 15 /var/log/kindrs-upgrade.log; exit 1; }
+for name in kube-apiserver etcd; do
+  pkill -x $name
+  for _ in {1..30}; do pgrep -x $name >/dev/null || break; sleep 0.1; done
+  pkill -KILL -x $name || true
+done"#;
 
 /// For all nodes that are yet to be replaced. Follows `credentials::adopt`.
 pub fn prepare() -> Vec<Task> {
@@ -55,7 +65,12 @@ pub fn components() -> Vec<Task> {
         Task::on(ControlPlanes, "kubeadm-upgrade", "Upgrading the control plane", |cx, n| {
             run_kubeadm(cx, n).boxed()
         });
-    vec![task.deadline(deadline::secs(1800)).waits()]
+    vec![
+        control_plane::waiting(Task::on(ControlPlanes, ETCD, "Upgrading etcd", |cx, n| {
+            swap_etcd(cx, n).boxed()
+        })),
+        task.after(&[ETCD]).deadline(deadline::secs(1800)).waits(),
+    ]
 }
 
 pub fn addons() -> Vec<Task> {
@@ -87,8 +102,10 @@ async fn present_stamp(cx: &Context, name: &str) -> Result<String> {
     if let Some(stamp) = node.read_text(UPGRADED).await? {
         return Ok(stamp);
     }
-    let etcd = etcd::Member::of(node).await?;
-    Ok(stamp(cx.member(name)?.version.get()?, etcd.as_ref().map(etcd::Member::image_tag)))
+    // Where it has no member, etcd's version is not its business.
+    let own = etcd::Member::of(node).await?.map(|member| member.image_tag().to_owned());
+    let etcd = own.or(kubeadm::tag_among(&cx.release.get()?.preloaded, "etcd"));
+    Ok(stamp(cx.member(name)?.version.get()?, etcd.as_deref()))
 }
 
 pub async fn components_are_due(cx: &Context, name: &str) -> Result<bool> {
@@ -104,15 +121,14 @@ pub async fn check(cx: &Context) -> Result<()> {
         let mut versions = vec![cx.member(&node.name)?.version.get()?.clone()];
         if node.role == Role::ControlPlane {
             let stamp = present_stamp(cx, &node.name).await?;
-            let (components, etcd) = stamp.split_once(' ').unwrap_or((&stamp, ""));
-            versions.push(components.parse()?);
-            if minor(&new_etcd).is_some_and(|new| minor(etcd) > Some(new)) {
-                return Err(eyre!(
-                    "{} runs etcd {etcd}, which cannot go back to {new_etcd}",
-                    node.name
-                )
+            versions.push(stamp.split(' ').next().unwrap_or_default().parse()?);
+        }
+        if let Some(member) = etcd::Member::of(cx.node(&node.name)?).await?
+            && minor(&new_etcd).is_some_and(|new| minor(member.image_tag()) > Some(new))
+        {
+            let tag = member.image_tag();
+            return Err(eyre!("{} runs etcd {tag}, which cannot go back to {new_etcd}", node.name)
                 .hint("choose an image of the same family as the cluster's"));
-            }
         }
         for version in versions {
             check_skew(&node.name, node.role, &version, &release.version)?;
@@ -138,12 +154,7 @@ fn check_skew(name: &str, role: Role, from: &Version, to: &Version) -> Result<()
 async fn hand_out(cx: &Context) -> Result<()> {
     let nodes =
         cx.node_names().map(|name| cx.node(name).cloned()).collect::<Result<Vec<Node>>>()?;
-    let events = cx.events.clone();
-    let progress: image::Progress = Arc::new(move |report| match report {
-        image::Report::Notice(text) => events.detail(1, text),
-        image::Report::Status(text) => events.status(HAND_OUT, text),
-    });
-    cx.release.get()?.hand_out(&nodes, &progress).await
+    cx.release.get()?.hand_out(&nodes, &prepare::quiet_progress(cx, HAND_OUT)).await
 }
 
 async fn configure(cx: &Context, name: &str) -> Result<()> {
@@ -152,6 +163,25 @@ async fn configure(cx: &Context, name: &str) -> Result<()> {
     let rendered = render(&cx.spec, cx.node_spec(name)?, &facts)?;
     let files = Files::new().file(next(CONFIG), 0o600, rendered.config);
     cx.node(name)?.write(&files.file(next(BOOTSTRAP), 0o600, rendered.bootstrap)).await
+}
+
+/// The tag of etcd in the new config. Without one, kubeadm has to choose.
+async fn next_etcd_tag(node: &Node) -> Result<Option<String>> {
+    let documents = yaml::documents(&node.read_text(&next(CONFIG)).await?.unwrap_or_default())?;
+    Ok(documents
+        .iter()
+        .find_map(|document| Some(document.pointer("/etcd/local/imageTag")?.as_str()?.to_owned())))
+}
+
+async fn swap_etcd(cx: &Context, name: &str) -> Result<()> {
+    let node = cx.node(name)?;
+    let versions = etcd::Member::of(node).await?.zip(next_etcd_tag(node).await?);
+    if versions.is_none_or(|(member, tag)| member.image_tag() == tag) {
+        return Ok(());
+    }
+    let phase = [KUBEADM, "init", "phase", "etcd", "local", "--config", &next(BOOTSTRAP)];
+    node.command(["bash", "-c", SWAP_ETCD, "swap"]).args(phase).run().await?;
+    control_plane::await_api(cx, name, Stage::Ready).await
 }
 
 async fn run_kubeadm(cx: &Context, name: &str) -> Result<()> {
@@ -171,6 +201,9 @@ async fn run_kubeadm(cx: &Context, name: &str) -> Result<()> {
     }
     // Preflight would pull images and judge the host's kernel. `check` has seen to the versions.
     args.push("--ignore-preflight-errors=all");
+    if next_etcd_tag(node).await?.is_some() {
+        args.push("--etcd-upgrade=false");
+    }
     if release.version.minor >= 32 {
         // kubeadm would also rewrite the Corefile.
         args.push("--skip-phases=preflight,addon/coredns");
@@ -222,8 +255,20 @@ async fn converge_addons(cx: &Context) -> Result<()> {
 
 /// Unlike `kubeadm upgrade node`, this keeps the kubelet patches that only this node has.
 async fn kubelet(cx: &Context, name: &str) -> Result<()> {
-    let args = [KUBEADM, "init", "phase", "kubelet-start", "--config", &next(BOOTSTRAP)];
-    cx.node(name)?.command(args).run().await.map(drop)
+    let phase = |phase: &[&str]| {
+        cx.node(name).map(|node| {
+            node.command([KUBEADM, "init", "phase"])
+                .args(phase)
+                .args(["--config", &next(BOOTSTRAP)])
+                .run()
+        })
+    };
+    phase(&["kubelet-start"])?.await?;
+    // To kubeadm's upgrade, these members are somebody else's.
+    if cx.node_spec(name)?.role == Role::Etcd {
+        phase(&["etcd", "local"])?.await?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]

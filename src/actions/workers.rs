@@ -7,20 +7,17 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::usable::{self, Started};
-use super::{Context, Task, probe};
+use super::{Context, Task, api_proxy, probe};
 use crate::deadline;
 use crate::error::{Hint, Result, eyre};
-use crate::pipeline::Group;
 use crate::pipeline::Selector::Workers;
 
 pub fn restart() -> Vec<Task> {
-    vec![Task::on(Workers, "restart", "Restarting kubelet and kube-proxy", |cx, n| {
-        one(cx, n).boxed()
-    })]
+    vec![Task::on(Workers, "restart", "Restarting workers", |cx, n| one(cx, n).boxed())]
 }
 
 async fn one(cx: &Context, name: &str) -> Result<()> {
-    if !cx.running(Group::Worker).any(|member| member.name() == name) {
+    if !cx.is_running(name) {
         return Err(eyre!("it is not running").hint(format!("run `kindrs start node {name}`")));
     }
     let (api, node, node_name) = (cx.api()?, cx.node(name)?, &cx.effective(name)?.node_name);
@@ -31,6 +28,7 @@ async fn one(cx: &Context, name: &str) -> Result<()> {
     };
     let script =
         "systemctl stop kubelet; date -u +%Y-%m-%dT%H:%M:%S.%NZ; exec systemctl start kubelet";
+    api_proxy::end(cx, node).await?;
     let now = node.command(["sh", "-c", script]).run().await?.trim().parse()?;
     let starts = [(node_name.clone(), Started { node: now, components: now })].into();
     let old = proxies().await?;

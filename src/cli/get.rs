@@ -43,11 +43,17 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Print the JSON Schema of a config, for editors
+    Schema,
 }
 
 pub async fn run(session: &Session, command: Command) -> Result<()> {
-    let engine = session.engine().await?;
+    let engine = match command {
+        Command::Schema => return print(config::SCHEMA),
+        _ => session.engine().await?,
+    };
     match command {
+        Command::Schema => Ok(()),
         Command::Clusters { output } => {
             let rows = Cluster::all(&engine).await?.iter().map(cluster_row).collect();
             list(session, rows, &output, "No kind clusters found.")

@@ -3,9 +3,9 @@
 use std::fmt;
 
 use super::{Request, create, delete, grow, power, shrink};
-use crate::actions::{self, replace};
+use crate::actions::{self, api_proxy, credentials, endpoint, managed, reconfigure, replace};
 use crate::config::diff::{self, Diff, Update};
-use crate::config::{ClusterSpec, NodeSpec, Role};
+use crate::config::{ApiProxy, ClusterSpec, NodeSpec, Role};
 use crate::error::{Hint, Result, eyre};
 use crate::pipeline::Group;
 use crate::state::{Cluster, Lock};
@@ -35,7 +35,7 @@ impl Changes {
     }
 
     fn lines(&self) -> Vec<(&'static str, String)> {
-        let Diff { api_port, update, add, remove } = &self.diff;
+        let Diff { api_port, shared, update, add, remove } = &self.diff;
         let mut lines: Vec<_> =
             self.clear.iter().map(|name| ("remove", format!("{name} (unfinished)"))).collect();
         lines.extend(self.create.iter().map(|name| ("create", name.clone())));
@@ -46,6 +46,7 @@ impl Changes {
                 ("update", "networking.apiServerPort (restarts its container)".to_owned())
             }),
         );
+        lines.extend(shared.iter().map(|field| ("update", (*field).to_owned())));
         lines.extend(update.iter().map(|Update { node, fields, needs_new_container }| {
             let note = if *needs_new_container { " (restarts the node)" } else { "" };
             ("update", format!("{}: {}{note}", node.name, fields.join(", ")))
@@ -81,22 +82,26 @@ pub async fn apply(
         return anew(request, wanted, cluster, options, show).await;
     }
     let decide = async || {
+        let mut wanted = wanted.clone();
+        wanted.extras.fill_stored(&request.spec().await?.extras)?;
         let changes = plan(request, &wanted, options).await?;
         show(&changes)?;
         if !changes.diff.remove.is_empty() && !options.prune {
             return Err(eyre!("the config lacks {}", changes.diff.remove.join(", "))
                 .hint("--prune removes such nodes, with the data on them"));
         }
-        Ok(changes)
+        Ok((changes, wanted))
     };
     if options.dry_run {
-        return decide().await;
+        return Ok(decide().await?.0);
     }
     request
         .change(async || {
-            let changes = decide().await?;
-            if !changes.is_empty() {
-                converge(request, &changes, options).await?;
+            let (changes, wanted) = decide().await?;
+            if changes.is_empty() {
+                request.lift_cordons().await;
+            } else {
+                converge(request, &changes, &wanted, options).await?;
             }
             Ok(changes)
         })
@@ -147,15 +152,15 @@ async fn plan(request: &Request<'_>, wanted: &ClusterSpec, options: Options) -> 
     let current = cluster.spec().await?.without(|node| clear.contains(&node.name));
     let diff = diff::diff(&current, wanted, options.workers_only)?;
     let grown = current.with_nodes(&diff.add)?;
-    super::preview::check_patches(&grown)?;
+    super::preview::check(wanted)?;
 
     let is_ours = |group| !options.workers_only || group == Group::Worker;
     let stopped =
         cluster.members.iter().filter(|member| !member.is_running() && is_ours(member.group));
     let mut start: Vec<_> = stopped.map(|member| member.name().to_owned()).collect();
-    start.retain(|name| {
-        !clear.contains(name) && !(diff.remove.contains(name) && is_worker(&current, name))
-    });
+    // A worker can be removed as it is; other nodes may be needed for the quorum.
+    let doomed = |name: &String| diff.remove.contains(name) && is_worker(&current, name);
+    start.retain(|name| !clear.contains(name) && !doomed(name));
     let balancer = Some(grown.load_balancer_name()).filter(|name| {
         grown.has_load_balancer() && cluster.member(name).is_none() && is_ours(Group::LoadBalancer)
     });
@@ -166,8 +171,13 @@ fn is_worker(spec: &ClusterSpec, name: &str) -> bool {
     spec.node(name).is_some_and(|node| node.role == Role::Worker)
 }
 
-async fn converge(request: &Request<'_>, changes: &Changes, options: Options) -> Result<()> {
-    let Diff { api_port, update, add, remove } = &changes.diff;
+async fn converge(
+    request: &Request<'_>,
+    changes: &Changes,
+    wanted: &ClusterSpec,
+    options: Options,
+) -> Result<()> {
+    let Diff { api_port, shared, update, add, remove } = &changes.diff;
     let spec = request.spec().await?;
     let lost_balancer = changes.balancer.is_some() && spec.has_load_balancer();
     if !changes.start.is_empty() {
@@ -203,19 +213,59 @@ async fn converge(request: &Request<'_>, changes: &Changes, options: Options) ->
         };
         // The labels are recorded only once they are set.
         if let Some(old) = spec.node(&node.name).filter(|_| *needs_new_container) {
-            let container =
-                NodeSpec { mounts: node.mounts.clone(), ports: node.ports.clone(), ..old.clone() };
+            let container = NodeSpec {
+                mounts: node.mounts.clone(),
+                ports: node.ports.clone(),
+                resources: node.resources,
+                ..old.clone()
+            };
             set(&mut spec, container);
             replace(request, &spec, &node.name, &unready).await?;
         }
         set(&mut spec, node.clone());
         request.commit(&spec).await?;
     }
+    if !shared.is_empty() {
+        spec = share(request, spec, wanted, &unready).await?;
+    }
     if options.workers_only && !add.is_empty() {
         spec.stay_schedulable();
     }
     grow::add(request, spec, add, &unready).await?;
     shrink::remove(request, remove).await
+}
+
+/// Takes over the top-level fields that can change in place.
+async fn share(
+    request: &Request<'_>,
+    old: ClusterSpec,
+    wanted: &ClusterSpec,
+    unready: &[String],
+) -> Result<ClusterSpec> {
+    let mut spec = ClusterSpec { extras: wanted.extras.clone(), ..old.clone() };
+    spec.networking.api_proxy = wanted.networking.api_proxy;
+    let cluster = request.cluster().await?;
+    let names: Vec<_> =
+        cluster.nodes().filter(|member| member.is_running()).map(|member| member.name()).collect();
+    let (before, after) =
+        (request.context(&old, &names).await?, request.context(&spec, &names).await?);
+    // A proxy has to be there before anything uses it, and until nothing does.
+    let switch = Some(spec.networking.api_proxy).filter(|proxy| *proxy != old.networking.api_proxy);
+    if switch == Some(ApiProxy::Shared) {
+        request.run(&after, &[endpoint::tasks]).await?;
+    } else if switch.is_some() {
+        request.run(&after, &[api_proxy::retrofit]).await?;
+    }
+    managed::converge(&before, &spec).await?;
+    if switch == Some(ApiProxy::PerNode) {
+        request.run(&after, &[endpoint::tasks]).await?;
+    }
+    if old.extras.cloud_provider.is_some() != spec.extras.cloud_provider.is_some() {
+        request.run(&after, &[credentials::adopt, reconfigure::kubelets]).await?;
+    }
+    request.store(&spec).await?;
+    request.settle(unready).await?;
+    Ok(spec)
 }
 
 async fn replace(

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use kube::ResourceExt;
 
 use super::access;
-use crate::actions::{self, Context, drain, marks, power, replace, usable};
+use crate::actions::{self, Context, drain, managed, marks, power, replace, usable};
 use crate::config::ClusterSpec;
 use crate::deadline;
 use crate::engine::Engine;
@@ -94,12 +94,20 @@ impl Request<'_> {
                 self.engine.start(&member.container.id).await?;
             }
         }
+        finish(self.engine, &cluster, |name| {
+            cluster.group(Group::LoadBalancer).any(|m| m.name() == name)
+        })
+        .await?;
+        self.lift_cordons().await;
+        Ok(())
+    }
+
+    /// If the API is down, the next command lifts them.
+    pub(super) async fn lift_cordons(&self) {
         let interrupted = self.executor.interrupt.is_cancelled();
         let lift =
             async { drain::uncordon(self.context(&self.spec().await?, &[]).await?.api()?).await };
-        // If the API is down, the next command lifts them.
         drop(tokio::time::timeout(deadline::secs(if interrupted { 3 } else { 15 }), lift).await);
-        Ok(())
     }
 
     pub(super) async fn cluster(&self) -> Result<Cluster> {
@@ -146,9 +154,11 @@ impl Request<'_> {
         Ok(nodes.iter().filter(|node| !usable::is_ready(node)).map(ResourceExt::name_any).collect())
     }
 
-    /// Gives nodes the labels and taints of `spec`, and records it.
+    /// Gives nodes the labels, taints and files of `spec`, and records it.
     pub(super) async fn commit(&self, spec: &ClusterSpec) -> Result<()> {
-        marks::converge(&self.context(&self.spec().await?, &[]).await?, spec).await?;
+        let cx = self.context(&self.spec().await?, &[]).await?;
+        marks::converge(&cx, spec).await?;
+        managed::converge(&cx, spec).await?;
         self.store(spec).await
     }
 

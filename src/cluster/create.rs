@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::{access, change, delete};
 use crate::actions::{
-    self, Context, addons, balancer, control_plane, credentials, join, kubeadm, nodes, pod_ranges,
-    prepare, ready,
+    self, Context, addons, api_proxy, balancer, control_plane, credentials, join, kubeadm, nodes,
+    pod_ranges, prepare, ready,
 };
-use crate::config::ClusterSpec;
+use crate::config::{ApiProxy, ClusterSpec, Extras};
 use crate::engine::Engine;
 use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
 use crate::kubeconfig;
@@ -44,6 +44,9 @@ pub(super) fn plan(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Plan<Co
         control_plane::rest,  // controllers, and the other API servers
         addons::tasks,        // kube-proxy, CoreDNS, pod network, storage
     ];
+    if spec.networking.api_proxy == ApiProxy::PerNode {
+        actions.push(api_proxy::tasks);
+    }
     if wait != Some(Duration::ZERO) {
         actions.push(ready::tasks);
     }
@@ -58,9 +61,10 @@ pub(super) fn last(spec: &ClusterSpec) -> Result<Plan<Context>> {
 pub async fn create(
     engine: &Engine,
     executor: &Executor,
-    spec: ClusterSpec,
+    mut spec: ClusterSpec,
     options: &Options<'_>,
 ) -> Result<Created> {
+    spec.extras.fill_stored(&Extras::default())?;
     check(engine, &executor.events, &spec, options).await?;
     let plan = plan(&spec, options.wait)?;
     let mut cx = Context::new(engine.clone(), spec, executor.events.clone());
@@ -94,7 +98,7 @@ async fn check(
     let name = spec.name.as_str();
     Cluster::ensure_absent(engine, name).await?;
     kubeconfig::check(options.kubeconfig)?;
-    super::preview::check_patches(spec)?;
+    super::preview::check(spec)?;
     let facts = engine.facts();
     if facts.rootless && !(facts.cgroup_v2 && facts.can_limit) {
         return Err(eyre!(

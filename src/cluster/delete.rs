@@ -7,15 +7,22 @@ use futures::future::join_all;
 use crate::engine::{Container, Engine};
 use crate::error::{Result, combine};
 use crate::kubeconfig;
-use crate::state::{self, Cluster, Lock, REPLACED};
+use crate::state::{self, Cluster, Lock, REPLACED, labels};
 
 /// Returns the names of the removed containers. A cluster that does not exist is no error, and its
 /// kubeconfig entry still goes.
 pub async fn delete(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> Result<Vec<String>> {
     Lock::ensure_free(engine, name).await?;
-    let cluster = Cluster::find(engine, name).await?;
+    let (cluster, helpers) = tokio::try_join!(
+        Cluster::find(engine, name),
+        engine.list_containers(labels::HELPER, Some(name))
+    )?;
     let doomed: Vec<_> = cluster.iter().flat_map(Cluster::containers).cloned().collect();
-    let results = [containers(engine, &doomed).await, kubeconfig::remove(kubeconfig, name)];
+    let results = [
+        containers(engine, &helpers).await,
+        containers(engine, &doomed).await,
+        kubeconfig::remove(kubeconfig, name),
+    ];
     combine(results.into_iter().filter_map(Result::err).collect())?;
     Ok(doomed.into_iter().map(|container| container.name).collect())
 }

@@ -1,10 +1,12 @@
 //! Adding nodes.
 
 use super::{Request, change, shrink};
-use crate::actions::{balancer, credentials, endpoint, grow, prepare, quorum, replace};
-use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::error::{Hint, Report, Result, message};
-use crate::pipeline::Group;
+use crate::actions::{
+    Context, api_proxy, balancer, credentials, endpoint, etcd_nodes, grow, prepare, quorum, replace,
+};
+use crate::config::{ApiProxy, ClusterSpec, NodeSpec, Role};
+use crate::error::{Hint, Report, Result, eyre, message};
+use crate::pipeline::{Action, Group};
 
 /// Returns the new nodes' names.
 pub async fn create_nodes(
@@ -29,22 +31,33 @@ pub async fn create_nodes(
         .await
 }
 
-/// Control planes join one by one, and workers all at once.
+/// Workers join all at once, and other nodes one by one.
 pub(super) async fn add(
     request: &Request<'_>,
     mut spec: ClusterSpec,
     nodes: &[NodeSpec],
     unready: &[String],
 ) -> Result<()> {
-    super::preview::check_patches(&spec.with_nodes(nodes)?)?;
-    let (workers, planes): (Vec<_>, Vec<_>) =
+    let grown = spec.with_nodes(nodes)?;
+    super::preview::check(&grown)?;
+    if grown.etcd_role() != spec.etcd_role() {
+        return Err(eyre!("this cluster's etcd runs on its control planes, and cannot move")
+            .hint("only a cluster that was created with nodes of role etcd takes more of them"));
+    }
+    let (workers, servers): (Vec<_>, Vec<_>) =
         nodes.iter().cloned().partition(|node| node.role == Role::Worker);
-    if !planes.is_empty() {
+    if servers.iter().any(|node| node.role == spec.etcd_role()) {
         quorum::check_addition(&request.context(&spec, &[]).await?).await?;
+    }
+    if servers.iter().any(|node| node.role == Role::ControlPlane) {
         ensure_balancer(request, unready).await?;
         spec.keeps_load_balancer = true;
     }
-    for batch in planes.chunks(1).chain([&workers[..]]).filter(|batch| !batch.is_empty()) {
+    let mut actions: Vec<Action<Context>> = vec![prepare::tasks, credentials::adopt, grow::tasks];
+    if spec.networking.api_proxy == ApiProxy::PerNode {
+        actions.push(api_proxy::tasks);
+    }
+    for batch in servers.chunks(1).chain([&workers[..]]).filter(|batch| !batch.is_empty()) {
         let before = request.spec().await?;
         spec = spec.with_nodes(batch)?;
         let names: Vec<_> = batch.iter().map(|node| node.name.as_str()).collect();
@@ -52,7 +65,7 @@ pub(super) async fn add(
             // First, so that no node exists that the spec does not know.
             request.commit(&spec).await?;
             let cx = request.context(&spec, &names).await?;
-            request.run(&cx, &[prepare::tasks, credentials::adopt, grow::tasks]).await?;
+            request.run(&cx, &actions).await?;
             request.settle(unready).await?;
             change::finish(request.engine, &request.cluster().await?, |name| names.contains(&name))
                 .await
@@ -60,6 +73,28 @@ pub(super) async fn add(
         if let Err(error) = join.await {
             return Err(take_back(request, &before, error).await);
         }
+    }
+    point_api_servers(request, &spec).await
+}
+
+/// Restarts, one by one, the running API servers that know other etcd nodes than `spec` has.
+pub(super) async fn point_api_servers(request: &Request<'_>, spec: &ClusterSpec) -> Result<()> {
+    let cluster = request.cluster().await?;
+    for member in cluster.group(Group::ControlPlane).filter(|_| spec.etcd_role() == Role::Etcd) {
+        let cx = request.context(spec, &[member.name()]).await?;
+        if spec.node(member.name()).is_none()
+            || !etcd_nodes::api_server_is_due(&cx, member.name()).await?
+        {
+            continue;
+        }
+        if !member.is_running() {
+            return Err(eyre!(
+                "{} is not running, so it cannot learn of etcd's members",
+                member.name()
+            )
+            .hint(format!("run `kindrs start node {}`, then try again", member.name())));
+        }
+        request.run(&cx, &[credentials::adopt, etcd_nodes::point_api_server]).await?;
     }
     Ok(())
 }
@@ -98,9 +133,9 @@ pub(super) async fn ensure_balancer(request: &Request<'_>, unready: &[String]) -
     }
     request.store(&spec).await?;
     let cluster = request.cluster().await?;
-    for balancer in cluster.group(Group::LoadBalancer).filter(|member| !member.is_running()) {
+    change::finish(request.engine, &cluster, |other| other == name).await?;
+    if let Some(balancer) = cluster.member(&name).filter(|member| !member.is_running()) {
         request.engine.start(balancer.node.id()).await?;
-        change::finish(request.engine, &cluster, |other| other == name).await?;
         request.settle(unready).await?;
     }
     finish_move(request).await

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{Request, access};
 use crate::actions::{Context, power, workers};
-use crate::config::{HostPort, Role};
+use crate::config::{ApiProxy, HostPort, Role};
 use crate::engine::State;
 use crate::error::Result;
+use crate::etcd;
 use crate::pipeline::{Action, Group, Plan};
 use crate::state::{Cluster, Member};
 
@@ -77,11 +78,14 @@ pub(super) async fn start_locked(
     let ((planes, all_planes), (balancers, all_balancers)) =
         (count(Group::ControlPlane), count(Group::LoadBalancer));
     let mut actions: Vec<Action<Context>> = vec![power::start];
-    if 2 * planes <= all_planes {
+    let (voters, all_voters) =
+        (cluster.etcd_hosts().filter(will_run).count(), cluster.etcd_hosts().count());
+    if planes == 0 || !etcd::keeps_quorum(voters, all_voters) {
         executor.events.warn(format!(
-            "only {planes} of {all_planes} control planes will run, so the API stays down until more do"
+            "only {planes} of {all_planes} control planes and {voters} of {all_voters} etcd members will run, \
+             so the API stays down until more do"
         ));
-    } else if balancers < all_balancers {
+    } else if balancers < all_balancers && spec.networking.api_proxy == ApiProxy::Shared {
         executor.events.warn("the load balancer is stopped, so nodes cannot reach the API");
     } else if wait != Some(Duration::ZERO) {
         actions.push(power::await_usable);

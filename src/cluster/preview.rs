@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::create;
 use crate::actions::containers::{self, Draft, Placement};
 use crate::actions::host::HostSettings;
-use crate::actions::{balancer, kubeadm as kubeadm_action};
+use crate::actions::{balancer, kubeadm as kubeadm_action, managed};
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::engine::ContainerSpec;
 use crate::error::Result;
@@ -53,6 +53,7 @@ struct File {
 }
 
 pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
+    managed::check(spec)?;
     let host = HostSettings::from_environment(None);
     let at = Placement { host: &host, subnets: &[], run: "" };
     let version = |node| tagged_version(node).map_or_else(default_version, Ok);
@@ -83,8 +84,9 @@ pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
     Ok(preview)
 }
 
-/// Refuses a patch that cannot apply, where the image's name gives its version away.
-pub(super) fn check_patches(spec: &ClusterSpec) -> Result<()> {
+/// Refuses files that clash, and a patch that cannot apply where the image's name gives its version.
+pub(super) fn check(spec: &ClusterSpec) -> Result<()> {
+    managed::check(spec)?;
     warnings(spec, spec.nodes.iter().filter_map(tagged_version).collect()).map(drop)
 }
 

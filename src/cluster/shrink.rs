@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::{Request, grow};
-use crate::actions::{drain, leave, quorum};
+use crate::actions::{drain, leave, managed, quorum};
 use crate::config::{ClusterSpec, Role};
 use crate::error::{Hint, Result, eyre};
 use crate::pipeline::{Executor, Group};
@@ -45,6 +45,10 @@ async fn check(request: &Request<'_>, spec: &ClusterSpec, names: &[String]) -> R
         return Err(eyre!("a cluster cannot lose its last control plane")
             .hint(format!("to remove it all, run `kindrs delete cluster --name {}`", spec.name)));
     }
+    if spec.with_role(spec.etcd_role()).all(|node| names.contains(&node.name)) {
+        return Err(eyre!("a cluster cannot lose its last etcd node")
+            .hint("add another first: kindrs create node --role etcd"));
+    }
     let names: Vec<_> = names.iter().map(String::as_str).collect();
     quorum::check_removal(&request.context(spec, &names).await?).await
 }
@@ -58,9 +62,9 @@ pub(super) async fn remove(request: &Request<'_>, names: &[String]) -> Result<()
     let unready = request.require_api().await?;
     grow::finish_move(request).await?;
     let doomed = spec.nodes.iter().filter(|node| names.contains(&node.name));
-    let (workers, mut planes): (Vec<_>, Vec<_>) =
+    let (workers, mut servers): (Vec<_>, Vec<_>) =
         doomed.partition(|node| node.role == Role::Worker);
-    planes.sort_by_key(|node| !down.contains(&node.name));
+    servers.sort_by_key(|node| !down.contains(&node.name));
 
     // A node that will be left alone has to take the others' pods.
     let mut draining = spec.clone();
@@ -78,7 +82,8 @@ pub(super) async fn remove(request: &Request<'_>, names: &[String]) -> Result<()
     {
         return request.commit(&spec).await.and(Err(error));
     }
-    for batch in [&workers[..]].into_iter().chain(planes.chunks(1)) {
+    grow::point_api_servers(request, &spec.without(|node| names.contains(&node.name))).await?;
+    for batch in [&workers[..]].into_iter().chain(servers.chunks(1)) {
         take_out(request, &batch.iter().map(|node| node.name.as_str()).collect::<Vec<_>>()).await?;
     }
     request.settle(&unready).await
@@ -86,8 +91,11 @@ pub(super) async fn remove(request: &Request<'_>, names: &[String]) -> Result<()
 
 async fn take_out(request: &Request<'_>, names: &[&str]) -> Result<()> {
     let spec = request.spec().await?;
-    request.run(&request.context(&spec, names).await?, &[leave::tasks]).await?;
-    request.store(&spec.without(|node| names.contains(&node.name.as_str()))).await
+    let cx = request.context(&spec, names).await?;
+    request.run(&cx, &[leave::tasks]).await?;
+    let rest = spec.without(|node| names.contains(&node.name.as_str()));
+    managed::converge(&cx, &rest).await?;
+    request.store(&rest).await
 }
 
 pub(super) async fn unfinished(request: &Request<'_>) -> Result<Vec<Member>> {
@@ -110,9 +118,9 @@ pub(super) async fn clear_unfinished(request: &Request<'_>) -> Result<()> {
         ));
     }
     let executor = &Executor { interrupt: CancellationToken::new(), ..request.executor.clone() };
-    let (planes, rest): (Vec<_>, Vec<_>) =
-        unfinished.iter().partition(|m| m.group == Group::ControlPlane);
-    for batch in planes.chunks(1).chain([&rest[..]]).filter(|batch| !batch.is_empty()) {
+    let (servers, rest): (Vec<_>, Vec<_>) =
+        unfinished.iter().partition(|m| m.group != Group::Worker);
+    for batch in servers.chunks(1).chain([&rest[..]]).filter(|batch| !batch.is_empty()) {
         let names: Vec<_> = batch.iter().map(|member| member.name()).collect();
         take_out(&Request { executor, ..*request }, &names).await?;
     }

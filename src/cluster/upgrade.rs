@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Request, access, power, shrink};
 use crate::actions::release::Release;
-use crate::actions::{Context, credentials, drain, upgrade};
+use crate::actions::{Context, credentials, drain, endpoint, upgrade};
 use crate::config::{ClusterSpec, Role};
 use crate::error::{Hint, Result, eyre};
 use crate::image;
@@ -18,7 +18,8 @@ pub async fn upgrade(
 ) -> Result<usize> {
     request
         .change(async || {
-            let opening = Release::open(request.engine, request.name, image, progress);
+            let spec = request.spec().await?;
+            let opening = Release::open(request.engine, &spec, image, progress);
             let release = request.executor.interrupt.run_until_cancelled(opening).await;
             let release = release.ok_or_else(|| eyre!("interrupted"))??;
             let result = Upgrade { request, release: &release }.run().await;
@@ -75,8 +76,9 @@ impl Upgrade<'_> {
         let (request, version) = (self.request, &self.release.version);
         let events = &request.executor.events;
         self.step(&spec, due, &[credentials::adopt, upgrade::prepare]).await?;
-        for name in
-            due.iter().filter(|name| spec.node(name).is_some_and(|node| node.role != Role::Worker))
+        for name in due
+            .iter()
+            .filter(|name| spec.node(name).is_some_and(|node| node.role == Role::ControlPlane))
         {
             if upgrade::components_are_due(&self.context(&spec, &[]).await?, name).await? {
                 events.notice(format!("Taking the components of {name} to v{version} ..."));
@@ -85,6 +87,8 @@ impl Upgrade<'_> {
             }
         }
         self.step(&spec, due, &[upgrade::addons]).await?;
+        // kubeadm has pointed kube-proxy past the nodes' own proxies.
+        endpoint::converge_objects(&self.context(&spec, &[]).await?).await?;
         for name in due {
             events.notice(format!("Moving {name} to {} ...", self.release.image));
             for node in spec.nodes.iter_mut().filter(|node| node.name == *name) {

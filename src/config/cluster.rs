@@ -2,7 +2,10 @@
 
 use super::reader::{Field, Fields, Reader, Section};
 use super::source::NO_LINE;
-use super::{API_VERSION, ClusterName, ClusterSpec, Overrides, names, networking, node, patch};
+use super::{
+    API_VERSION, ClusterName, ClusterSpec, Extras, OWN_API_VERSION, Overrides, content, files,
+    names, networking, node, patch, registries, scheduling,
+};
 use crate::yaml::tree::Node;
 
 const CLUSTER: Section = Section {
@@ -20,11 +23,25 @@ const CLUSTER: Section = Section {
         "containerdConfigPatches",
         "containerdConfigPatchesJSON6902",
     ],
+    extras: &["files", "cloudProvider", "registries", "trustedCAs"],
 };
 
 /// Where a misplaced field may belong.
-pub const SECTIONS: &[Section] =
-    &[CLUSTER, networking::NETWORKING, node::NODE, node::MOUNT, node::PORT, patch::JSON_PATCH];
+pub const SECTIONS: &[Section] = &[
+    CLUSTER,
+    networking::NETWORKING,
+    node::NODE,
+    node::MOUNT,
+    node::PORT,
+    patch::JSON_PATCH,
+    scheduling::TAINT,
+    scheduling::RESOURCES,
+    files::FILE,
+    files::SELECTOR,
+    files::CLOUD,
+    registries::REGISTRY,
+    content::SOURCE,
+];
 
 /// The result stands only if the reader noted no fault.
 pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<ClusterSpec> {
@@ -36,8 +53,14 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
         reader.fault(kind.line, format!("`kind` must be `Cluster`, not {text:?}"));
         return None;
     }
+    let version = root.get("apiVersion");
+    reader.kind_format =
+        version.filter(|node| node.text() == Some(API_VERSION)).map(|node| node.line);
+    let is_own = version.and_then(Node::text).is_some_and(|text| text.starts_with("kindrs"));
     let fields = reader.section(Field { name: "--config", node: root }, &CLUSTER)?;
-    for (name, expected) in [("kind", "Cluster"), ("apiVersion", API_VERSION)] {
+    for (name, expected) in
+        [("kind", "Cluster"), ("apiVersion", if is_own { OWN_API_VERSION } else { API_VERSION })]
+    {
         match reader.text(fields.get(name)) {
             Some(text) if text == expected => {}
             found => {
@@ -52,8 +75,19 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
     let image = overrides.image.as_deref().filter(|image| !image.is_empty());
     reader.check(NO_LINE, image.map_or(Ok(()), names::check_image));
     let networking = networking::read(reader, fields.get("networking"));
+    let nodes = node::read_all(reader, fields.get("nodes"), &name, &networking, image);
+    let trusted = reader.list(fields.get("trustedCAs"));
     let spec = ClusterSpec {
-        nodes: node::read_all(reader, fields.get("nodes"), &name, &networking, image),
+        extras: Extras {
+            files: files::read_all(reader, fields.get("files"), &nodes),
+            cloud_provider: files::read_cloud_provider(reader, fields.get("cloudProvider")),
+            registries: registries::read_all(reader, fields.get("registries")),
+            trusted_cas: trusted
+                .into_iter()
+                .filter_map(|ca| content::read_pem(reader, Some(ca)))
+                .collect(),
+        },
+        nodes,
         name,
         networking,
         feature_gates: reader.map(fields.get("featureGates"), Reader::boolean, |gate, _| {

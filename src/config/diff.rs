@@ -7,6 +7,8 @@ use crate::error::{Hint, Result, eyre};
 #[derive(Debug, Default, PartialEq)]
 pub struct Diff {
     pub api_port: Option<HostPort>,
+    /// The top-level fields that change in place, as a config spells them.
+    pub shared: Vec<&'static str>,
     pub update: Vec<Update>,
     pub add: Vec<NodeSpec>,
     pub remove: Vec<String>,
@@ -27,6 +29,19 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
     let mut refused: Vec<_> = fixed_fields(current, wanted).map(|f| format!("`{f}`")).collect();
     let mut upgrade = None;
     let mut diff = Diff::default();
+    let (has, wants) = (&current.extras, &wanted.extras);
+    diff.shared.extend(changed([
+        ("files", has.files != wants.files),
+        ("cloudProvider", has.cloud_provider != wants.cloud_provider),
+        ("registries", has.registries != wants.registries),
+        ("trustedCAs", has.trusted_cas != wants.trusted_cas),
+        ("networking.apiProxy", current.networking.api_proxy != wanted.networking.api_proxy),
+    ]));
+    if workers_only {
+        refused.extend(diff.shared.iter().map(|field| format!("`{field}`, on workers only")));
+    } else if current.etcd_role() != wanted.etcd_role() {
+        refused.push("whether etcd has nodes of its own".to_owned());
+    }
     let port = wanted.networking.api_server_port;
     if port != current.networking.api_server_port && port != HostPort::Free && !workers_only {
         diff.api_port = Some(port);
@@ -117,11 +132,13 @@ fn update(old: &NodeSpec, node: NodeSpec) -> Option<Update> {
     let mut fields: Vec<_> = changed([
         ("extraMounts", node.mounts != old.mounts),
         ("extraPortMappings", node.ports != old.ports),
+        ("resources", node.resources != old.resources),
     ])
     .collect();
     let needs_new_container = !fields.is_empty();
     fields.extend(changed([
         ("labels", node.labels != old.labels),
+        ("taints", node.taints != old.taints),
         ("schedulable", node.schedulable != old.schedulable),
     ]));
     (!fields.is_empty()).then_some(Update { node, fields, needs_new_container })

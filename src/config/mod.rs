@@ -1,14 +1,19 @@
 //! Config files, defaults and validation.
 
 mod cluster;
+mod content;
 pub mod diff;
+mod extras;
+mod files;
 mod names;
 mod networking;
 mod node;
 pub mod patch;
 mod print;
 mod reader;
+mod registries;
 mod resize;
+mod scheduling;
 mod source;
 mod spec;
 pub mod suggest;
@@ -19,12 +24,16 @@ use std::path::Path;
 
 use crate::error::{Hint, Result, eyre};
 use crate::yaml::tree::Documents;
+pub use extras::*;
 pub use print::to_yaml;
 use reader::Reader;
 use source::Source;
 pub use spec::*;
 
 const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
+const OWN_API_VERSION: &str = "kindrs/v1alpha1";
+/// The JSON Schema of both formats.
+pub const SCHEMA: &str = include_str!("../../schema/cluster.json");
 
 /// What the command line or the environment sets in place of the file's values.
 #[derive(Clone, Debug, Default)]

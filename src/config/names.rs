@@ -54,18 +54,25 @@ pub fn check_host_names(spec: &ClusterSpec) -> Result<(), String> {
     ))
 }
 
-pub fn check_label(key: &str, value: &str) -> Result<(), String> {
+/// The syntax that labels and taints share. `what` is one of those two words.
+pub fn check_pair(what: &str, key: &str, value: &str) -> Result<(), String> {
     const RULE: &str =
         "up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end";
     let (prefix, name) = key.split_once('/').map_or((None, key), |(a, b)| (Some(a), b));
     if !is_label_word(name) || prefix.is_some_and(|p| p.len() > 253 || !is_subdomain(p)) {
         return Err(format!(
-            "{key:?} is not a label key; use {RULE}, after an optional prefix like `example.com/`"
+            "{key:?} is not a {what} key; use {RULE}, after an optional prefix like `example.com/`"
         ));
     }
     if !value.is_empty() && !is_label_word(value) {
-        return Err(format!("the label `{key}` cannot be {value:?}; use {RULE}"));
+        return Err(format!("the {what} `{key}` cannot be {value:?}; use {RULE}"));
     }
+    Ok(())
+}
+
+pub fn check_label(key: &str, value: &str) -> Result<(), String> {
+    check_pair("label", key, value)?;
+    let prefix = key.split_once('/').map(|(prefix, _)| prefix);
     let prefix = format!(".{}", prefix.unwrap_or_default());
     let reserved = prefix.ends_with(".kubernetes.io") || prefix.ends_with(".k8s.io");
     let open =

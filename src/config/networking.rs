@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::reader::{Field, Reader, Section};
-use super::{HostPort, IpFamily, KubeProxyMode, Networking, names};
+use super::{ApiProxy, HostPort, IpFamily, KubeProxyMode, Networking, names};
 
 pub const NETWORKING: Section = Section {
     place: "under `networking`",
@@ -19,6 +19,7 @@ pub const NETWORKING: Section = Section {
         "kubeProxyMode",
         "dnsSearch",
     ],
+    extras: &["apiProxy"],
 };
 
 const FAMILIES: &[(&str, IpFamily)] =
@@ -30,6 +31,9 @@ const PROXY_MODES: &[(&str, KubeProxyMode)] = &[
     ("nftables", KubeProxyMode::Nftables),
     ("none", KubeProxyMode::None),
 ];
+
+const API_PROXIES: &[(&str, ApiProxy)] =
+    &[("shared", ApiProxy::Shared), ("per-node", ApiProxy::PerNode)];
 
 const POD_SUBNETS: (Ipv4Net, Ipv6Net) = (
     Ipv4Net::new_assert(Ipv4Addr::new(10, 244, 0, 0), 16),
@@ -67,6 +71,7 @@ pub fn read(reader: &mut Reader, field: Option<Field>) -> Networking {
         disable_default_cni: reader.boolean(fields.get("disableDefaultCNI")).unwrap_or(false),
         kube_proxy_mode: (reader.choice(fields.get("kubeProxyMode"), PROXY_MODES))
             .unwrap_or(KubeProxyMode::Iptables),
+        api_proxy: reader.choice(fields.get("apiProxy"), API_PROXIES).unwrap_or_default(),
         dns_search: fields.get("dnsSearch").map(|field| read_search_domains(reader, field)),
     }
 }

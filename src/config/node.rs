@@ -7,7 +7,7 @@ use super::reader::{Field, Fields, Reader, Section};
 use super::source::NO_LINE;
 use super::{
     ClusterName, HostPort, IpFamily, Mount, Networking, NodeSpec, PortMapping, Propagation,
-    Protocol, Role, names, patch,
+    Protocol, Role, names, patch, scheduling,
 };
 
 pub const MAX_NODES: usize = 250;
@@ -23,19 +23,20 @@ pub const NODE: Section = Section {
         "kubeadmConfigPatches",
         "kubeadmConfigPatchesJSON6902",
     ],
+    extras: &["replicas", "taints", "resources", "schedulable"],
 };
 
 pub const MOUNT: Section = Section {
     place: "in an item of `extraMounts`",
     fields: &["hostPath", "containerPath", "readOnly", "selinuxRelabel", "propagation"],
+    extras: &[],
 };
 
 pub const PORT: Section = Section {
     place: "in an item of `extraPortMappings`",
     fields: &["containerPort", "hostPort", "listenAddress", "protocol"],
+    extras: &[],
 };
-
-const ROLES: &[(&str, Role)] = &[("control-plane", Role::ControlPlane), ("worker", Role::Worker)];
 
 const PROPAGATIONS: &[(&str, Propagation)] = &[
     ("None", Propagation::None),
@@ -69,34 +70,77 @@ pub fn read_all(
     let mut claims = Claims::new(networking);
     let mut nodes: Vec<NodeSpec> = Vec::new();
     for fields in sections {
-        let role = reader.choice(fields.get("role"), ROLES).unwrap_or(Role::ControlPlane);
-        let number = nodes.iter().filter(|node| node.role == role).count() + 1;
-        let name = names::node_name(cluster, role, number);
-        let own_image = reader.text(fields.get("image")).filter(|_| image.is_none());
-        if let Some((image, field)) = own_image.as_ref().zip(fields.get("image")) {
-            reader.check(field.line(), names::check_image(image));
+        let (model, port_lines) = read(reader, &fields, networking.ip_family, image);
+        for _ in 0..read_replicas(reader, &fields, MAX_NODES - nodes.len()) {
+            let number = nodes.iter().filter(|node| node.role == model.role).count() + 1;
+            let name = names::node_name(cluster, model.role, number);
+            for (port, line) in model.ports.iter().zip(&port_lines) {
+                reader.check(*line, claims.add(&name, port, *line));
+            }
+            nodes.push(NodeSpec { name, ..model.clone() });
         }
-        let mut ports = Vec::new();
-        for item in reader.list(fields.get("extraPortMappings")) {
-            let Some(port) = read_port(reader, item, networking.ip_family) else { continue };
-            reader.check(item.line(), claims.add(&name, &port, item.line()));
-            ports.push(port);
-        }
-        nodes.push(NodeSpec {
-            name,
-            role,
-            image: image.map(str::to_owned).or(own_image),
-            labels: reader.map(fields.get("labels"), Reader::text, |k, v| names::check_label(k, v)),
-            mounts: read_mounts(reader, fields.get("extraMounts")),
-            ports,
-            kubeadm_patches: patch::read_kubeadm(reader, &fields),
-            schedulable: false,
-        });
     }
-    if nodes.iter().all(|node| node.role == Role::Worker) {
+    if nodes.iter().all(|node| node.role != Role::ControlPlane) {
         reader.fault(line, "`nodes` has no control plane; add `- role: control-plane`");
     }
     nodes
+}
+
+/// A node without a name, and the line of each of its ports.
+fn read(
+    reader: &mut Reader,
+    fields: &Fields,
+    family: IpFamily,
+    image: Option<&str>,
+) -> (NodeSpec, Vec<usize>) {
+    let role = read_role(reader, fields.get("role")).unwrap_or(Role::ControlPlane);
+    let own_image = reader.text(fields.get("image")).filter(|_| image.is_none());
+    if let Some((image, field)) = own_image.as_ref().zip(fields.get("image")) {
+        reader.check(field.line(), names::check_image(image));
+    }
+    let items = reader.list(fields.get("extraPortMappings")).into_iter();
+    let (ports, lines) =
+        items.filter_map(|item| Some((read_port(reader, item, family)?, item.line()))).unzip();
+    if let Some(field) = fields.get("schedulable").filter(|_| role != Role::ControlPlane) {
+        reader
+            .fault(field.line(), "`schedulable` is for control planes; give other nodes `taints`");
+    }
+    let node = NodeSpec {
+        name: String::new(),
+        role,
+        image: image.map(str::to_owned).or(own_image),
+        labels: reader.map(fields.get("labels"), Reader::text, |k, v| names::check_label(k, v)),
+        mounts: read_mounts(reader, fields.get("extraMounts")),
+        ports,
+        kubeadm_patches: patch::read_kubeadm(reader, fields),
+        schedulable: reader.boolean(fields.get("schedulable")).unwrap_or(false),
+        taints: scheduling::read_taints(reader, fields.get("taints")),
+        resources: scheduling::read_resources(reader, fields.get("resources")),
+    };
+    (node, lines)
+}
+
+pub fn read_role(reader: &mut Reader, field: Option<Field>) -> Option<Role> {
+    let mut roles = Role::ALL.map(|role| (role.name(), role)).to_vec();
+    if field?.node.text() == Some(Role::Etcd.name()) {
+        reader.needs_own_format(field?.line(), "role `etcd`");
+    } else if reader.kind_format.is_some() {
+        roles.retain(|(_, role)| *role != Role::Etcd);
+    }
+    reader.choice(field, &roles)
+}
+
+/// At most `room`.
+fn read_replicas(reader: &mut Reader, fields: &Fields, room: usize) -> usize {
+    let field = fields.get("replicas");
+    let count = field.map_or(Some(1), |field| usize::try_from(field.node.number()?.as_u64()?).ok());
+    let line = field.map_or(NO_LINE, |field| field.line());
+    match count {
+        Some(count) if count <= room => return count,
+        Some(_) => reader.fault(line, format!("the nodes are over the limit of {MAX_NODES}")),
+        None => reader.fault(line, "`replicas` takes a whole number without quotes"),
+    }
+    room.min(1)
 }
 
 fn read_mounts(reader: &mut Reader, field: Option<Field>) -> Vec<Mount> {
@@ -141,11 +185,15 @@ fn host_path(text: &str) -> Result<PathBuf, String> {
     if cfg!(unix) && text.contains(':') {
         return Err("`hostPath` cannot hold a `:`; mount a link to that path instead".to_owned());
     }
+    absolute(text)
+}
+
+pub fn absolute(text: &str) -> Result<PathBuf, String> {
     if Path::new(text).is_absolute() {
         return Ok(text.into());
     }
     let mut path = std::env::current_dir()
-        .map_err(|error| format!("`hostPath` is relative to the working directory: {error}"))?;
+        .map_err(|error| format!("{text:?} is relative to the working directory: {error}"))?;
     for component in Path::new(text).components() {
         match component {
             Component::CurDir => {}

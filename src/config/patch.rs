@@ -12,6 +12,7 @@ use crate::yaml::tree::{Content, Documents, Fault, MAX_DEPTH, Node, Style};
 pub(super) const JSON_PATCH: Section = Section {
     place: "in an item of `kubeadmConfigPatchesJSON6902`",
     fields: &["kind", "group", "version", "patch"],
+    extras: &[],
 };
 
 /// Values below these keys are command-line arguments, so `1.10` and `off` stay as written.

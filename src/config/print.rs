@@ -1,9 +1,12 @@
-//! A spec as a config in kind's format.
+//! A spec as a config: in kind's format if that can express it, and without its secrets.
 
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::{API_VERSION, ClusterSpec, HostPort, NodeSpec};
+use super::{
+    API_VERSION, ApiProxy, ClusterSpec, Extras, FileSpec, HostPort, NodeSpec, OWN_API_VERSION,
+    Registry, Resources, Role, content, scheduling,
+};
 use crate::error::Result;
 use crate::yaml;
 
@@ -22,10 +25,14 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if let Some(domains) = &network.dns_search {
         networking["dnsSearch"] = json!(domains);
     }
+    if network.api_proxy != ApiProxy::Shared {
+        networking["apiProxy"] = json!(network.api_proxy);
+    }
+    let Extras { files, cloud_provider, registries, trusted_cas } = &spec.extras;
     let patches = spec.shared_patches();
-    yaml::to_string(&without_empty_fields(json!({
+    let mut config = without_empty_fields(json!({
         "kind": "Cluster",
-        "apiVersion": API_VERSION,
+        "apiVersion": if fits_kinds_format(spec) { API_VERSION } else { OWN_API_VERSION },
         "name": spec.name,
         "networking": networking,
         "featureGates": spec.feature_gates,
@@ -34,8 +41,49 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         "kubeadmConfigPatchesJSON6902": patches.json,
         "containerdConfigPatches": spec.containerd_patches.merge,
         "containerdConfigPatchesJSON6902": spec.containerd_patches.json,
+        "files": files.iter().map(file).collect::<Value>(),
+        "registries": registries.iter().map(registry).collect::<Value>(),
+        "trustedCAs": trusted_cas.iter().map(|ca| content::print(ca, false)).collect::<Value>(),
         "nodes": spec.nodes.iter().map(node).collect::<Result<Vec<_>>>()?,
-    })))
+    }));
+    if let Some(provider) = cloud_provider {
+        let file = provider.config.as_ref().map(|config| content::print(config, true));
+        config["cloudProvider"] = without_empty_fields(json!({"config": file}));
+    }
+    yaml::to_string(&config)
+}
+
+fn fits_kinds_format(spec: &ClusterSpec) -> bool {
+    let fits = |node: &NodeSpec| {
+        node.role != Role::Etcd
+            && !node.schedulable
+            && node.taints.is_empty()
+            && node.resources == Resources::default()
+    };
+    spec.extras == Extras::default()
+        && spec.networking.api_proxy == ApiProxy::Shared
+        && spec.nodes.iter().all(fits)
+}
+
+fn file(file: &FileSpec) -> Value {
+    without_empty_fields(json!({
+        "path": file.path,
+        "mode": format!("{:04o}", file.mode),
+        "nodeSelector": without_empty_fields(json!(file.node_selector)),
+        "content": content::print(&file.content, file.is_secret()),
+    }))
+}
+
+fn registry(registry: &Registry) -> Value {
+    let login = registry.login.as_ref();
+    without_empty_fields(json!({
+        "host": registry.host,
+        "mirrors": registry.mirrors,
+        "username": login.map(|login| &login.username),
+        "password": login.map(|login| content::print(&login.password, true)),
+        "ca": registry.ca.as_ref().map(|ca| content::print(ca, false)),
+        "insecure": registry.insecure.then_some(true),
+    }))
 }
 
 fn node(node: &NodeSpec) -> Result<Value> {
@@ -51,6 +99,12 @@ fn node(node: &NodeSpec) -> Result<Value> {
         "role": node.role,
         "image": node.image,
         "labels": node.labels,
+        "schedulable": node.schedulable.then_some(true),
+        "taints": node.taints,
+        "resources": without_empty_fields(json!({
+            "cpu": node.resources.millicores.map(|amount| format!("{amount}m")),
+            "memory": node.resources.memory_bytes.map(scheduling::print_memory),
+        })),
         // This fails for a path that is not UTF-8, where the macro would panic.
         "extraMounts": serde_json::to_value(&node.mounts)?,
         "extraPortMappings": ports.collect::<Value>(),

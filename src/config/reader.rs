@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::source::{BLOCK_CONTROLS, control_character};
-use super::{HostPort, suggest};
+use super::{HostPort, OWN_API_VERSION, suggest};
 use crate::yaml::tree::{Content, Entry, Fault, Node};
 
 /// A kind of map in the file, and the fields that it may hold.
 pub struct Section {
     pub place: &'static str,
     pub fields: &'static [&'static str],
+    /// Those that kind's format lacks.
+    pub extras: &'static [&'static str],
 }
 
 /// A value that is set, and the name to call it by.
@@ -48,6 +50,10 @@ impl<'a> Fields<'a> {
 pub struct Reader {
     pub faults: Vec<Fault>,
     pub warnings: Vec<Fault>,
+    /// In a file of kind's format, the line that says so.
+    pub kind_format: Option<usize>,
+    /// How much the files and other contents read so far hold.
+    pub content_bytes: usize,
 }
 
 impl Reader {
@@ -64,6 +70,14 @@ impl Reader {
         result.map_err(|message| self.fault(line, message)).ok()
     }
 
+    /// Notes a fault if the file is in kind's format, which lacks `what`.
+    pub fn needs_own_format(&mut self, line: usize, what: &str) {
+        if let Some(header) = self.kind_format {
+            let advice = format!("change line {header} to `apiVersion: {OWN_API_VERSION}`");
+            self.fault(line, format!("kind's format has no {what}; {advice}"));
+        }
+    }
+
     fn mismatch<T>(&mut self, field: Field, expected: &str) -> Option<T> {
         let found = match &field.node.content {
             Content::Scalar(text, _) => format!("{text:?}"),
@@ -75,17 +89,28 @@ impl Reader {
     }
 
     pub fn section<'a>(&mut self, field: Field<'a>, section: &Section) -> Option<Fields<'a>> {
+        // A section that kind lacks altogether has been faulted as a whole.
+        let open = self.kind_format.is_none() || section.fields.is_empty();
+        let known = [section.fields, if open { section.extras } else { &[] }].concat();
         let Content::Map(entries) = &field.node.content else {
-            return self.mismatch(field, &format!("fields such as `{}: ...`", section.fields[0]));
+            return self.mismatch(field, &format!("fields such as `{}: ...`", known[0]));
         };
         let mut misspelt = Vec::new();
-        for entry in entries.iter().filter(|entry| !section.fields.contains(&&*entry.key)) {
+        for entry in entries.iter().filter(|entry| !known.contains(&&*entry.key)) {
             let key = entry.key.as_str();
-            let homes = super::cluster::SECTIONS.iter().filter(|home| home.fields.contains(&key));
+            if section.extras.contains(&key) {
+                self.needs_own_format(entry.line, &format!("`{key}`"));
+                continue;
+            }
+            let has_it = |home: &&Section| {
+                home.fields.contains(&key)
+                    || self.kind_format.is_none() && home.extras.contains(&key)
+            };
+            let homes = super::cluster::SECTIONS.iter().filter(has_it);
             let homes: Vec<_> = homes.map(|home| home.place).collect();
             let advice = if homes.is_empty() {
-                misspelt.extend(suggest::closest(key, section.fields.iter().copied()));
-                suggest::advice(key, section.fields)
+                misspelt.extend(suggest::closest(key, known.iter().copied()));
+                suggest::advice(key, &known)
             } else {
                 format!("it belongs {}, so check the indentation", homes.join(" or "))
             };

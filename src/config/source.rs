@@ -86,7 +86,11 @@ impl<'a> Source<'a> {
             lines.push(self.locate(fault));
             let text = fault.line.checked_sub(1).and_then(|index| self.text.lines().nth(index));
             if let Some(text) = text {
-                lines.push(format!("{:>5} | {}", fault.line, printable(text, MAX_LINE_SHOWN)));
+                lines.push(format!(
+                    "{:>5} | {}",
+                    fault.line,
+                    printable(&masked(text), MAX_LINE_SHOWN)
+                ));
                 // Text pasted from a web page looks right and is not.
                 if text.contains('\u{a0}') {
                     lines.push("        this line holds a no-break space; retype it".to_owned());
@@ -97,6 +101,23 @@ impl<'a> Source<'a> {
             lines.push(format!("and {} more", faults.len() - MAX_FAULTS_SHOWN));
         }
         eyre!(lines.join("\n"))
+    }
+}
+
+/// Cuts a line where a secret may begin.
+fn masked(line: &str) -> String {
+    let lower = line.to_ascii_lowercase();
+    let after =
+        |word: &str| lower.find(word).and_then(|at| Some(at + lower[at..].find([':', '='])? + 1));
+    let login = line.find("://").filter(|at| line[*at..].contains('@')).map(|at| at + 3);
+    match ["passw", "pasw", "pwd", "base64", "content:", " config:", "{config:"]
+        .into_iter()
+        .filter_map(after)
+        .chain(login)
+        .min()
+    {
+        Some(at) if !line[at..].trim().is_empty() => format!("{} ...", &line[..at]),
+        _ => line.to_owned(),
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::extras::{Extras, Resources, Taint};
 use crate::error::{Result, eyre};
 
 /// A name that is safe in host names, labels, URLs and config files.
@@ -47,6 +48,8 @@ pub struct ClusterSpec {
     pub runtime_config: BTreeMap<String, String>,
     pub kubeadm_patches: KubeadmPatches,
     pub containerd_patches: ContainerdPatches,
+    #[serde(flatten)]
+    pub extras: Extras,
     /// Once nodes reach the API through a load balancer, it stays, even for one control plane.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_load_balancer: bool,
@@ -55,13 +58,22 @@ pub struct ClusterSpec {
     pub founder: Option<NodeSpec>,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
 impl ClusterSpec {
     pub fn control_planes(&self) -> impl Iterator<Item = &NodeSpec> {
         self.nodes.iter().filter(|node| node.role == Role::ControlPlane)
+    }
+
+    /// The role whose nodes hold etcd's members.
+    pub fn etcd_role(&self) -> Role {
+        if self.nodes.iter().any(|node| node.role == Role::Etcd) {
+            Role::Etcd
+        } else {
+            Role::ControlPlane
+        }
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeSpec> {
@@ -101,21 +113,27 @@ pub struct NodeSpec {
     /// Spares a control plane the taint that it has among other nodes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub schedulable: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taints: Vec<Taint>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Resources,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     ControlPlane,
+    Etcd,
     Worker,
 }
 
 impl Role {
-    pub const ALL: [Self; 2] = [Self::ControlPlane, Self::Worker];
+    pub const ALL: [Self; 3] = [Self::ControlPlane, Self::Etcd, Self::Worker];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::ControlPlane => "control-plane",
+            Self::Etcd => "etcd",
             Self::Worker => "worker",
         }
     }
@@ -179,6 +197,18 @@ pub struct Networking {
     pub kube_proxy_mode: KubeProxyMode,
     /// `None` inherits the host's search domains; an empty list clears them.
     pub dns_search: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub api_proxy: ApiProxy,
+}
+
+/// How nodes reach the API.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ApiProxy {
+    /// Through the load balancer, or straight to the only control plane.
+    #[default]
+    Shared,
+    PerNode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

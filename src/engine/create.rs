@@ -44,6 +44,8 @@ pub struct ContainerSpec {
     pub tmpfs: Vec<String>,
     pub sysctls: BTreeMap<String, String>,
     pub ports: Vec<Port>,
+    pub millicores: Option<u64>,
+    pub memory_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -141,6 +143,7 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
         });
     }
     let exposed_ports = Some(ports.keys().cloned().collect());
+    let memory = spec.memory_bytes.and_then(|amount| amount.try_into().ok());
     let mut host = HostConfig {
         // The engine's default could take process 1 away from systemd.
         init: Some(false),
@@ -149,6 +152,12 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
         tmpfs: Some(spec.tmpfs.iter().map(|path| (path.clone(), String::new())).collect()),
         sysctls: Some(spec.sysctls.clone().into_iter().collect()),
         port_bindings: Some(ports),
+        nano_cpus: spec
+            .millicores
+            .and_then(|amount| amount.checked_mul(1_000_000)?.try_into().ok()),
+        memory,
+        // The same amount means no swap, which would soften the limit.
+        memory_swap: memory,
         volumes_from: spec.mounts_from.as_ref().map(|id| vec![id.0.clone()]),
         ..HostConfig::default()
     };

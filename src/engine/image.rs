@@ -72,6 +72,17 @@ impl Engine {
         call_within(deadline::secs(1800), &format!("import image {tag}"), done).await
     }
 
+    /// Takes an archive as `docker save` writes them.
+    pub async fn load(
+        &self,
+        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        let options = query::ImportImageOptions { quiet: true, ..Default::default() };
+        let answer = self.docker.import_image(options, bollard::body_try_stream(tar), None);
+        let done = answer.try_for_each(|_| std::future::ready(Ok(())));
+        call_within(deadline::secs(1800), "load an image", done).await
+    }
+
     /// Makes an image of a container's file system, without its volumes.
     pub async fn commit(&self, container: &str, tag: &str, config: &ImageConfig) -> Result<()> {
         let (repo, version) = split_tag(tag);

@@ -6,10 +6,11 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 
 use super::build::{self, Recipe, Standing};
-use super::{DEFAULT_KUBERNETES, Progress, Report};
+use super::{DEFAULT_KUBERNETES, Progress, Report, fetch};
+use crate::config::Extras;
 use crate::deadline;
 use crate::engine::{Engine, PullFailure};
-use crate::error::{Hint, Result, eyre, message};
+use crate::error::{Hint, Result, combine, eyre, message};
 
 /// The digest of `kindest/node` at [`DEFAULT_KUBERNETES`].
 const OFFICIAL_NODE_DIGEST: &str =
@@ -21,6 +22,7 @@ const PULL_ATTEMPTS: u32 = 4;
 pub async fn ensure_node(
     engine: &Engine,
     name: Option<&str>,
+    extras: &Extras,
     progress: &Progress,
 ) -> Result<String> {
     let Some(name) = name else {
@@ -28,7 +30,7 @@ pub async fn ensure_node(
         let pinned = format!("{tagged}@{OFFICIAL_NODE_DIGEST}");
         let recipe = Recipe::Node(build::default_version()?);
         // A copy that came from an archive has its tag, but not the digest.
-        return ensure_default(engine, &recipe, &pinned, Some(&tagged), progress).await;
+        return ensure_default(engine, &recipe, &pinned, Some(&tagged), extras, progress).await;
     };
     let image = engine.inspect_image(name).await?;
     match (Recipe::for_node_image(name), image.as_ref().map(Standing::of)) {
@@ -38,17 +40,23 @@ pub async fn ensure_node(
         (Some(recipe), Some(Standing::Stale)) => {
             build::ensure(engine, &recipe, "another version of kindrs built it", progress).await?;
         }
-        (None, None) => pull(engine, name, &AtomicBool::new(false), progress).await.hint(
-            "check the image's name and the engine's network, or make an image with `kindrs build node-image`",
-        )?,
+        (None, None) => {
+            return obtain(engine, name, extras, &AtomicBool::new(false), progress).await.hint(
+                "check the image's name and the engine's network, or make an image with `kindrs build node-image`",
+            );
+        }
         (_, Some(_)) => {}
     }
     Ok(name.to_owned())
 }
 
 /// Returns the reference of a load balancer image that the engine now has.
-pub async fn ensure_haproxy(engine: &Engine, progress: &Progress) -> Result<String> {
-    ensure_default(engine, &Recipe::Haproxy, OFFICIAL_HAPROXY, None, progress).await
+pub async fn ensure_haproxy(
+    engine: &Engine,
+    extras: &Extras,
+    progress: &Progress,
+) -> Result<String> {
+    ensure_default(engine, &Recipe::Haproxy, OFFICIAL_HAPROXY, None, extras, progress).await
 }
 
 async fn ensure_default(
@@ -56,6 +64,7 @@ async fn ensure_default(
     recipe: &Recipe,
     official: &str,
     alias: Option<&str>,
+    extras: &Extras,
     progress: &Progress,
 ) -> Result<String> {
     if recipe.is_built(engine).await? {
@@ -75,8 +84,8 @@ async fn ensure_default(
         }
     };
     let failure = tokio::select! {
-        result = pull(engine, official, &downloading, progress) => match result {
-            Ok(()) => return Ok(official.to_owned()),
+        result = obtain(engine, official, extras, &downloading, progress) => match result {
+            Ok(image) => return Ok(image),
             Err(error) => message(&error),
         },
         () = silence => format!("cannot pull {official}: the registry does not answer"),
@@ -85,6 +94,33 @@ async fn ensure_default(
         build::ensure(engine, recipe, "the official image cannot be pulled", progress).await;
     built.map_err(|error| error.hint(format!("or let the engine reach a registry ({failure})")))?;
     Ok(recipe.tag())
+}
+
+/// Pulls as the config says, or else as the engine would. Returns what to create containers from.
+async fn obtain(
+    engine: &Engine,
+    name: &str,
+    extras: &Extras,
+    downloading: &AtomicBool,
+    progress: &Progress,
+) -> Result<String> {
+    let mut errors = Vec::new();
+    if let Some(image) = fetch::fetched(engine, name).await? {
+        return Ok(image);
+    }
+    if fetch::applies(extras, name) {
+        // It has time limits of its own.
+        downloading.store(true, Ordering::Relaxed);
+        match fetch::fetch(engine, extras, name, progress).await {
+            Ok(image) => return Ok(image),
+            Err(error) => errors.push(error),
+        }
+    }
+    if let Err(error) = pull(engine, name, downloading, progress).await {
+        errors.push(error);
+        combine(errors)?;
+    }
+    Ok(name.to_owned())
 }
 
 /// Sets `downloading` once data arrives.

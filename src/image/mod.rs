@@ -1,6 +1,7 @@
 //! Finding, building and loading images.
 
 mod build;
+mod fetch;
 mod find;
 pub mod load;
 

@@ -29,7 +29,7 @@ pub fn warnings(spec: &ClusterSpec, version: &Version) -> Result<Vec<String>> {
     let mut names = HashSet::new();
     let mut check = |node| -> Result<()> {
         let documents = Documents::build(spec, node, &facts, &mut notes)?;
-        let effective = Effective::read(&documents, node)?;
+        let effective = Effective::read(&documents, spec, node)?;
         check_subnets(spec, &documents.cluster, &effective, &mut notes)?;
         note_replaced_flags(spec, &documents.cluster, &mut notes);
         note_version_gaps(&documents, version, &mut notes);

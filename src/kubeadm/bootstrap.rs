@@ -11,6 +11,10 @@ use crate::error::Result;
 /// Holds `tls.crt` and `tls.key`, with which the controller manager and the scheduler serve.
 pub const CONTROLLERS_TLS: &str = "/kind/kindrs/controllers";
 
+/// The cluster's CA on a node of role etcd. In its usual place, without its key, it would stop kubeadm
+/// from making etcd's certificates.
+pub const ETCD_NODE_CA: &str = "/etc/kubernetes/kubelet-ca.crt";
+
 pub fn extend(
     mut documents: Documents,
     spec: &ClusterSpec,
@@ -22,8 +26,13 @@ pub fn extend(
         set_default(&mut documents.cluster["encryptionAlgorithm"], "ECDSA-P256");
     }
     register_taints(&mut documents);
-    if node.role == Role::Worker {
-        hide_certificates(&mut documents);
+    match node.role {
+        Role::Worker => hide_certificates(&mut documents),
+        Role::Etcd => set_default(
+            &mut documents.kubelet["authentication"]["x509"]["clientCAFile"],
+            ETCD_NODE_CA,
+        ),
+        Role::ControlPlane => {}
     }
     // With this gate they run as users who could not read the key.
     if node.role == Role::ControlPlane
@@ -31,7 +40,7 @@ pub fn extend(
     {
         supply_serving_certificate(&mut documents.cluster);
     }
-    if node.role == Role::ControlPlane && !documents.has_external_etcd() {
+    if node.role == spec.etcd_role() && !documents.has_external_etcd() {
         list_etcd_members(&mut documents, spec, node, facts)?;
     }
     Ok(documents)
@@ -118,7 +127,7 @@ fn list_etcd_members(
     // etcd needs the two to agree, so a patch that sets either takes over both.
     if flags.get("initial-cluster").or(flags.get("initial-advertise-peer-urls")).is_none() {
         let mut members = Vec::new();
-        for member in spec.control_planes() {
+        for member in spec.with_role(node.role) {
             let name = match flags.get("name").and_then(Value::as_str) {
                 Some(name) => name.to_owned(),
                 None => node_name(&Documents::build(spec, member, facts, &mut Vec::new())?.init),

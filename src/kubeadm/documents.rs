@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::patches::{self, Patch};
 use super::{Facts, Kind, append, args, set_default, strings, templates};
 use crate::config::{ClusterSpec, KubeProxyMode, NodeSpec, Role};
-use crate::error::{Result, eyre};
+use crate::error::{Result, ensure, eyre};
 
 #[derive(Clone)]
 pub struct Documents {
@@ -49,6 +49,7 @@ impl Documents {
             },
         };
         documents.complete_cluster(spec, facts);
+        documents.place_etcd(spec, node)?;
         documents.skip_disabled_addons();
         if !is_first {
             documents.init = documents.init_from_join(facts);
@@ -73,6 +74,27 @@ impl Documents {
             set_default(&mut self.cluster["dns"]["imageTag"], tag);
         }
         remove_if_empty(&mut self.cluster["apiServer"]["extraArgs"], "runtime-config");
+    }
+
+    /// To kubeadm, etcd on nodes of its own is external, except on those nodes.
+    fn place_etcd(&mut self, spec: &ClusterSpec, node: &NodeSpec) -> Result<()> {
+        if spec.etcd_role() != Role::Etcd {
+            return Ok(());
+        }
+        ensure!(
+            !self.has_external_etcd(),
+            "a patch sets `etcd.external`, so the nodes of role etcd would be unused"
+        );
+        if node.role != Role::Etcd {
+            let pki = self.cluster["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki");
+            self.cluster["etcd"] = json!({"external": {
+                "endpoints": etcd_endpoints(spec),
+                "caFile": format!("{pki}/etcd/ca.crt"),
+                "certFile": format!("{pki}/apiserver-etcd-client.crt"),
+                "keyFile": format!("{pki}/apiserver-etcd-client.key"),
+            }});
+        }
+        Ok(())
     }
 
     fn skip_disabled_addons(&mut self) {
@@ -107,6 +129,11 @@ impl Documents {
     }
 }
 
+/// Where API servers find the nodes of role etcd.
+pub fn etcd_endpoints(spec: &ClusterSpec) -> Vec<String> {
+    spec.with_role(Role::Etcd).map(|node| format!("https://{}:2379", node.name)).collect()
+}
+
 pub fn first_control_plane(spec: &ClusterSpec) -> Result<&NodeSpec> {
     let first = spec.founder.as_ref().or(spec.control_planes().next());
     first.ok_or_else(|| eyre!("{} has no control plane", spec.name))
@@ -139,6 +166,10 @@ fn complete_registration(document: &mut Value, spec: &ClusterSpec, node: &NodeSp
         _ => json!([]),
     };
     set_default(&mut registration["taints"], taints);
+    let dedicated =
+        json!({"key": "node-role.kubernetes.io/etcd", "value": "true", "effect": "NoExecute"});
+    let own = node.taints.iter().map(|taint| json!(taint));
+    append(&mut registration["taints"], own.chain((node.role == Role::Etcd).then_some(dedicated)));
 
     // In kind, a patch that sets `node-labels` silently discards the node's `labels`.
     let flag = &mut registration["kubeletExtraArgs"]["node-labels"];

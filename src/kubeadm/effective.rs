@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::documents::Documents;
 use super::templates::{API_PORT, CRI_SOCKET};
 use super::{args, strings};
-use crate::config::{KubeProxyMode, NodeSpec};
+use crate::config::{ApiProxy, ClusterSpec, KubeProxyMode, NodeSpec};
 use crate::error::{Result, WrapErr, bail, eyre};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,8 +24,10 @@ pub struct Effective {
     pub service_subnets: Vec<IpNet>,
     /// The address of the DNS Service. The kubelet may point pods at a cache in front of it.
     pub dns_service: IpAddr,
-    /// `host:port` of the API, as nodes reach it.
+    /// `host:port` of the API on the nodes' network.
     pub endpoint: String,
+    /// The same for kubelets and for add-ons in a node's own network, which may have a proxy.
+    pub node_endpoint: String,
     /// The port of this node's API server; on a worker, the first control plane's.
     pub api_port: u16,
     /// `None` also when kube-proxy's phase is skipped.
@@ -40,7 +42,7 @@ pub struct Effective {
 }
 
 impl Effective {
-    pub(super) fn read(documents: &Documents, node: &NodeSpec) -> Result<Self> {
+    pub(super) fn read(documents: &Documents, spec: &ClusterSpec, node: &NodeSpec) -> Result<Self> {
         let Documents { cluster, init, .. } = documents;
         let (networking, registration) = (&cluster["networking"], &init["nodeRegistration"]);
         let flags = &registration["kubeletExtraArgs"];
@@ -63,6 +65,10 @@ impl Effective {
             dns_service: dns_address(&service_subnets)?,
             service_subnets,
             endpoint: endpoint(documents, api_port),
+            node_endpoint: match spec.networking.api_proxy {
+                ApiProxy::Shared => endpoint(documents, api_port),
+                ApiProxy::PerNode => format!("127.0.0.1:{API_PORT}"),
+            },
             api_port,
             proxy_mode: proxy_mode(documents, &skip_phases)?,
             skip_phases,

@@ -23,9 +23,9 @@ use serde_json::Value;
 use crate::config::{ClusterSpec, NodeSpec};
 use crate::error::Result;
 pub use advice::warnings;
-pub use bootstrap::CONTROLLERS_TLS;
-pub use bootstrap::peer_url;
+pub use bootstrap::{CONTROLLERS_TLS, ETCD_NODE_CA, peer_url};
 use documents::Documents;
+pub use documents::etcd_endpoints;
 pub use effective::Effective;
 
 /// What is known about a node only once it and the cluster's credentials exist.
@@ -61,7 +61,7 @@ pub fn render(spec: &ClusterSpec, node: &NodeSpec, facts: &Facts) -> Result<Rend
     let documents = Documents::build(spec, node, facts, &mut Vec::new())?;
     let bootstrap = bootstrap::extend(documents.clone(), spec, node, facts)?;
     Ok(Rendered {
-        effective: Effective::read(&documents, node)?,
+        effective: Effective::read(&documents, spec, node)?,
         config: format::write(documents, &facts.version)?,
         bootstrap: format::write(bootstrap, &facts.version)?,
     })

@@ -7,11 +7,19 @@ use serde::Serialize;
 #[serde(rename_all = "kebab-case")]
 pub enum Group {
     ControlPlane,
+    #[serde(rename = "external-etcd")]
+    Etcd,
     Worker,
     #[serde(rename = "external-load-balancer")]
     LoadBalancer,
     /// A role that another tool gave to a container of its own.
     Other,
+}
+
+impl Group {
+    pub fn is_node(self) -> bool {
+        matches!(self, Self::ControlPlane | Self::Etcd | Self::Worker)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,8 +32,11 @@ pub struct Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Selector {
     All,
-    /// Control planes and workers.
+    /// Everything that runs a kubelet.
     Nodes,
+    /// Control planes and etcd's own nodes.
+    Servers,
+    Etcd,
     ControlPlanes,
     FirstControlPlane,
     OtherControlPlanes,
@@ -38,7 +49,9 @@ impl Selector {
         let first = targets.iter().find(|target| target.group == Group::ControlPlane);
         let matches = |target: &&Target| match self {
             Self::All => true,
-            Self::Nodes => matches!(target.group, Group::ControlPlane | Group::Worker),
+            Self::Nodes => target.group.is_node(),
+            Self::Servers => matches!(target.group, Group::ControlPlane | Group::Etcd),
+            Self::Etcd => target.group == Group::Etcd,
             Self::ControlPlanes => target.group == Group::ControlPlane,
             Self::FirstControlPlane => Some(*target) == first,
             Self::OtherControlPlanes => {

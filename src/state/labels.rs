@@ -20,6 +20,7 @@ pub const VOLUME: &str = "io.kindrs.volume";
 pub fn role(group: Group) -> &'static str {
     match group {
         Group::ControlPlane => "control-plane",
+        Group::Etcd => "external-etcd",
         Group::Worker => "worker",
         Group::LoadBalancer => "external-load-balancer",
         Group::Other => "other",
@@ -27,7 +28,7 @@ pub fn role(group: Group) -> &'static str {
 }
 
 pub(super) fn group(label: Option<&str>) -> Group {
-    let known = [Group::ControlPlane, Group::Worker, Group::LoadBalancer];
+    let known = [Group::ControlPlane, Group::Etcd, Group::Worker, Group::LoadBalancer];
     known.into_iter().find(|&group| Some(role(group)) == label).unwrap_or(Group::Other)
 }
 

@@ -69,7 +69,7 @@ impl Member {
 
     /// Whether it is a Kubernetes node.
     pub fn is_node(&self) -> bool {
-        matches!(self.group, Group::ControlPlane | Group::Worker)
+        self.group.is_node()
     }
 
     pub fn target(&self) -> Target {
@@ -81,7 +81,7 @@ impl Member {
 #[derive(Clone)]
 pub struct Cluster {
     pub name: String,
-    /// Control planes, then workers, then the rest; each in the order of their numbers.
+    /// Control planes, etcd's nodes, workers, then the rest; each in the order of their numbers.
     pub members: Vec<Member>,
     /// Left by a replacement that was cut short.
     pub replaced: Vec<Member>,
@@ -148,6 +148,15 @@ impl Cluster {
 
     pub fn group(&self, group: Group) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(move |member| member.group == group)
+    }
+
+    /// Those that would hold etcd's members.
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Member> {
+        self.group(if self.group(Group::Etcd).next().is_some() {
+            Group::Etcd
+        } else {
+            Group::ControlPlane
+        })
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Member> {

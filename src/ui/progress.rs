@@ -147,7 +147,8 @@ impl Line {
 
 /// `kind-worker2` becomes `worker2`, so that more nodes fit on a line.
 fn without_cluster(name: &str) -> &str {
-    let role =
-        ["control-plane", "worker", "load-balancer"].iter().filter_map(|role| name.rfind(role));
+    let role = ["control-plane", "etcd", "worker", "load-balancer"]
+        .iter()
+        .filter_map(|role| name.rfind(role));
     &name[role.max().unwrap_or(0)..]
 }

@@ -51,7 +51,7 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
     let ((certificates, mut nodes), views, etcd, backends) = tokio::join!(
         containers,
         join_all(control_planes.iter().map(|member| ask(registered_nodes(member)))),
-        join_all(control_planes.iter().map(|member| etcd_member(member))),
+        join_all(cluster.etcd_hosts().map(etcd_member)),
         ask(backends(&cluster)),
     );
 
@@ -127,10 +127,10 @@ fn is_ready(registered: &[KubeNode], status: &NodeStatus) -> bool {
 }
 
 /// `None` where etcd is external.
-async fn etcd_member(control_plane: &Member) -> Option<EtcdMember> {
+async fn etcd_member(host: &Member) -> Option<EtcdMember> {
     let health = ask(async {
-        match etcd::Member::of(&control_plane.node).await? {
-            Some(member) if control_plane.is_running() => member.health().await.map(Some),
+        match etcd::Member::of(&host.node).await? {
+            Some(member) if host.is_running() => member.health().await.map(Some),
             Some(_) => Err(eyre!("its node is not running")),
             None => Ok(None),
         }
@@ -139,7 +139,7 @@ async fn etcd_member(control_plane: &Member) -> Option<EtcdMember> {
         Ok(health) => (health.healthy, health.leader, None),
         Err(error) => (false, false, Some(message(&error))),
     };
-    Some(EtcdMember { name: control_plane.name().to_owned(), healthy, leader, error })
+    Some(EtcdMember { name: host.name().to_owned(), healthy, leader, error })
 }
 
 /// Empty without a running haproxy of ours, or a running node from which to ask it.
@@ -156,8 +156,13 @@ async fn backends(cluster: &Cluster) -> Result<Vec<Backend>> {
 }
 
 async fn certificates(member: &Member) -> Vec<Certificate> {
-    let own: &[_] =
-        if member.group == Group::ControlPlane { &CONTROL_PLANE_CERTIFICATES } else { &[] };
+    let own: &[_] = match member.group {
+        Group::ControlPlane => &CONTROL_PLANE_CERTIFICATES,
+        Group::Etcd => {
+            &["/etc/kubernetes/pki/etcd/server.crt", "/etc/kubernetes/pki/etcd/peer.crt"]
+        }
+        _ => &[],
+    };
     let read = async |path: &'static str| -> Result<Option<OffsetDateTime>> {
         let Some(mut bytes) = member.node.read(path).await? else { return Ok(None) };
         if path.ends_with(".conf") {

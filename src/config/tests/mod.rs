@@ -1,4 +1,5 @@
 mod changes;
+mod extras;
 mod faults;
 mod round_trip;
 

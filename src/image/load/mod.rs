@@ -35,7 +35,28 @@ pub async fn docker_images(
     references: &[String],
     progress: &Progress,
 ) -> Result<()> {
-    let wanted = look_up(engine, references).await?;
+    copy(engine, nodes, look_up(engine, references).await?, progress).await
+}
+
+/// Like [`docker_images`], for one image that nodes shall know by another name.
+pub async fn under_name(
+    engine: &Engine,
+    nodes: &[Node],
+    reference: &str,
+    name: &str,
+    progress: &Progress,
+) -> Result<()> {
+    let mut wanted = look_up(engine, &[reference.to_owned()]).await?;
+    wanted.iter_mut().for_each(|wanted| wanted.names = [name.to_owned()].into());
+    copy(engine, nodes, wanted, progress).await
+}
+
+async fn copy(
+    engine: &Engine,
+    nodes: &[Node],
+    wanted: Vec<Wanted>,
+    progress: &Progress,
+) -> Result<()> {
     let mut errors = Vec::new();
     let surveys = join_all(nodes.iter().map(|node| async {
         let store = Store::survey(node).await?;

@@ -134,8 +134,15 @@ fn the_examples_in_the_config_reference_apply_without_warnings() {
     let blocks: Vec<_> =
         include_str!("../../../docs/config.md").split("```yaml\n").skip(1).collect();
     assert!(blocks.len() >= 5);
+    let ca = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&ca, crate::pki::Authority::generate("example").unwrap().credential.cert)
+        .unwrap();
     for block in blocks {
         let (text, _) = block.split_once("```").unwrap();
+        // What the examples take from the reader's machine.
+        let text = text
+            .replace("./ca.pem", ca.path().to_str().unwrap())
+            .replace("REGISTRY_PASSWORD", "PATH");
         let loaded = config::parse(text.as_bytes(), "config.md", &Overrides::default()).unwrap();
         let mut found = loaded.warnings;
         for minor in format::SUPPORTED {
