@@ -28,6 +28,7 @@ fn healthy(cluster: &Cluster) -> String {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn dedicated_members_take_part_in_everything() {
     let cluster = Cluster::create("members", CONFIG);
     let kept = || cluster.get("namespace default", ".metadata.annotations.kept");

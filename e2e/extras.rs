@@ -133,11 +133,7 @@ fn allocatable(cluster: &Cluster, node: &str) -> String {
     let amount = |name| {
         cluster.get(&format!("node {}", cluster.node(node)), &format!(".status.allocatable.{name}"))
     };
-    let memory = amount("memory");
-    let bytes = memory
-        .strip_suffix("Ki")
-        .map_or_else(|| memory.parse::<u64>().unwrap(), |n| n.parse::<u64>().unwrap() << 10);
-    format!("{} {}Mi", amount("cpu"), bytes as f64 / f64::from(1 << 20))
+    format!("{} {}", amount("cpu"), amount("memory"))
 }
 
 fn limits(cluster: &Cluster, registry: &Registry) {

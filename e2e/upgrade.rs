@@ -187,6 +187,7 @@ fn an_ha_cluster_serves_throughout_an_upgrade() {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn nodes_keep_their_state_on_another_image() {
     let cluster = Cluster::create("reimage", "nodes: [{role: control-plane}, {role: worker}]");
     move_in(&cluster);

@@ -74,7 +74,14 @@ pub fn point_api_server() -> Vec<Task> {
 
 async fn point(cx: &Context, name: &str) -> Result<()> {
     kubeadm::phase(cx, name, CONFIG, "upload-config/kubeadm", &[]).await?;
+    let node = cx.node(name)?;
+    let old = node.command(["pgrep", "-x", "kube-apiserver"]).output().await?.stdout;
     kubeadm::phase(cx, name, BOOTSTRAP, "control-plane/apiserver", &[]).await?;
-    probe::until(cx.node(name)?, &["argument", &servers_flag(cx)]).await?;
+    // It stops listening at once, and would then spend half a minute waiting for its watches to end.
+    node.command(["sh", "-c", r#"sleep 2; kill -KILL "$@""#, "end"])
+        .args(old.lines())
+        .output()
+        .await?;
+    probe::until(node, &["argument", &servers_flag(cx)]).await?;
     control_plane::await_api(cx, name, Stage::Ready).await
 }

@@ -79,13 +79,20 @@ pub async fn create(
         Ok(created)
     };
     let created = match run.await {
-        Ok(created) => {
-            publish(engine, cx.spec.name.as_str(), options.kubeconfig).await.map(|()| created)
+        Ok(created) => created,
+        Err(error) => {
+            let error = roll_back(&cx, error, options.retain).await;
+            cx.unlock().await;
+            return Err(error);
         }
-        Err(error) => Err(roll_back(&cx, error, options.retain).await),
     };
-    cx.unlock().await;
-    created
+    let finished = async {
+        let cluster = Cluster::open(engine, cx.spec.name.as_str()).await?;
+        change::finish(engine, &cluster, |_| true).await.map(|()| cluster)
+    };
+    let finished = finished.await;
+    let export = async { publish(engine, &finished?, options.kubeconfig).await };
+    tokio::join!(export, cx.unlock()).0.map(|()| created)
 }
 
 /// Everything that can be refused before anything is made.
@@ -115,11 +122,9 @@ async fn check(
     Ok(())
 }
 
-/// Makes a cluster that has come up last, and lets the user in.
-async fn publish(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> Result<()> {
-    let cluster = Cluster::open(engine, name).await?;
-    change::finish(engine, &cluster, |_| true).await?;
-    let exported = access::export(engine, &cluster, false, kubeconfig).await;
+async fn publish(engine: &Engine, cluster: &Cluster, kubeconfig: Option<&Path>) -> Result<()> {
+    let (exported, name) =
+        (access::export(engine, cluster, false, kubeconfig).await, &cluster.name);
     exported
         .map(drop)
         .wrap_err("the cluster is up, but its kubeconfig was not written")
