@@ -29,12 +29,25 @@ fn serve_engine(address: &str) -> String {
 }
 
 #[test]
-fn the_kubeconfig_leads_to_a_remote_engines_host() {
+fn a_remote_engine_gets_files_and_gives_a_usable_kubeconfig() {
     let cluster = Cluster::reserve("remote");
     let address = cluster.host_address();
-    let created =
-        cluster.creation("kindrs", "").env("DOCKER_HOST", serve_engine(&address)).exits(0);
+    let engine = serve_engine(&address);
+    let config =
+        "kind: Cluster\napiVersion: kindrs/v1alpha1\ncloudProvider: {config: {path: cloud}}\n";
+    cluster.write("cloud", "first");
+    let created = cluster.creation("kindrs", config).env("DOCKER_HOST", &engine).exits(0);
     assert_contains(&created.stderr, "other machines can reach it");
     assert_contains(&cluster.read("kubeconfig"), &format!("https://{address}:"));
     assert_eq!(cluster.readiness(), ["True"]);
+    assert_contains(&cluster.get("nodes", ".items[0].spec.taints"), "cloudprovider");
+
+    let stored = || cluster.on_node("control-plane", "cat /etc/kubernetes/cloud-config").ok();
+    assert_eq!(stored(), "first");
+    cluster.write("cloud", "second");
+    assert_eq!(
+        cluster.application(config).env("DOCKER_HOST", &engine).ok(),
+        "update cloudProvider"
+    );
+    assert_eq!(stored(), "second");
 }

@@ -1,6 +1,6 @@
 //! Moving a cluster to another image.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -36,11 +36,13 @@ fn assert_nothing_lost(cluster: &Cluster) {
 
 /// Has each worker answer on port 9000 with what it gets from the Service, by name.
 fn start_askers(cluster: &Cluster) {
+    let script = r"printf '#!/bin/sh\necho\ntimeout 8 wget -qO- http://web/\n' >/www/cgi-bin/ask
+        chmod +x /www/cgi-bin/ask; exec httpd -f -p 9000 -h /www";
     let asker = |node: &str| {
         Pod::named(&format!("asker-{node}"))
             .on(&cluster.node(node))
             .spec(json!({ "hostNetwork": true, "dnsPolicy": "ClusterFirstWithHostNet" }))
-            .container(json!({ "command": "nc -ll -p 9000 -e timeout 8 wget -qO- http://web/".split(' ').collect::<Vec<_>>() }))
+            .container(json!({ "command": ["sh", "-c", script] }))
             .build()
     };
     cluster.start(&[asker("worker"), asker("worker2")]);
@@ -57,10 +59,11 @@ fn is_served(cluster: &str) -> bool {
                 TcpStream::connect_timeout(&SocketAddr::new(address, 9000), Duration::from_secs(1))
                     .ok()?;
             stream.set_read_timeout(Some(Duration::from_secs(10))).ok()?;
+            stream.write_all(b"GET /cgi-bin/ask HTTP/1.0\r\n\r\n").ok()?;
             let mut answer = String::new();
             stream.read_to_string(&mut answer).ok().map(|_| answer)
         };
-        ask().is_some_and(|answer| answer.starts_with("web-"))
+        ask().is_some_and(|answer| answer.contains("\nweb-"))
     })
 }
 

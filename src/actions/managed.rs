@@ -12,6 +12,7 @@ use crate::node::{Files, Node};
 const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
 /// `lifecycle` adds these to the system's bundle, and `update-ca-certificates` would keep them there.
 const TRUSTED: &str = "/usr/local/share/ca-certificates/kindrs.crt";
+const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Millicores and bytes, where zero is no limit. `lifecycle` tells the kubelet.
 const LIMITS: &str = "/kind/kindrs/limits";
 
@@ -49,7 +50,10 @@ fn wanted(spec: &ClusterSpec, node: &NodeSpec) -> Result<Wanted> {
             .hint("keep only one of the two"));
         }
     }
-    if let Some(path) = wanted.keys().find(|path| nodes::is_mounted(node, path)) {
+    let bundle = (!extras.trusted_cas.is_empty()).then_some(BUNDLE);
+    if let Some(path) =
+        wanted.keys().map(String::as_str).chain(bundle).find(|path| nodes::is_mounted(node, path))
+    {
         return Err(eyre!(
             "the config writes {path}, which {} has mounted from the host",
             node.name

@@ -32,7 +32,10 @@ impl Request<'_> {
         let cluster = self.cluster().await?;
         cluster.ensure_ours()?;
         let any = cluster.nodes().chain(&cluster.replaced).next();
-        let image = &any.map_or_else(|| cluster.control_plane(), Ok)?.container.image_id;
+        let any = &any.map_or_else(|| cluster.control_plane(), Ok)?.container;
+        // With containerd's store, an image can be removed from under its containers.
+        let is_there = self.engine.inspect_image(&any.image_id).await?.is_some();
+        let image = if is_there { &any.image_id } else { &any.image };
         let lock = Lock::acquire(self.engine, self.name, image).await?;
         let result = async {
             self.recover().await?;
