@@ -113,10 +113,9 @@ fn ipvs_is_refused_unless_the_kernel_has_it() {
 #[test]
 fn an_expired_wait_is_an_error_that_keeps_the_cluster() {
     let cluster = Cluster::reserve("wait");
-    let output = cluster.creation("kindrs", NEVER_USABLE).words("--wait 1s").exits(1);
-    // DNS is asked only once the node is ready, which it may or may not be by then.
-    let node = format!("node {} is not Ready", cluster.node("control-plane"));
-    assert!(output.stderr.contains(&node) || output.stderr.contains("DNS"), "{output}");
+    // Long enough for everything else to become ready.
+    let output = cluster.creation("kindrs", NEVER_USABLE).words("--wait 25s").exits(1);
+    assert_contains(&output.stderr, "not usable after 25s:\n- CoreDNS is not ready");
     assert_eq!(cluster.readiness().len(), 1);
 }
 
