@@ -179,7 +179,7 @@ fn budget(cluster: &Cluster) {
 fn killed(cluster: &Cluster) {
     let wanted = config(&port(18090), 1);
     // The budget holds this command up for as long as it takes.
-    let holder = cluster.kindrs("--quiet delete node").arg(cluster.node("worker")).background();
+    let mut holder = cluster.kindrs("--quiet delete node").arg(cluster.node("worker")).background();
     eventually("the cordon", || same(cluster.get("nodes", ".items[*].spec.unschedulable"), "true"));
     for words in ["create node", "delete cluster"] {
         assert_contains(&cluster.kindrs(words).exits(1).stderr, "another kindrs command");
@@ -187,7 +187,7 @@ fn killed(cluster: &Cluster) {
     assert_eq!(holder.end_with("INT"), Some(1));
     assert_eq!(cluster.get("nodes", ".items[*].spec.unschedulable"), "");
 
-    let adding = cluster.kindrs("--quiet create node").background();
+    let mut adding = cluster.kindrs("--quiet create node").background();
     eventually("the container", || {
         cluster.docker("inspect").arg(cluster.node("worker3")).attempt()
     });

@@ -1,6 +1,5 @@
 //! A create that cannot succeed says why, and leaves only what it was asked to.
 
-use std::net::TcpListener;
 use std::path::Path;
 
 use crate::support::{Cluster, assert_contains};
@@ -67,28 +66,25 @@ pub fn check_name_in_use(cluster: &Cluster) {
 #[test]
 fn a_failed_create_removes_what_it_made_unless_retained() {
     let cluster = Cluster::reserve("rollback");
-    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = taken.local_addr().unwrap().port().to_string();
-    let config = format!(
-        "
+    // The engine finds out only as it starts this container.
+    let config = "
 nodes:
   - role: control-plane
   - role: worker
-    extraPortMappings: [{{containerPort: 80, hostPort: {port}, listenAddress: 127.0.0.1}}]
-"
-    );
+    extraMounts: [{hostPath: /usr, containerPath: /kind/product_name}]
+";
     let volumes = cluster.docker("volume ls --quiet").ok();
 
     cluster.check("rollback", || {
-        let output = cluster.creation("kindrs", &config).exits(1);
+        let output = cluster.creation("kindrs", config).exits(1);
         assert_contains(&output.stderr, &cluster.node("worker"));
-        assert_contains(&output.stderr, &port);
+        assert_contains(&output.stderr, "product_name");
         assert_eq!(cluster.containers(), [""; 0]);
         assert_eq!(cluster.docker("volume ls --quiet").ok(), volumes);
         assert!(!cluster.read("kubeconfig").contains(&cluster.name));
     });
     cluster.check("--retain", || {
-        cluster.creation("kindrs", &config).arg("--retain").exits(1);
+        cluster.creation("kindrs", config).arg("--retain").exits(1);
         assert!(cluster.containers().contains(&cluster.node("worker")));
         cluster.kindrs("delete cluster").ok();
         assert_eq!(cluster.containers(), [""; 0]);

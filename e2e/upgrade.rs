@@ -130,7 +130,7 @@ fn an_ha_cluster_serves_throughout_an_upgrade() {
             std::iter::from_fn(ask).collect()
         });
         let stop = Stop(&done);
-        let interrupted = upgrade(&new).background();
+        let mut interrupted = upgrade(&new).background();
         eventually("kubeadm", || {
             cluster.on_node("control-plane", "pgrep -f '^/usr/local/lib/kubeadm upgrade'").attempt()
         });

@@ -19,6 +19,9 @@ mod kubeconfig;
 mod node;
 mod pipeline;
 mod pki;
+mod secrets;
+#[cfg(test)]
+mod seeded;
 mod state;
 mod ui;
 mod yaml;

@@ -42,7 +42,9 @@ impl Cluster {
         let cluster = Self { name: format!("e2e-{name}"), home, failed: RefCell::default() };
         // `hack/matrix` names an installed copy here.
         let binary = env::var("E2E_KINDRS").unwrap_or(env!("CARGO_BIN_EXE_kindrs").into());
-        fs::create_dir(cluster.path("bin")).unwrap();
+        for dir in ["bin", "tmp"] {
+            fs::create_dir(cluster.path(dir)).unwrap();
+        }
         for link in ["bin/kindrs", "bin/kind"] {
             std::os::unix::fs::symlink(&binary, cluster.path(link)).unwrap();
         }
@@ -83,6 +85,22 @@ impl Cluster {
         self.docker("inspect --format {{.Id}}").words(&self.containers().join(" ")).ok()
     }
 
+    /// Everything that a command could leave behind, on the engine and here.
+    pub fn traces(&self) -> Vec<String> {
+        let listed = ["ps --all --format {{.Names}}", "volume ls --quiet"];
+        let mut traces = listed.map(|words| self.docker(words).ok()).to_vec();
+        traces.push(
+            self.run("find").words(". -path ./tmp/* -o -name *.lock -o -name .kindrs-*").ok(),
+        );
+        let entries = self.read("kubeconfig");
+        traces.extend(entries.lines().filter(|line| line.contains("kind-")).map(String::from));
+        super::sorted_lines(&traces.join("\n"))
+            .into_iter()
+            .filter(|t| !t.is_empty())
+            .map(String::from)
+            .collect()
+    }
+
     /// Runs one check. If it panics the test goes on, and fails at its end.
     pub fn check(&self, name: &str, body: impl FnOnce()) {
         let start = Instant::now();
@@ -114,6 +132,7 @@ impl Cluster {
             .with(|command| _ = command.env_clear().current_dir(&self.home))
             .env("PATH", format!("{}:{}", self.path("bin").display(), setting("PATH")))
             .env("HOME", self.home.path())
+            .env("TMPDIR", self.path("tmp"))
             .env("KUBECONFIG", self.path("kubeconfig"))
             .env("DOCKER_HOST", setting("DOCKER_HOST"))
             .env("KINDRS_TIMEOUT_SCALE", env::var("KINDRS_TIMEOUT_SCALE").unwrap_or_default())
@@ -164,6 +183,10 @@ impl Cluster {
 
     /// Does without kindrs, so that a broken `delete` spoils no other test.
     fn remove_containers(&self) -> Result<(), String> {
+        let helpers = format!("label=io.kindrs.helper={}", self.name);
+        let helpers = self.docker("ps --all --quiet --filter").arg(helpers).attempt()?;
+        // A lock may be removing itself.
+        self.docker("rm --force --volumes").words(&helpers).output();
         match self.list_containers().attempt()?.as_str() {
             "" => Ok(()),
             names => self.docker("rm --force --volumes").words(names).attempt().map(drop),

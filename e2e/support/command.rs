@@ -2,8 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fmt;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -96,7 +99,10 @@ impl Cmd {
 
     /// Runs the command until the returned value is dropped.
     pub fn background(mut self) -> Background {
-        Background(self.command.stdin(Stdio::null()).stdout(Stdio::null()).spawn().unwrap())
+        let [mut input, errors] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        input.write_all(&self.stdin).and_then(|()| input.rewind()).unwrap();
+        self.command.stdin(input).stdout(Stdio::null()).stderr(errors.try_clone().unwrap());
+        Background(self.command.spawn().unwrap(), errors)
     }
 }
 
@@ -115,16 +121,39 @@ impl fmt::Display for Output {
     }
 }
 
-pub struct Background(Child);
+pub struct Background(Child, File);
 
 impl Background {
     /// Sends a signal such as `INT`, and waits for the end.
-    pub fn end_with(mut self, signal: &str) -> Option<i32> {
-        Cmd::new("kill").words("-s").arg(signal).arg(self.0.id().to_string()).ok();
-        super::eventually("the program to end", || {
-            self.0.try_wait().unwrap().ok_or("it runs".into())
-        })
-        .code()
+    pub fn end_with(&mut self, signal: &str) -> Option<i32> {
+        if self.0.try_wait().unwrap().is_none() {
+            Cmd::new("kill").words("-s").arg(signal).arg(self.0.id().to_string()).ok();
+        }
+        self.wait()
+    }
+
+    pub fn wait(&mut self) -> Option<i32> {
+        let end = Instant::now() + Duration::from_secs(420);
+        while self.0.try_wait().unwrap().is_none() {
+            assert!(Instant::now() < end, "the program does not end:\n{}", self.stderr());
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.0.wait().unwrap().code()
+    }
+
+    /// What it has written so far.
+    pub fn stderr(&self) -> String {
+        let mut bytes = vec![0; self.1.metadata().unwrap().len() as usize];
+        self.1.read_exact_at(&mut bytes, 0).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    #[track_caller]
+    pub fn await_stderr(&self, part: &str) {
+        super::eventually(part, || {
+            let text = self.stderr();
+            if text.contains(part) { Ok(()) } else { Err(text) }
+        });
     }
 }
 

@@ -10,7 +10,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use self::cluster::{Cluster, Squatters};
-pub use self::command::Cmd;
+pub use self::command::{Background, Cmd};
 pub use self::registry::Registry;
 pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
 

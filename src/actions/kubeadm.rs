@@ -130,7 +130,7 @@ async fn configure(cx: &Context, name: &str) -> Result<()> {
         kubeadm::warnings(&cx.spec, &facts.version)?.into_iter().for_each(|w| cx.events.warn(w));
     }
     let rendered = kubeadm::render(&cx.spec, cx.node_spec(name)?, &facts)?;
-    cx.events.detail(2, format!("kubeadm config of {name}:\n{}", redact(cx, &rendered.bootstrap)));
+    cx.events.detail(2, format!("kubeadm config of {name}:\n{}", rendered.bootstrap));
     let files = credentials::for_new_node(cx, name, &facts.addresses).await?;
     let mut files =
         files.file(CONFIG, 0o600, rendered.config).file(BOOTSTRAP, 0o600, rendered.bootstrap);
@@ -142,16 +142,11 @@ async fn configure(cx: &Context, name: &str) -> Result<()> {
     node.write(&files).await
 }
 
-fn redact(cx: &Context, text: &str) -> String {
-    cx.keys.get().map_or_else(|_| text.to_owned(), |keys| text.replace(&keys.token, "<redacted>"))
-}
-
 /// Runs kubeadm on a node and returns what it printed.
 pub(super) async fn run(cx: &Context, name: &str, config: &str, args: &[&str]) -> Result<String> {
     let command = [&["kubeadm"], args, &["--config", config]].concat();
     let output = cx.node(name)?.command(command.iter().copied()).run().await?;
-    cx.events
-        .detail(3, format!("{name}: {}\n{}", command.join(" "), redact(cx, output.trim_end())));
+    cx.events.detail(3, format!("{name}: {}\n{}", command.join(" "), output.trim_end()));
     Ok(output)
 }
 

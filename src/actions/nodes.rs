@@ -79,7 +79,7 @@ pub(super) async fn with_containerd_config(
     let configured = containerd::configure(&original, patches)?;
     registries::check_containerd(&cx.spec, &configured.toml)?;
     configured.warnings.into_iter().for_each(|warning| cx.events.warn(warning));
-    Ok(files.file(CONTAINERD_CONFIG, 0o644, configured.toml))
+    Ok(files.file(CONTAINERD_CONFIG, 0o600, configured.toml))
 }
 
 /// Whether `path` in the node is really a file on the host.

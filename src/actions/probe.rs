@@ -2,6 +2,7 @@
 
 use super::node_files::CHECK;
 use crate::deadline;
+use crate::engine::State;
 use crate::error::{Hint, Report, Result, eyre};
 use crate::node::Node;
 
@@ -60,8 +61,15 @@ async fn first_crash(nodes: &[&Node], suspects: Suspects) -> Report {
         tokio::time::sleep(pause).await;
         pause = deadline::secs(6);
         for node in nodes {
-            // A node that cannot be asked is for `work` to report.
-            let Ok(Some(words)) = attempt(node, &["crashes", scope]).await else { continue };
+            let Ok(Some(words)) = attempt(node, &["crashes", scope]).await else {
+                match node.engine().inspect(node.id()).await {
+                    Ok(container) if container.state == State::Exited => {
+                        return eyre!("{} has stopped", node.name());
+                    }
+                    Ok(_) => continue,
+                    Err(error) => return error.hint("check that the engine still runs"),
+                }
+            };
             if let Some((culprit, log)) = words.split_once('\n') {
                 return eyre!("{culprit} on {}. Its last output:\n{}", node.name(), log.trim_end())
                     .hint("if the config has patches or feature gates, look there first")

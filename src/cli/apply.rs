@@ -39,7 +39,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let loaded = create::load(session, Some(&args.config), &args.name, args.image)?;
     let engine = session.engine().await?;
     let spec = create::for_engine(loaded, &engine);
-    let subject = Subject { engine, executor: session.executor()?, name: spec.name.to_string() };
+    let subject = Subject { engine, executor: session.executor(), name: spec.name.to_string() };
     let request = Request {
         drain_limit: args.drain.drain_timeout,
         ..subject.request(args.kubeconfig.path())

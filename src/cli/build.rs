@@ -101,5 +101,5 @@ pub async fn run(session: &Session, Command::NodeImage(args): Command) -> Result
         args.image.or((session.persona == Persona::Kind).then(|| "kindest/node:latest".to_owned()));
     let options =
         BuildOptions { source, tag, agent: args.agent, containerd_suite: args.containerd_suite };
-    session.interruptible(image::build(&engine, options, &session.image_progress())).await.map(drop)
+    image::build(&engine, options, &session.image_progress()).await.map(drop)
 }

@@ -102,7 +102,7 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     events.notice(format!("Creating cluster {name:?} ..."));
     let options =
         Options { wait: args.wait, retain: args.retain, kubeconfig: args.kubeconfig.path() };
-    match create::create(&engine, &session.executor()?, spec, &options).await? {
+    match create::create(&engine, &session.executor(), spec, &options).await? {
         Created::Usable(timings) if args.timings => print(timings)?,
         Created::Usable(_) => {}
         Created::WaitExpired(error) if session.persona == Persona::Kind => {

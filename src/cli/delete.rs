@@ -6,7 +6,7 @@ use super::persona::Persona;
 use super::session::Session;
 use crate::cluster::delete::delete;
 use crate::engine::Engine;
-use crate::error::{Hint, Result, WrapErr, combine, eyre, message};
+use crate::error::{Hint, Result, WrapErr, combine, ensure, eyre, message};
 use crate::state::Cluster;
 
 #[derive(clap::Subcommand)]
@@ -73,8 +73,10 @@ async fn one(
     name: &str,
     kubeconfig: &Kubeconfig,
 ) -> Result<()> {
+    // Half a cluster is of use to nobody, so only the next one is spared.
+    ensure!(!session.interrupts.defer().is_cancelled(), "interrupted before cluster {name:?}");
     session.events.notice(format!("Deleting cluster {name:?} ..."));
-    let removed = session.interruptible(delete(engine, name, kubeconfig.path())).await;
+    let removed = delete(engine, name, kubeconfig.path()).await;
     session.events.notice(
         match removed.wrap_err_with(|| format!("cannot delete cluster {name:?}"))? {
             nodes if nodes.is_empty() => format!("There is no cluster named {name:?}."),

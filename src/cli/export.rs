@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::args::{Kubeconfig, Name};
 use super::session::{Session, print};
 use crate::cluster::{access, logs};
-use crate::error::{Result, WrapErr};
+use crate::error::Result;
 use crate::kubeconfig::entry_name;
 use crate::state::Cluster;
 
@@ -43,11 +43,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         }
         Command::Logs { directory, name } => {
             let cluster = Cluster::open(&engine, &name.get()).await?;
-            let temporary =
-                || tempfile::Builder::new().prefix("kindrs-logs-").tempdir().map(|dir| dir.keep());
-            let directory = directory
-                .map_or_else(temporary, Ok)
-                .wrap_err("cannot make a temporary directory")?;
+            let directory = directory.map_or_else(logs::temporary_directory, Ok)?;
             session.events.notice(format!("Exporting logs for cluster {:?} to:", cluster.name));
             print(format_args!("{}\n", directory.display()))?;
             let nodes: Vec<_> = cluster.nodes().map(|member| member.node.clone()).collect();

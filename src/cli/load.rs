@@ -69,11 +69,11 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::DockerImage { images, destination } => {
             let nodes = destination.nodes(&engine).await?;
-            session.interruptible(load::docker_images(&engine, &nodes, &images, &progress)).await
+            load::docker_images(&engine, &nodes, &images, &progress).await
         }
         Command::ImageArchive { archives, destination } => {
             let nodes = destination.nodes(&engine).await?;
-            session.interruptible(load::archives(&nodes, &archives, &progress)).await
+            load::archives(&nodes, &archives, &progress).await
         }
     }
 }

@@ -6,12 +6,15 @@ mod build;
 mod completion;
 mod create;
 mod delete;
+mod doctor;
 mod export;
 mod get;
+mod interrupt;
 mod load;
 mod nodes;
 mod persona;
 mod power;
+mod prune;
 #[cfg(test)]
 mod reference;
 mod renew;
@@ -86,6 +89,10 @@ enum Command {
     /// Build a node image
     #[command(subcommand)]
     Build(build::Command),
+    /// Check the engine and its host; exit with 1 if a cluster cannot work there
+    Doctor(doctor::Args),
+    /// Remove half-made clusters, stale images, caches and dead kubeconfig entries
+    Prune(prune::Args),
     /// Print a shell completion script
     Completion(completion::Args),
     /// Print the version
@@ -151,24 +158,31 @@ fn start(cli: Cli, persona: Persona) -> Result<()> {
 async fn run(cli: Cli, persona: Persona) -> Result<()> {
     let verbosity = u8::try_from(cli.verbosity).unwrap_or(u8::MAX);
     let session = Session::new(persona, ui::Ui::new(cli.quiet, verbosity).events());
+    session.interrupts.guard(dispatch(&session, cli)).await
+}
+
+async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
+    let persona = session.persona;
     match cli.command {
         _ if cli.version => {
             print(format_args!("{} version {}\n", persona.name(), persona.version()))
         }
         None => print(command(persona).render_help()),
-        Some(Command::Create(command)) => create::run(&session, command).await,
-        Some(Command::Delete(command)) => delete::run(&session, command).await,
-        Some(Command::Apply(args)) => apply::run(&session, args).await,
-        Some(Command::Upgrade(command)) => upgrade::run(&session, command).await,
-        Some(Command::Get(command)) => get::run(&session, command).await,
-        Some(Command::Status(args)) => status::run(&session, args).await,
-        Some(Command::Stop(scope)) => power::stop(&session, scope).await,
-        Some(Command::Start(scope)) => power::start(&session, scope).await,
-        Some(Command::Restart(scope)) => power::restart(&session, scope).await,
-        Some(Command::Renew(command)) => renew::run(&session, command).await,
-        Some(Command::Load(command)) => load::run(&session, command).await,
-        Some(Command::Export(command)) => export::run(&session, command).await,
-        Some(Command::Build(command)) => build::run(&session, command).await,
+        Some(Command::Create(command)) => create::run(session, command).await,
+        Some(Command::Delete(command)) => delete::run(session, command).await,
+        Some(Command::Apply(args)) => apply::run(session, args).await,
+        Some(Command::Upgrade(command)) => upgrade::run(session, command).await,
+        Some(Command::Get(command)) => get::run(session, command).await,
+        Some(Command::Status(args)) => status::run(session, args).await,
+        Some(Command::Stop(scope)) => power::stop(session, scope).await,
+        Some(Command::Start(scope)) => power::start(session, scope).await,
+        Some(Command::Restart(scope)) => power::restart(session, scope).await,
+        Some(Command::Renew(command)) => renew::run(session, command).await,
+        Some(Command::Load(command)) => load::run(session, command).await,
+        Some(Command::Export(command)) => export::run(session, command).await,
+        Some(Command::Build(command)) => build::run(session, command).await,
+        Some(Command::Doctor(args)) => doctor::run(session, args).await,
+        Some(Command::Prune(args)) => prune::run(session, args).await,
         Some(Command::Completion(args)) => completion::run(command(persona), persona, &args),
         Some(Command::Version) if cli.quiet => print(format_args!("{}\n", persona.version())),
         Some(Command::Version) => print(format_args!("{}\n", persona.version_line())),

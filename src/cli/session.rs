@@ -5,15 +5,14 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
 use serde::Serialize;
-use tokio_util::sync::CancellationToken;
 
 use super::args::Name;
+use super::interrupt::Interrupts;
 use super::persona::Persona;
 use crate::cluster::Request;
 use crate::engine::Engine;
-use crate::error::{Result, WrapErr, eyre};
+use crate::error::{Result, WrapErr};
 use crate::image;
 use crate::pipeline::{Events, Executor};
 use crate::state::Cluster;
@@ -21,6 +20,7 @@ use crate::state::Cluster;
 pub struct Session {
     pub persona: Persona,
     pub events: Events,
+    pub interrupts: Arc<Interrupts>,
 }
 
 pub struct Subject {
@@ -38,12 +38,13 @@ impl Subject {
 
 impl Session {
     pub fn new(persona: Persona, events: Events) -> Self {
-        Self { persona, events }
+        Self { persona, events, interrupts: Arc::default() }
     }
 
     pub async fn engine(&self) -> Result<Engine> {
+        self.interrupts.listen(&self.events)?;
         if let Ok(provider) = std::env::var("KIND_EXPERIMENTAL_PROVIDER")
-            && !matches!(provider.as_str(), "" | "docker")
+            && !matches!(provider.as_str(), "" | "docker" | "podman")
         {
             self.events.warn(format!(
                 "KIND_EXPERIMENTAL_PROVIDER={provider} is ignored: kindrs speaks only Docker's API, \
@@ -53,16 +54,9 @@ impl Session {
         Engine::connect().await
     }
 
-    /// From here on, SIGINT and SIGTERM end the plan in good order instead of killing the process.
-    pub fn executor(&self) -> Result<Executor> {
-        let interrupt = CancellationToken::new();
-        let (signal, token, events) = (signal()?, interrupt.clone(), self.events.clone());
-        tokio::spawn(async move {
-            signal.await;
-            events.notice("Interrupted; cleaning up ...");
-            token.cancel();
-        });
-        Ok(Executor::new(self.events.clone(), interrupt))
+    /// From here on, an interrupt ends plans in good order instead of dropping the command.
+    pub fn executor(&self) -> Executor {
+        Executor::new(self.events.clone(), self.interrupts.defer())
     }
 
     /// For a command on an existing cluster. Without `--name`, a node's own label says which is meant.
@@ -72,19 +66,7 @@ impl Session {
             (None, Some(node)) => Cluster::of_member(&engine, node).await?,
             _ => None,
         };
-        Ok(Subject {
-            engine,
-            executor: self.executor()?,
-            name: owner.unwrap_or_else(|| name.get()),
-        })
-    }
-
-    /// Drops `work` on SIGINT or SIGTERM, so that its temporary files go.
-    pub async fn interruptible<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
-            result = work => result,
-            () = signal()? => Err(eyre!("interrupted")),
-        }
+        Ok(Subject { engine, executor: self.executor(), name: owner.unwrap_or_else(|| name.get()) })
     }
 
     /// Image progress outside a plan, as plain lines.
@@ -95,24 +77,6 @@ impl Session {
             image::Report::Status(text) => events.notice(format!(" • {text}")),
         })
     }
-}
-
-#[cfg(unix)]
-fn signal() -> Result<BoxFuture<'static, ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(Box::pin(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    }))
-}
-
-#[cfg(not(unix))]
-fn signal() -> Result<BoxFuture<'static, ()>> {
-    Ok(Box::pin(async { drop(tokio::signal::ctrl_c().await) }))
 }
 
 /// Writes a result to stdout. A reader that has had enough, such as `head`, is no error.

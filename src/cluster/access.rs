@@ -64,10 +64,15 @@ pub async fn export(
     internal: bool,
     file: Option<&Path>,
 ) -> Result<PathBuf> {
-    kubeconfig::merge(file, &entry(engine, cluster, internal).await?)
+    kubeconfig::merge(file, &marked(engine, cluster, internal).await?)
 }
 
 /// Brings an existing entry up to date, leaving the current context alone.
 pub(super) async fn refresh(engine: &Engine, cluster: &Cluster, file: Option<&Path>) -> Result<()> {
-    kubeconfig::refresh(file, &entry(engine, cluster, false).await?)
+    kubeconfig::refresh(file, &marked(engine, cluster, false).await?)
+}
+
+async fn marked(engine: &Engine, cluster: &Cluster, internal: bool) -> Result<Entry> {
+    let entry = entry(engine, cluster, internal).await?;
+    Ok(if cluster.is_ours() { entry.with_engine(&engine.facts().id) } else { entry })
 }

@@ -1,19 +1,19 @@
 //! Creating a cluster.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::{access, change, delete};
+use super::{access, change, delete, doctor, logs};
 use crate::actions::{
     self, Context, addons, api_proxy, balancer, control_plane, credentials, join, kubeadm, nodes,
     pod_ranges, prepare, ready,
 };
 use crate::config::{ApiProxy, ClusterSpec, Extras};
 use crate::engine::Engine;
-use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
+use crate::error::{Hint, Report, Result, WrapErr, message};
 use crate::kubeconfig;
 use crate::pipeline::{Action, Events, Executor, Plan, Timings};
-use crate::state::{Cluster, labels};
+use crate::state::{Cluster, Member, labels};
 
 pub struct Options<'a> {
     /// The bound on the wait for a usable cluster; zero ends the command once all nodes have joined.
@@ -81,7 +81,7 @@ pub async fn create(
     let created = match run.await {
         Ok(created) => created,
         Err(error) => {
-            let error = roll_back(&cx, error, options.retain).await;
+            let error = roll_back(&cx, executor, error, options.retain).await;
             cx.unlock().await;
             return Err(error);
         }
@@ -106,13 +106,7 @@ async fn check(
     Cluster::ensure_absent(engine, name).await?;
     kubeconfig::check(options.kubeconfig)?;
     super::preview::check(spec)?;
-    let facts = engine.facts();
-    if facts.rootless && !(facts.cgroup_v2 && facts.can_limit) {
-        return Err(eyre!(
-            "a rootless engine needs cgroup v2 with the cpu, memory and pids controllers"
-        )
-        .hint("set Delegate=yes for user@.service, then restart the engine"));
-    }
+    doctor::preflight(engine, spec, events).await?;
     let address = spec.networking.api_server_address;
     if !address.is_loopback() {
         events.warn(format!(
@@ -132,9 +126,13 @@ async fn publish(engine: &Engine, cluster: &Cluster, kubeconfig: Option<&Path>) 
 }
 
 /// Removes what this run made, and only that: another may have won a race for the name.
-async fn roll_back(cx: &Context, error: Report, retain: bool) -> Report {
+async fn roll_back(cx: &Context, executor: &Executor, mut error: Report, retain: bool) -> Report {
     let name = &cx.spec.name;
     let remove = format!("`kindrs delete cluster --name {name}`");
+    if !retain && let Some(Some(dir)) = executor.interrupt.run_until_cancelled(save_logs(cx)).await
+    {
+        error = error.hint(format!("the nodes' logs are in {}", dir.display()));
+    }
     let cleanup = async {
         let made = cx.engine.list_containers(labels::RUN, Some(&cx.run)).await?;
         if !retain {
@@ -153,4 +151,15 @@ async fn roll_back(cx: &Context, error: Report, retain: bool) -> Report {
             error.hint(format!("some containers are left ({}); run {remove}", message(&failure)))
         }
     }
+}
+
+async fn save_logs(cx: &Context) -> Option<PathBuf> {
+    let cluster = Cluster::find(&cx.engine, cx.spec.name.as_str()).await.ok()??;
+    let has_logs =
+        |m: &&Member| m.container.labels.get(labels::RUN) == Some(&cx.run) && !m.never_started();
+    let nodes: Vec<_> = cluster.nodes().filter(has_logs).map(|m| m.node.clone()).collect();
+    if nodes.is_empty() {
+        return None;
+    }
+    logs::salvage(&cx.engine, &nodes, None).await.ok()
 }

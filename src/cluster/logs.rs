@@ -1,7 +1,9 @@
 //! Collecting a cluster's logs into a directory, laid out as kind lays them out.
 
-use std::io::{Read, Seek};
-use std::path::Path;
+use std::fs::Permissions;
+use std::io::{BufReader, Read, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
 use futures::future::join_all;
@@ -9,10 +11,10 @@ use serde_json::Value;
 use tokio::fs;
 use tokio_util::io::StreamReader;
 
-use crate::deadline;
 use crate::engine::{Engine, State};
 use crate::error::{Result, WrapErr, combine, eyre};
 use crate::node::Node;
+use crate::{deadline, secrets};
 
 const COMMANDS: [(&str, &[&str]); 4] = [
     ("journal.log", &["journalctl", "--no-pager"]),
@@ -35,6 +37,23 @@ pub async fn export(engine: &Engine, nodes: &[Node], dir: &Path, version_line: &
     ];
     jobs.extend(nodes.iter().map(|node| export_node(node, dir).boxed()));
     all(jobs).await
+}
+
+/// A new directory that only this user can read.
+pub fn temporary_directory() -> Result<PathBuf> {
+    let mut builder = tempfile::Builder::new();
+    let made = builder.prefix("kindrs-logs-").permissions(Permissions::from_mode(0o700)).tempdir();
+    Ok(made.wrap_err("cannot make a temporary directory")?.keep())
+}
+
+/// Saves what it can from a cluster that is about to go, and returns where.
+pub async fn salvage(engine: &Engine, nodes: &[Node], dir: Option<&Path>) -> Result<PathBuf> {
+    let dir = dir.map_or_else(temporary_directory, |dir| Ok(dir.to_owned()))?;
+    create_dir(&dir).await?;
+    let export = export(engine, nodes, &dir, concat!("kindrs v", env!("CARGO_PKG_VERSION")));
+    // A broken cluster seldom gives everything.
+    drop(deadline::within(deadline::secs(20 + 2 * nodes.len() as u64), "logs", export).await);
+    Ok(dir)
 }
 
 /// A stopped node has no journal or image list to give, and that is no failure.
@@ -81,15 +100,22 @@ async fn save(
     content: impl Future<Output = Result<impl AsRef<[u8]>>>,
 ) -> Result<()> {
     let path = dir.join(file);
-    let save = async { Result::<()>::Ok(fs::write(&path, content.await?).await?) };
+    let save = async { write(content.await?.as_ref(), &path) };
     save.await.wrap_err_with(|| format!("cannot collect {}", path.display()))
 }
 
+fn write(log: impl Read, path: &Path) -> Result<()> {
+    Ok(secrets::copy_hiding(BufReader::new(log), std::fs::File::create(path)?)?)
+}
+
 async fn save_output(node: &Node, args: &[&str], dir: &Path, file: &str) -> Result<()> {
-    let path = dir.join(file);
-    let file = fs::File::create(&path).await;
-    let mut file = file.wrap_err_with(|| format!("cannot create {}", path.display()))?;
-    node.command(args).deadline(deadline::secs(600)).stream_to(&mut file).await
+    let mut spool = fs::File::from_std(tempfile::tempfile_in(dir)?);
+    let received = node.command(args).deadline(deadline::secs(600)).stream_to(&mut spool).await;
+    let (mut spool, path) = (spool.into_std().await, dir.join(file));
+    spool.rewind()?;
+    let save =
+        move || write(spool, &path).wrap_err_with(|| format!("cannot write {}", path.display()));
+    received.and(tokio::task::spawn_blocking(save).await?)
 }
 
 async fn copy_var_log(node: &Node, running: bool, dir: &Path) -> Result<()> {
@@ -122,7 +148,7 @@ fn unpack(tar: impl Read, dir: &Path) -> Result<()> {
         };
         if name.iter().all(|part| part != "..") {
             std::fs::create_dir_all(dir.join(parent))?;
-            std::io::copy(&mut entry, &mut std::fs::File::create(dir.join(name))?)?;
+            write(&mut entry, &dir.join(name))?;
         }
     }
     Ok(())

@@ -64,12 +64,13 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
             let other_image = node.image.is_some() && node.image != old.image;
             let fixed = [
                 ("`image`", other_image),
-                ("`kubeadmConfigPatches`", node.kubeadm_patches != old.kubeadm_patches),
+                ("`kubeadmConfigPatches`", !old.kubeadm_patches.matches(&node.kubeadm_patches)),
                 ("the mount at /var", on_var(&node) != on_var(old)),
             ];
             refused.extend(changed(fixed).map(|field| format!("{field} of {}", node.name)));
             upgrade = upgrade.or(node.image.clone().filter(|_| other_image));
             node.image.clone_from(&old.image);
+            node.kubeadm_patches.clone_from(&old.kubeadm_patches);
             diff.update.extend(update(old, node));
         }
     }
@@ -99,7 +100,8 @@ fn changed<const N: usize>(
 
 fn fixed_fields(a: &ClusterSpec, b: &ClusterSpec) -> impl Iterator<Item = &'static str> {
     let (x, y) = (&a.networking, &b.networking);
-    let same_patches = [&a.kubeadm_patches, &a.shared_patches()].contains(&&b.kubeadm_patches);
+    let same_patches =
+        [&a.kubeadm_patches, &a.shared_patches()].iter().any(|own| own.matches(&b.kubeadm_patches));
     changed([
         ("networking.ipFamily", x.ip_family != y.ip_family),
         ("networking.apiServerAddress", x.api_server_address != y.api_server_address),
@@ -111,7 +113,7 @@ fn fixed_fields(a: &ClusterSpec, b: &ClusterSpec) -> impl Iterator<Item = &'stat
         ("featureGates", a.feature_gates != b.feature_gates),
         ("runtimeConfig", a.runtime_config != b.runtime_config),
         ("kubeadmConfigPatches", !same_patches),
-        ("containerdConfigPatches", a.containerd_patches != b.containerd_patches),
+        ("containerdConfigPatches", !a.containerd_patches.matches(&b.containerd_patches)),
     ])
 }
 

@@ -29,7 +29,8 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         networking["apiProxy"] = json!(network.api_proxy);
     }
     let Extras { files, cloud_provider, registries, trusted_cas } = &spec.extras;
-    let patches = spec.shared_patches();
+    let patches = spec.shared_patches().without_secrets();
+    let containerd = spec.containerd_patches.without_secrets();
     let mut config = without_empty_fields(json!({
         "kind": "Cluster",
         "apiVersion": if fits_kinds_format(spec) { API_VERSION } else { OWN_API_VERSION },
@@ -39,8 +40,8 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         "runtimeConfig": spec.runtime_config,
         "kubeadmConfigPatches": patches.merge,
         "kubeadmConfigPatchesJSON6902": patches.json,
-        "containerdConfigPatches": spec.containerd_patches.merge,
-        "containerdConfigPatchesJSON6902": spec.containerd_patches.json,
+        "containerdConfigPatches": containerd.merge,
+        "containerdConfigPatchesJSON6902": containerd.json,
         "files": files.iter().map(file).collect::<Value>(),
         "registries": registries.iter().map(registry).collect::<Value>(),
         "trustedCAs": trusted_cas.iter().map(|ca| content::print(ca, false)).collect::<Value>(),
@@ -87,6 +88,7 @@ fn registry(registry: &Registry) -> Value {
 }
 
 fn node(node: &NodeSpec) -> Result<Value> {
+    let patches = node.kubeadm_patches.without_secrets();
     let ports = node.ports.iter().map(|port| {
         json!({
             "containerPort": port.container_port,
@@ -108,8 +110,8 @@ fn node(node: &NodeSpec) -> Result<Value> {
         // This fails for a path that is not UTF-8, where the macro would panic.
         "extraMounts": serde_json::to_value(&node.mounts)?,
         "extraPortMappings": ports.collect::<Value>(),
-        "kubeadmConfigPatches": node.kubeadm_patches.merge,
-        "kubeadmConfigPatchesJSON6902": node.kubeadm_patches.json,
+        "kubeadmConfigPatches": patches.merge,
+        "kubeadmConfigPatchesJSON6902": patches.json,
     })))
 }
 

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::extras::{Extras, Resources, Taint};
 use crate::error::{Result, eyre};
+use crate::secrets;
 
 /// A name that is safe in host names, labels, URLs and config files.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -247,4 +248,31 @@ pub struct JsonPatch {
 pub struct ContainerdPatches {
     pub merge: Vec<String>,
     pub json: Vec<String>,
+}
+
+fn hidden(texts: &[String]) -> Vec<String> {
+    texts.iter().map(|text| secrets::hide(text)).collect()
+}
+
+impl KubeadmPatches {
+    /// As a printed config shows them.
+    pub fn without_secrets(&self) -> Self {
+        let json = |one: &JsonPatch| JsonPatch { patch: secrets::hide(&one.patch), ..one.clone() };
+        Self { merge: hidden(&self.merge), json: self.json.iter().map(json).collect() }
+    }
+
+    /// Whether `other` says the same, with or without the secrets.
+    pub fn matches(&self, other: &Self) -> bool {
+        self == other || self.without_secrets() == *other
+    }
+}
+
+impl ContainerdPatches {
+    pub fn without_secrets(&self) -> Self {
+        Self { merge: hidden(&self.merge), json: hidden(&self.json) }
+    }
+
+    pub fn matches(&self, other: &Self) -> bool {
+        self == other || self.without_secrets() == *other
+    }
 }

@@ -10,7 +10,9 @@ use bollard::models::{
 use bollard::query_parameters as query;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
+use time::OffsetDateTime;
 
+use super::logs::timestamp;
 use super::{Engine, call, found, url_safe};
 use crate::error::{Result, eyre};
 
@@ -46,6 +48,7 @@ pub struct Container {
     pub labels: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub state: State,
+    pub created: Option<OffsetDateTime>,
     /// Whether the engine starts it again after a crash or a reboot.
     pub keeps_running: bool,
     /// The network that it was created on.
@@ -88,6 +91,15 @@ pub struct Port {
     pub host_port: Option<u16>,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Occupant {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub running: bool,
+    pub image_id: String,
+    pub ports: Vec<Port>,
+}
+
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Usage {
     pub cpu_cores: f64,
@@ -112,6 +124,29 @@ impl Engine {
         let mut containers: Vec<_> = inspected.into_iter().flatten().collect();
         containers.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(containers)
+    }
+
+    /// What every container on the engine occupies, whoever made it.
+    pub async fn occupants(&self) -> Result<Vec<Occupant>> {
+        let options = query::ListContainersOptions { all: true, ..Default::default() };
+        let listed = call("list containers", self.docker.list_containers(Some(options))).await?;
+        let port = |port: models::PortSummary| Port {
+            container: port.private_port,
+            protocol: port.typ.map_or("tcp".to_owned(), |protocol| protocol.to_string()),
+            host_ip: port.ip.and_then(|ip| ip.parse().ok()).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+            host_port: port.public_port,
+        };
+        let occupant = |summary: models::ContainerSummary| {
+            let running = summary.state == Some(models::ContainerSummaryStateEnum::RUNNING);
+            Occupant {
+                name: summary.names.unwrap_or_default().concat().trim_start_matches('/').into(),
+                image_id: summary.image_id.unwrap_or_default(),
+                ports: summary.ports.into_iter().flatten().filter(|_| running).map(port).collect(),
+                labels: summary.labels.into_iter().flatten().collect(),
+                running,
+            }
+        };
+        Ok(listed.into_iter().map(occupant).collect())
     }
 
     /// Takes an ID or a name.
@@ -191,6 +226,7 @@ impl From<ContainerInspectResponse> for Container {
             image: config.image.unwrap_or_default(),
             labels: config.labels.into_iter().flatten().collect(),
             state,
+            created: details.created.as_deref().and_then(timestamp),
             ipv4: endpoint.ip_address.and_then(|text| text.parse().ok()),
             ipv6: endpoint.global_ipv6_address.and_then(|text| text.parse().ok()),
             ports: ports(if live { settings.ports } else { host.port_bindings }),

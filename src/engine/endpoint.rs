@@ -16,6 +16,7 @@ use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
 /// Every call sets its own deadline, so bollard's must never come first.
 pub(super) const NO_TIMEOUT: u64 = 30 * 24 * 3600;
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
+const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Endpoint {
@@ -48,16 +49,20 @@ impl Endpoint {
                 .wrap_err_with(|| format!("cannot read the Docker context {name:?}"))
                 .hint("`docker context ls` lists the contexts; DOCKER_CONTEXT=default uses none");
         }
-        let personal = [
-            ("XDG_RUNTIME_DIR", "docker.sock"),
-            ("HOME", ".docker/run/docker.sock"),
-            ("HOME", ".docker/desktop/docker.sock"),
+        let personal = |dir: &str, file: &str| Some(format!("{}/{file}", env(dir)?));
+        let docker = [
+            Some(SYSTEM_SOCKET.to_owned()),
+            personal("XDG_RUNTIME_DIR", "docker.sock"),
+            personal("HOME", ".docker/run/docker.sock"),
+            personal("HOME", ".docker/desktop/docker.sock"),
         ];
-        let personal =
-            personal.iter().filter_map(|(dir, file)| Some(format!("{}/{file}", env(dir)?)));
-        let mut sockets = std::iter::once(SYSTEM_SOCKET.to_owned()).chain(personal);
+        let podman =
+            [personal("XDG_RUNTIME_DIR", "podman/podman.sock"), Some(PODMAN_SOCKET.into())];
+        let only_podman = env("KIND_EXPERIMENTAL_PROVIDER").is_some_and(|name| name == "podman");
+        let mut sockets = docker.into_iter().filter(|_| !only_podman).chain(podman).flatten();
         let socket = sockets.find(|path| Path::new(path).exists());
-        let host = format!("unix://{}", socket.as_deref().unwrap_or(SYSTEM_SOCKET));
+        let missing = if only_podman { PODMAN_SOCKET } else { SYSTEM_SOCKET };
+        let host = format!("unix://{}", socket.as_deref().unwrap_or(missing));
         Ok(Self { host, tls: None, chosen_by: None })
     }
 
@@ -125,6 +130,8 @@ impl Endpoint {
                 Some(dir) => format!("check ca.pem, cert.pem and key.pem in {}", dir.display()),
                 None => "set DOCKER_TLS_VERIFY=1 and DOCKER_CERT_PATH to use TLS".to_owned(),
             }
+        } else if self.host.ends_with(PODMAN_SOCKET) {
+            "run `systemctl start podman.socket`".to_owned()
         } else if let Some(setting) = &self.chosen_by {
             format!("start that engine, or change {setting}")
         } else {

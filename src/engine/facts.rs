@@ -10,6 +10,14 @@ pub struct Facts {
     pub version: String,
     /// As images name it: `amd64`, `arm64`.
     pub arch: String,
+    pub podman: bool,
+    /// Tells this engine from others, across its restarts.
+    pub id: String,
+    pub host_name: String,
+    /// As `uname -r` prints it.
+    pub kernel: String,
+    pub memory_bytes: u64,
+    pub data_root: String,
     pub cgroup_v2: bool,
     pub rootless: bool,
     /// Containers' users are remapped unless they opt out.
@@ -21,7 +29,7 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub(super) fn read(info: &SystemInfo) -> Result<Self> {
+    pub(super) fn read(info: &SystemInfo, podman: bool) -> Result<Self> {
         if info.os_type.as_deref() == Some("windows") {
             return Err(eyre!("the engine runs Windows containers"))
                 .hint("switch it to Linux containers");
@@ -44,7 +52,16 @@ impl Facts {
             "aarch64" => "arm64",
             other => other,
         };
+        let text = |field: &Option<String>| field.clone().unwrap_or_default();
+        let (host_name, data_root) = (text(&info.name), text(&info.docker_root_dir));
         Ok(Self {
+            podman,
+            // Podman makes up a new ID for every answer.
+            id: if podman { format!("{host_name}:{data_root}") } else { text(&info.id) },
+            host_name,
+            kernel: text(&info.kernel_version),
+            memory_bytes: info.mem_total.and_then(|bytes| bytes.try_into().ok()).unwrap_or(0),
+            data_root,
             version: info.server_version.clone().unwrap_or_default(),
             arch: arch.to_owned(),
             cgroup_v2: info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2),
@@ -56,7 +73,7 @@ impl Facts {
         })
     }
 
-    pub(super) fn major_version(&self) -> Option<u32> {
+    pub fn major_version(&self) -> Option<u32> {
         self.version.split('.').next()?.parse().ok()
     }
 }
@@ -79,7 +96,7 @@ mod tests {
                 "DriverStatus": [["Backing Filesystem", backing]],
                 "SecurityOptions": [security],
             });
-            let facts = Facts::read(&serde_json::from_value(info).unwrap()).unwrap();
+            let facts = Facts::read(&serde_json::from_value(info).unwrap(), false).unwrap();
             assert_eq!(facts.needs_dev_mapper, expected, "{backing} {security}");
         }
     }

@@ -51,6 +51,18 @@ impl Engine {
         }))
     }
 
+    /// Without their entrypoints, commands and layers.
+    pub async fn list_images(&self) -> Result<Vec<Image>> {
+        let request = self.docker.list_images(None::<query::ListImagesOptions>);
+        let image = |summary: bollard::models::ImageSummary| Image {
+            id: summary.id,
+            tags: summary.repo_tags.into_iter().filter(|tag| tag != "<none>:<none>").collect(),
+            labels: summary.labels.into_iter().collect(),
+            ..Image::default()
+        };
+        Ok(call("list images", request).await?.into_iter().map(image).collect())
+    }
+
     /// Makes a one-layer image from a tar stream. `changes` are Dockerfile instructions.
     pub async fn import_rootfs(
         &self,

@@ -87,7 +87,7 @@ impl Engine {
     }
 }
 
-fn timestamp(text: &str) -> Option<OffsetDateTime> {
+pub(super) fn timestamp(text: &str) -> Option<OffsetDateTime> {
     OffsetDateTime::parse(text, &Rfc3339).ok()
 }
 

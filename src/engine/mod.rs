@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 
 use self::client_config::ClientConfig;
 pub use self::client_config::Proxies;
-pub use self::container::{Container, ContainerId, Port, State};
+pub use self::container::{Container, ContainerId, Occupant, Port, State};
 pub use self::create::{Bind, ContainerSpec, NameInUse, Privileges};
 use self::endpoint::Endpoint;
 pub use self::exec::{Exec, Frame};
@@ -64,11 +64,12 @@ impl Engine {
         let connection = endpoint.open().await?;
         let docker = connection.docker.clone();
         let info = deadline::within(deadline::secs(60), "an answer", async {
-            docker.info().await.map_err(plain)
+            tokio::try_join!(docker.info(), docker.version()).map_err(plain)
         });
-        let info = info.await.map_err(|error| endpoint.explain(&connection, error))?;
+        let (info, version) = info.await.map_err(|error| endpoint.explain(&connection, error))?;
+        let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
         let shared = Shared {
-            facts: Facts::read(&info)?,
+            facts: Facts::read(&info, podman)?,
             remote_host: connection.remote_host,
             proxies: config.proxies(&endpoint.host),
             config,

@@ -12,6 +12,15 @@ pub fn entry_name(cluster: &str) -> String {
     format!("kind-{cluster}")
 }
 
+const EXTENSION: &str = "kindrs.io/cluster";
+
+/// The cluster that an item of `clusters` stands for, if kindrs made it on this engine.
+pub(super) fn cluster_on<'a>(item: &'a Value, engine: &str) -> Option<&'a str> {
+    let mut extensions = item["cluster"]["extensions"].as_array()?.iter();
+    extensions.find(|mark| mark["name"] == EXTENSION && mark["extension"]["engine"] == engine)?;
+    item["name"].as_str()?.strip_prefix("kind-")
+}
+
 #[derive(Clone)]
 pub struct Entry {
     name: String,
@@ -49,6 +58,14 @@ impl Entry {
     #[must_use]
     pub fn with_tls_server_name(mut self, name: impl Into<String>) -> Self {
         self.cluster.insert("tls-server-name".into(), name.into().into());
+        self
+    }
+
+    /// Says where the cluster lives, so that `prune` can tell when it has gone.
+    #[must_use]
+    pub fn with_engine(mut self, id: &str) -> Self {
+        let mark = json!([{"extension": {"engine": id}, "name": EXTENSION}]);
+        self.cluster.insert("extensions".into(), mark);
         self
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{FileExt, MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -88,6 +88,14 @@ pub(super) fn replace(path: &Path, text: &str) -> Result<()> {
             Err(error) if error.kind() == ErrorKind::ResourceBusy || is_forbidden(&error) => {}
             other => return Ok(other?),
         }
+    }
+    // Blank lines claim the room first, so that a full disk shows before any content has changed.
+    let padding = "\n".repeat((text.len() as u64).saturating_sub(old.len()) as usize);
+    if let Err(error) =
+        file.write_all_at(padding.as_bytes(), old.len()).and_then(|()| file.sync_all())
+    {
+        file.set_len(old.len())?;
+        return Err(error.into());
     }
     file.write_all(text.as_bytes())?;
     file.set_len(text.len() as u64)?;

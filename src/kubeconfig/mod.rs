@@ -7,7 +7,9 @@ mod splice;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use self::document::Document;
@@ -30,6 +32,20 @@ pub fn refresh(explicit: Option<&Path>, entry: &Entry) -> Result<()> {
 pub fn remove(explicit: Option<&Path>, cluster: &str) -> Result<()> {
     let name = entry_name(cluster);
     edit_where_named(&candidates(explicit), &name, |document| document.remove(&name))
+}
+
+/// The clusters of ours on this engine that have entries. Files that cannot be read have none.
+pub fn clusters_on(explicit: Option<&Path>, engine: &str) -> BTreeSet<String> {
+    let read = |path: &PathBuf| document::parse(&file::read(path).ok()?).ok()?.remove("clusters");
+    let lists: Vec<_> = candidates(explicit).iter().filter_map(read).collect();
+    let items = lists.iter().filter_map(|list| list.as_array()).flatten();
+    items.filter_map(|item| entry::cluster_on(item, engine)).map(str::to_owned).collect()
+}
+
+/// The file that [`merge`] would write to, if other users can read it.
+pub fn exposed(explicit: Option<&Path>) -> Option<PathBuf> {
+    let path = target(candidates(explicit)).ok()?;
+    path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o044 != 0).then_some(path)
 }
 
 /// Finds out early whether [`merge`] would fail.

@@ -2,7 +2,6 @@ use std::fs;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt, symlink};
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -176,9 +175,7 @@ fn foreign_items() -> impl Strategy<Value = Vec<Value>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1), cases: 96, failure_persistence: None, ..Default::default()
-    })]
+    #![proptest_config(crate::seeded::config(96))]
 
     #[test]
     fn other_entries_never_change(

@@ -3,6 +3,8 @@
 mod event;
 mod executor;
 mod plan;
+#[cfg(test)]
+mod properties;
 mod target;
 mod timings;
 

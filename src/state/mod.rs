@@ -186,6 +186,16 @@ impl Cluster {
         self.containers().any(|container| container.labels.contains_key(labels::FORMAT))
     }
 
+    /// Whether its creation was cut short, or is still going on.
+    pub async fn is_half_made(&self) -> Result<bool> {
+        for member in self.nodes() {
+            if !member.is_unfinished().await? {
+                return Ok(false);
+            }
+        }
+        Ok(self.replaced.is_empty())
+    }
+
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
         self.members.iter().chain(&self.replaced).map(|member| &member.container)
     }

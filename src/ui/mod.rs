@@ -12,6 +12,7 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use self::progress::Progress;
 use crate::error::{self, Report};
 use crate::pipeline::{Event, Events};
+use crate::secrets;
 
 #[derive(Clone)]
 pub struct Ui(Arc<Mutex<State>>);
@@ -32,7 +33,7 @@ struct Screen {
 impl Screen {
     fn line(&self, text: impl std::fmt::Display) {
         // With stderr closed there is nobody left to tell.
-        let write = || drop(writeln!(std::io::stderr(), "{text}"));
+        let write = || drop(writeln!(std::io::stderr(), "{}", secrets::hide(&text.to_string())));
         match &self.live {
             _ if self.quiet => {}
             Some(live) => live.suspend(write),
@@ -97,5 +98,5 @@ pub fn print_error(report: &Report) {
     for hint in error::hints(report) {
         text += &format!("{} {hint}\n", style().cyan().bold().apply_to("Hint:"));
     }
-    drop(std::io::stderr().write_all(text.as_bytes()));
+    drop(std::io::stderr().write_all(secrets::hide(&text).as_bytes()));
 }

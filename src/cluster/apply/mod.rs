@@ -6,7 +6,7 @@ mod converge;
 pub use self::changes::Changes;
 use self::changes::plan;
 use self::converge::converge;
-use super::{Request, create, delete, shrink};
+use super::{Request, create, delete};
 use crate::actions;
 use crate::config::ClusterSpec;
 use crate::error::{Hint, Result, eyre};
@@ -30,9 +30,7 @@ pub async fn apply(
     let mut exists = false;
     if let Some(cluster) = &cluster {
         cluster.ensure_ours()?;
-        let unfinished = shrink::unfinished(request).await?;
-        let finished = cluster.nodes().count() - unfinished.len();
-        exists = finished > 0 || !cluster.replaced.is_empty();
+        exists = !cluster.is_half_made().await?;
     }
     if !exists {
         return anew(request, wanted, cluster, options, show).await;
@@ -87,9 +85,7 @@ async fn anew(
         return Ok(changes);
     }
     // The holder of the lock may have finished since the nodes were looked at.
-    if !remains.is_empty()
-        && shrink::unfinished(request).await?.len() < request.cluster().await?.nodes().count()
-    {
+    if !remains.is_empty() && !request.cluster().await?.is_half_made().await? {
         return Err(eyre!("another kindrs command has just created cluster {:?}", request.name)
             .hint("try again"));
     }

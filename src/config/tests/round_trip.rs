@@ -68,6 +68,8 @@ prop_compose! {
 }
 
 proptest! {
+    #![proptest_config(crate::seeded::config(256))]
+
     #[test]
     fn a_printed_config_reads_back_the_same(config in config()) {
         let read = |text: &str| parse(text.as_bytes(), "c.yaml", &Overrides::default()).unwrap().spec;

@@ -3,6 +3,7 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -12,6 +13,8 @@ use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::image::{Progress, Report};
 
 const SCRATCH: &str = "scratch";
+const LOCK: &str = "build.lock";
+const ID: &str = "id";
 
 pub struct Cache {
     dir: PathBuf,
@@ -23,10 +26,8 @@ pub struct Cache {
 impl Cache {
     /// Waits until no other build is running.
     pub async fn lock(progress: &Progress) -> Result<Self> {
-        let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let home = || std::env::home_dir().map(|home| home.join(".cache"));
-        let locked = match named.filter(|dir| dir.is_absolute()).or_else(home) {
-            Some(dir) => Self::lock_at(dir.join("kindrs"), progress).await,
+        let locked = match location() {
+            Some(dir) => Self::lock_at(dir, progress).await,
             None => Err(eyre!("there is no home directory for a cache")),
         };
         locked.hint("XDG_CACHE_HOME names another place for the cache")
@@ -34,7 +35,7 @@ impl Cache {
 
     async fn lock_at(dir: PathBuf, progress: &Progress) -> Result<Self> {
         let unusable = || format!("cannot use the cache {}", dir.display());
-        let lock = fs::create_dir_all(&dir).and_then(|()| File::create(dir.join("build.lock")));
+        let lock = fs::create_dir_all(&dir).and_then(|()| File::create(dir.join(LOCK)));
         let lock = lock.wrap_err_with(unusable)?;
         deadline::within(deadline::secs(1800), "another image build", async {
             let mut announced = false;
@@ -85,12 +86,48 @@ impl Cache {
     }
 }
 
+fn location() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let home = || std::env::home_dir().map(|home| home.join(".cache"));
+    Some(named.filter(|dir| dir.is_absolute()).or_else(home)?.join("kindrs"))
+}
+
+fn contents(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_name() != LOCK && entry.file_name() != ID).map(|e| e.path())
+}
+
+fn size(path: PathBuf) -> u64 {
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => contents(&path).map(size).sum(),
+        found => found.map_or(0, |file| file.len()),
+    }
+}
+
+/// The cache and the size of what it holds, unless it is empty.
+pub fn downloads() -> Option<(PathBuf, u64)> {
+    let dir = location()?;
+    let bytes = contents(&dir).map(size).sum();
+    (bytes > 0).then_some((dir, bytes))
+}
+
+/// Waits for a build that is running.
+pub async fn clear_downloads() -> Result<()> {
+    let cache = Cache::lock(&(Arc::new(drop) as Progress)).await?;
+    for path in contents(&cache.dir) {
+        let removed =
+            if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
+        removed.wrap_err_with(|| format!("cannot remove {}", path.display()))?;
+    }
+    Ok(())
+}
+
 /// Empties the scratch directory and returns the cache's ID.
 fn prepare(dir: &Path) -> io::Result<u32> {
     // What cannot be removed only takes space.
     fs::remove_dir_all(dir.join(SCRATCH)).ok();
     fs::create_dir_all(dir.join(SCRATCH))?;
-    let file = dir.join("id");
+    let file = dir.join(ID);
     if let Some(id) = fs::read_to_string(&file).ok().and_then(|text| text.parse().ok()) {
         return Ok(id);
     }
@@ -100,8 +137,6 @@ fn prepare(dir: &Path) -> io::Result<u32> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
 
     #[tokio::test]

@@ -10,6 +10,7 @@ use super::cache::Cache;
 use super::{embedded, tool};
 use crate::error::{Hint, Result, WrapErr, ensure, eyre};
 
+pub const REPOSITORY: &str = "kindrs/base:";
 const SUITE: &str = "trixie";
 const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -50,7 +51,7 @@ impl Base {
     }
 
     pub fn tag(&self) -> String {
-        format!("kindrs/base:{}", self.key())
+        format!("{REPOSITORY}{}", self.key())
     }
 
     /// The file system as a tar archive in the cache.

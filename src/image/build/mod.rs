@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use semver::Version;
 
 use self::cache::Cache;
+pub use self::cache::{clear_downloads, downloads};
 pub(super) use self::names::{Recipe, Standing, default_version};
 use self::workshop::{Staged, Workshop};
 use super::{Progress, Report};
@@ -80,6 +81,25 @@ pub(super) async fn ensure(
         Recipe::Haproxy => builder.haproxy_alone().await,
     };
     built.wrap_err_with(|| format!("cannot build {tag}"))
+}
+
+/// The names of built images that no container in `used` has, and that this kindrs would build anew.
+pub async fn stale(engine: &Engine, used: &[&str]) -> Result<Vec<String>> {
+    let base = debian::Base::new(&engine.facts().arch, None)?.tag();
+    let mut names = Vec::new();
+    let mut bases = Vec::new();
+    for image in engine.list_images().await?.iter().filter(|image| !used.contains(&&*image.id)) {
+        let tags = image.tags.iter().map(|tag| names::short(tag).to_owned());
+        if image.tags.is_empty() && names::is_ours(image) {
+            names.push(image.id.clone());
+        } else if Standing::of(image) == Standing::Stale {
+            // An image that a user made from ours has our labels too, but not our name.
+            names.extend(tags.filter(|tag| Recipe::is_name(tag)));
+        } else {
+            bases.extend(tags.filter(|tag| tag.starts_with(debian::REPOSITORY) && *tag != base));
+        }
+    }
+    Ok([names, bases].concat())
 }
 
 struct Builder<'a> {

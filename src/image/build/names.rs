@@ -21,6 +21,11 @@ pub fn default_version() -> Result<Version> {
     Ok(DEFAULT_KUBERNETES.trim_start_matches('v').parse()?)
 }
 
+/// Without the registry that an engine may put in front.
+pub fn short(name: &str) -> &str {
+    ["docker.io/", "localhost/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name)
+}
+
 /// An image that can be built from its name alone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Recipe {
@@ -30,8 +35,12 @@ pub enum Recipe {
 
 impl Recipe {
     pub fn for_node_image(name: &str) -> Option<Self> {
-        let name = name.strip_prefix("docker.io/").unwrap_or(name);
-        name.strip_prefix(NODE_PREFIX)?.parse().ok().map(Self::Node)
+        short(name).strip_prefix(NODE_PREFIX)?.parse().ok().map(Self::Node)
+    }
+
+    /// Whether any version of kindrs gives an image this name.
+    pub fn is_name(name: &str) -> bool {
+        [NODE_PREFIX, "kindrs/haproxy:"].iter().any(|prefix| name.starts_with(prefix))
     }
 
     pub fn tag(&self) -> String {

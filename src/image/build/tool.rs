@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::Stdio;
 
+use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
 use crate::deadline;
@@ -15,13 +16,29 @@ pub fn find(name: &str) -> Option<PathBuf> {
     std::env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file())
 }
 
+/// Interrupts a program and its children when dropped. Killed, mmdebstrap would leave its mounts.
+struct Running(Option<Pid>);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            kill_process_group(group, Signal::INT).ok();
+        }
+    }
+}
+
 /// Returns what the program printed; a failure carries the end of its output.
 pub async fn run(command: &mut Command) -> Result<String> {
     let program = PathBuf::from(command.as_std().get_program());
     let name = program.file_name().unwrap_or_default().to_string_lossy();
-    // It is not killed on drop: mmdebstrap has mounts to undo, and Ctrl-C reaches it by itself.
-    let output = command.stdin(Stdio::null()).env("LC_ALL", "C").output();
-    let output = async { output.await.wrap_err_with(|| format!("cannot run {name}")) };
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).env("LC_ALL", "C");
+    let child = command.process_group(0).spawn().wrap_err_with(|| format!("cannot run {name}"))?;
+    let mut running = Running(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    let output = async {
+        let output = child.wait_with_output().await;
+        running.0 = None;
+        Ok(output?)
+    };
     let output = deadline::within(deadline::secs(1800), &name, output).await?;
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|b| String::from_utf8_lossy(b));
     let status = output.status;

@@ -1,4 +1,5 @@
 mod patches;
+mod properties;
 
 use serde_json::json;
 

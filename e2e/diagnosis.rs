@@ -1,0 +1,82 @@
+//! What is wrong with a host or a config comes out early, in words that lead to the fix.
+
+use std::net::TcpListener;
+
+use crate::support::{Cluster, assert_contains};
+
+pub const BAD_FLAG: &str = "
+kubeadmConfigPatches:
+  - '{kind: ClusterConfiguration, apiServer: {extraArgs: {enable-admision-plugins: x}}}'
+";
+pub const BAD_KUBELET: &str = "
+kubeadmConfigPatches:
+  - '{kind: KubeletConfiguration, imageGCHighThresholdPercent: 150}'
+";
+
+fn explains(name: &str, config: &str, words: &str, log: &str) {
+    let cluster = Cluster::reserve(name);
+    let output = cluster.creation("kindrs", config).exits(1);
+    assert_contains(&output.stderr, "keeps exiting");
+    assert_contains(&output.stderr, words);
+    assert_eq!(cluster.containers(), [""; 0]);
+    let (_, rest) = output.stderr.split_once("the nodes' logs are in ").unwrap();
+    let dir = format!("{}/{}/{log}", rest.lines().next().unwrap(), cluster.node("control-plane"));
+    cluster.run("grep").words("--recursive --quiet --fixed-strings").arg(words).arg(dir).ok();
+}
+
+#[test]
+fn a_mistyped_api_server_flag_is_quoted_and_the_logs_are_saved() {
+    explains("bad-flag", BAD_FLAG, "unknown flag: --enable-admision-plugins", "pods");
+}
+
+#[test]
+fn a_kubelet_that_refuses_its_config_is_quoted_and_the_logs_are_saved() {
+    explains("bad-kubelet", BAD_KUBELET, "imageGCHighThresholdPercent", "kubelet.log");
+}
+
+#[test]
+fn doctor_gives_each_fault_a_fix_and_only_certain_ones_stop_a_create() {
+    let cluster = Cluster::reserve("doctor");
+    let finding = |report: &serde_json::Value, check: &str| {
+        let mut findings = report["findings"].as_array().unwrap().iter();
+        findings.find(|finding| finding["check"] == check).unwrap().clone()
+    };
+    cluster.check("this host is sound", || {
+        let report = cluster.kindrs("doctor -o json").json();
+        assert_eq!(report["ok"], true);
+        for check in
+            ["engine", "cgroups", "inotify", "memory", "disk", "ports", "subnets", "kernel"]
+        {
+            assert_eq!(finding(&report, check)["status"], "ok", "{report}");
+        }
+    });
+    cluster.check("an engine that is not there", || {
+        let host = format!("unix://{}", cluster.path("absent.sock").display());
+        let output = cluster.kindrs("doctor").env("DOCKER_HOST", host).exits(1);
+        assert_contains(&output.stdout, "absent.sock");
+        assert_contains(&output.stdout, "Fix: start that engine");
+    });
+    let header = "kind: Cluster\napiVersion: kindrs/v1alpha1\n";
+    cluster.check("a subnet that the host routes is only a warning", || {
+        let config =
+            format!("{header}networking: {{serviceSubnet: {}/24}}", cluster.host_address());
+        let report = cluster.kindrs("doctor --config - -o json").stdin(config).json();
+        assert_eq!(finding(&report, "subnets")["status"], "warning");
+        assert_contains(finding(&report, "subnets")["fix"].as_str().unwrap(), "serviceSubnet");
+    });
+    cluster.check("a port in use stops a create before it makes anything", || {
+        let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = taken.local_addr().unwrap().port();
+        let config = format!("{header}networking: {{apiServerPort: {port}}}");
+        let words = format!("another program has port {port}/tcp");
+        assert_contains(
+            &cluster.kindrs("doctor --config -").stdin(&*config).exits(1).stdout,
+            &words,
+        );
+        assert_contains(
+            &cluster.creation("kindrs", &config).arg("--retain").exits(1).stderr,
+            &words,
+        );
+        assert_eq!(cluster.containers(), [""; 0]);
+    });
+}

@@ -1,0 +1,60 @@
+//! Commands that run at the same time.
+
+use crate::safety;
+use crate::support::{Background, Cluster, assert_contains, sorted_lines};
+
+/// Creates and then deletes clusters all at once, on the kubeconfig of the first.
+pub fn share_a_kubeconfig(clusters: &[Cluster], meanwhile: impl FnOnce()) {
+    let home = &clusters[0];
+    let all = |command: &dyn Fn(&Cluster) -> crate::support::Cmd| {
+        let start = |cluster| command(cluster).env("KUBECONFIG", home.path("kubeconfig"));
+        let running: Vec<_> = clusters.iter().map(|cluster| start(cluster).background()).collect();
+        for mut command in running {
+            assert_eq!(command.wait(), Some(0), "{}", command.stderr());
+        }
+    };
+    let contexts = || home.run("kubectl").words("config get-contexts --output name").ok();
+    home.run("kubectl").words("config set-context other").ok();
+    let before = home.traces();
+    all(&|cluster| cluster.creation("kindrs", ""));
+    let mut wanted: Vec<_> = clusters.iter().map(|c| format!("kind-{}", c.name)).collect();
+    for context in &wanted {
+        home.run("kubectl").words("get nodes --context").arg(context).ok();
+    }
+    wanted.push("other".to_owned());
+    assert_eq!(sorted_lines(&contexts()), wanted);
+    meanwhile();
+    all(&|cluster| cluster.kindrs("delete cluster"));
+    assert_eq!(contexts(), "other");
+    assert_eq!(home.traces(), before);
+}
+
+#[test]
+fn clusters_made_at_once_share_a_kubeconfig() {
+    let clusters = ["race-a", "race-b"].map(Cluster::reserve);
+    share_a_kubeconfig(&clusters, || safety::check_kubeconfig(&clusters[0]));
+}
+
+#[test]
+fn of_two_commands_on_one_cluster_exactly_one_wins() {
+    let cluster = Cluster::reserve("race");
+    let mut rivals: [Background; 2] =
+        [(); 2].map(|()| cluster.creation("kindrs", safety::SECRETS).words("-v 9").background());
+    rivals.iter_mut().for_each(|rival| _ = rival.wait());
+    rivals.sort_by_key(|rival| rival.stderr().contains("ERROR"));
+    let [mut winner, mut loser] = rivals;
+    assert_eq!((winner.wait(), loser.wait()), (Some(0), Some(1)), "{}", loser.stderr());
+    assert_eq!(cluster.readiness(), ["True"]);
+    safety::check_secrets(&cluster, &winner.stderr());
+
+    cluster.check("a cluster that is being changed cannot be deleted", || {
+        let mut growing = cluster.kindrs("create node").background();
+        growing.await_stderr("Ensuring images");
+        assert_contains(
+            &cluster.kindrs("delete cluster").exits(1).stderr,
+            "another kindrs command",
+        );
+        assert_eq!(growing.wait(), Some(0), "{}", growing.stderr());
+        assert_eq!(cluster.readiness(), ["True"; 2]);
+    });
+}

@@ -1,0 +1,39 @@
+//! `doctor`.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::args::{self, Kubeconfig, Output};
+use super::session::{Session, print, print_json};
+use crate::cluster::doctor::{self, Finding, Verdict};
+use crate::config::{self, Overrides};
+use crate::error::{Result, ensure};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster to check for, or - for stdin [default: one node]
+    #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
+    #[command(flatten)]
+    output: Output,
+}
+
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let spec = config::load(args::non_empty(&args.config), &Overrides::default())?.spec;
+    let findings = doctor::examine(session.engine().await, &spec, args.kubeconfig.path()).await;
+    let ok = findings.iter().all(|finding| finding.status != Verdict::Error);
+    if args.output.is_json() {
+        print_json(&json!({"ok": ok, "findings": findings}))?;
+    } else {
+        for Finding { check, status, message, fix } in findings {
+            let status = format!("{status:?}").to_lowercase();
+            print(format_args!("{status:8}{check:11}{message}\n"))?;
+            fix.iter().try_for_each(|fix| print(format_args!("{:19}Fix: {fix}\n", "")))?;
+        }
+    }
+    ensure!(ok, "a cluster cannot work here until the errors are fixed");
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! `prune`.
+
+use std::time::Duration;
+
+use super::args::{self, Kubeconfig};
+use super::session::{Session, print};
+use crate::cluster::prune;
+use crate::error::{Hint, Result, eyre};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Also remove kindrs's working clusters that were made longer ago than this, such as 24h
+    #[arg(long, value_name = "DURATION", value_parser = args::duration)]
+    older_than: Option<Duration>,
+    /// List what would go, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+    #[command(flatten)]
+    kubeconfig: Kubeconfig,
+}
+
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let engine = session.engine().await?;
+    let litter = prune::survey(&engine, args.older_than, args.kubeconfig.path()).await?;
+    if litter.is_empty() {
+        session.events.notice("Nothing to prune.");
+        return Ok(());
+    }
+    litter.iter().try_for_each(|item| print(format_args!("{item}\n")))?;
+    if args.dry_run {
+        return Ok(());
+    }
+    if !args.yes && !tokio::task::spawn_blocking(agrees).await?? {
+        return Err(eyre!("nothing was removed").hint("answer y, or pass --yes"));
+    }
+    prune::clear(&engine, &litter, args.kubeconfig.path()).await?;
+    session.events.notice("Removed.");
+    Ok(())
+}
+
+fn agrees() -> Result<bool> {
+    eprint!("Remove these? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
