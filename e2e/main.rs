@@ -26,6 +26,7 @@ mod races;
 mod remote;
 mod resize;
 mod safety;
+mod snapshots;
 mod soak;
 mod support;
 mod upgrade;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 pub use color_eyre::eyre::{Report, Result, WrapErr, bail, ensure, eyre};
+use tokio_util::sync::CancellationToken;
 
 /// Attaches what the user can try next.
 pub trait Hint {
@@ -79,6 +80,14 @@ pub fn combine(mut errors: Vec<Report>) -> Result<()> {
         }
     }
     Err(advice.into_iter().fold(eyre!(text), Hint::hint))
+}
+
+/// Drops `work` once `interrupt` is cancelled.
+pub async fn unless_interrupted<T>(
+    interrupt: &CancellationToken,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    interrupt.run_until_cancelled(work).await.unwrap_or_else(|| Err(eyre!("interrupted")))
 }
 
 #[cfg(test)]

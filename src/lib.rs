@@ -22,6 +22,7 @@ mod pki;
 mod secrets;
 #[cfg(test)]
 mod seeded;
+mod snapshot;
 mod state;
 mod ui;
 mod yaml;

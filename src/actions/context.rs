@@ -13,6 +13,7 @@ use super::host::HostSettings;
 use super::kubeadm;
 use super::pod_ranges::Ranges;
 use super::release::Release;
+use super::restore::Restoring;
 use crate::api::Api;
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::engine::{Engine, Network};
@@ -79,6 +80,7 @@ pub struct Context {
     seed: Option<String>,
     pub(super) lock: tokio::sync::Mutex<Option<state::Lock>>,
     pub(super) release: Slot<Arc<Release>>,
+    pub(super) restoring: Slot<Restoring>,
     pub(super) host: HostSettings,
     pub(super) network: Slot<Network>,
     pub(super) keys: Slot<Keys>,
@@ -192,6 +194,7 @@ impl Context {
             seed: None,
             lock: Default::default(),
             release: Slot::default(),
+            restoring: Slot::default(),
             network: Slot::default(),
             keys: Slot::default(),
             authorities: Slot::default(),

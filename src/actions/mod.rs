@@ -31,6 +31,7 @@ mod registries;
 pub mod release;
 pub mod renew;
 pub mod replace;
+pub mod restore;
 pub mod upgrade;
 pub mod usable;
 pub mod workers;

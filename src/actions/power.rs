@@ -80,7 +80,11 @@ async fn stop_one(cx: &Context, name: &str) -> Result<()> {
 
 async fn start_one(cx: &Context, name: &str) -> Result<()> {
     let node = cx.node(name)?;
-    let running = cx.engine.inspect(node.id()).await?.state == State::Running;
+    let state = cx.engine.inspect(node.id()).await?.state;
+    if state == State::Paused {
+        cx.engine.unpause(node.id()).await?;
+    }
+    let running = matches!(state, State::Running | State::Paused);
     cx.member(name)?.was_running.fill(running);
     if cx.node_spec(name).is_ok() {
         kubeadm::observe(cx, node).await?;

@@ -62,7 +62,12 @@ async fn wait(cx: &Context, suspects: Suspects) -> Result<()> {
     }
     cx.wait_expired.get_or_init(|| ());
     let name = &cx.spec.name;
-    Err(eyre!("not usable after {:?}:\n- {}", cx.wait, missing.join("\n- "))
+    let error = eyre!("not usable after {:?}:\n- {}", cx.wait, missing.join("\n- "));
+    // Such a cluster is not kept.
+    if cx.restoring.get().is_ok() {
+        return Err(error);
+    }
+    Err(error
         .hint(format!(
             "the cluster was kept and may yet come up; see `kindrs status --name {name}`"
         ))

@@ -16,13 +16,9 @@ use crate::error::{Result, WrapErr};
 use crate::node::{Files, Node};
 use crate::pipeline::Group;
 use crate::pipeline::Selector::All;
-use crate::state::{Cluster, REPLACED, labels, stored};
+use crate::state::{Cluster, REPLACED, STATE, labels, stored};
 
 pub const REPLACE: &str = "replace";
-
-/// With the volume at `/var`, this is a node's state.
-const STATE: [&str; 5] =
-    ["/etc/kubernetes", "/kind", "/etc/containerd", "/etc/cni", "/opt/cni/bin"];
 
 /// Our image keeps its preloaded images outside the volume and links to them. Another image would
 /// leave those links dangling.

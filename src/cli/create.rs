@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Output};
-use super::nodes;
 use super::persona::Persona;
 use super::session::{Session, print, print_json};
+use super::{nodes, snapshot};
 use crate::cluster::create::{self, Created, Options};
 use crate::cluster::preview::preview;
 use crate::config::{self, ClusterSpec, Loaded, Overrides};
@@ -22,6 +22,13 @@ pub enum Command {
     /// Add nodes to a running cluster, and wait until they are usable
     #[command(alias = "nodes")]
     Node(nodes::CreateArgs),
+    /// Save a whole cluster on the engine; it pauses meanwhile
+    Snapshot {
+        #[command(flatten)]
+        which: snapshot::Which,
+        #[command(flatten)]
+        name: args::Name,
+    },
 }
 
 #[derive(clap::Args)]
@@ -58,6 +65,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::Cluster(args) => cluster(session, args).await,
         Command::Node(args) => nodes::create(session, args).await,
+        Command::Snapshot { which, name } => snapshot::create(session, which, &name).await,
     }
 }
 

@@ -1,9 +1,9 @@
 //! `delete`.
 
 use super::args::{Kubeconfig, Name};
-use super::nodes;
 use super::persona::Persona;
 use super::session::Session;
+use super::{nodes, snapshot};
 use crate::cluster::delete::delete;
 use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, combine, ensure, eyre, message};
@@ -26,6 +26,8 @@ pub enum Command {
         #[command(flatten)]
         name: Name,
     },
+    /// Delete a snapshot; a missing one is no error
+    Snapshot(snapshot::Which),
     /// Delete several clusters
     Clusters {
         /// The clusters to delete
@@ -45,6 +47,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             one(session, &session.engine().await?, &name.get(), &kubeconfig).await
         }
         Command::Node(args) => nodes::delete(session, args).await,
+        Command::Snapshot(which) => snapshot::delete(session, which).await,
         Command::Workers { name } => nodes::delete_workers(session, &name).await,
         Command::Clusters { names, all: false, .. } if names.is_empty() => {
             Err(eyre!("no cluster was named").hint("name the clusters to delete, or pass --all"))

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::args::{Kubeconfig, Name};
 use super::session::{Session, print};
+use super::snapshot;
 use crate::cluster::{access, logs};
 use crate::error::Result;
 use crate::kubeconfig::entry_name;
@@ -20,6 +21,13 @@ pub enum Command {
         internal: bool,
         #[command(flatten)]
         kubeconfig: Kubeconfig,
+    },
+    /// Write a snapshot and its images to one file, which holds the cluster's keys
+    Snapshot {
+        #[command(flatten)]
+        which: snapshot::Which,
+        /// The file to write
+        file: PathBuf,
     },
     /// Copy the logs of every node into a directory, and print its path
     Logs {
@@ -41,6 +49,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
                 .notice(format!("Set kubectl context to {:?}", entry_name(&cluster.name)));
             Ok(())
         }
+        Command::Snapshot { which, file } => snapshot::export(session, &engine, which, file).await,
         Command::Logs { directory, name } => {
             let cluster = Cluster::open(&engine, &name.get()).await?;
             let directory = directory.map_or_else(logs::temporary_directory, Ok)?;

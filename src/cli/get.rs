@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
+use super::snapshot;
 use crate::cluster::access;
 use crate::error::Result;
 use crate::state::{Cluster, Member, labels};
@@ -23,6 +24,11 @@ pub enum Command {
         /// List the containers of every cluster
         #[arg(short = 'A', long)]
         all_clusters: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List snapshots
+    Snapshots {
         #[command(flatten)]
         output: Output,
     },
@@ -69,6 +75,9 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             let rows =
                 clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
             list(session, rows.collect(), &output, &none)
+        }
+        Command::Snapshots { output } => {
+            list(session, snapshot::rows(session, &engine).await?, &output, "No snapshots found.")
         }
         Command::Kubeconfig { name, internal, output } => {
             let cluster = Cluster::open(&engine, &name.get()).await?;

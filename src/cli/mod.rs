@@ -19,6 +19,7 @@ mod prune;
 mod reference;
 mod renew;
 mod session;
+mod snapshot;
 mod status;
 mod upgrade;
 
@@ -52,10 +53,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create a cluster, or add nodes to one
+    /// Create a cluster, nodes, a snapshot or a port
     #[command(subcommand)]
     Create(create::Command),
-    /// Delete clusters or nodes
+    /// Delete clusters, nodes, a snapshot, a port or a registry
     #[command(subcommand)]
     Delete(delete::Command),
     /// Create the cluster that a config describes, or change it to match
@@ -63,7 +64,7 @@ enum Command {
     /// Move a cluster to another node image
     #[command(subcommand)]
     Upgrade(upgrade::Command),
-    /// List clusters and nodes, or print a kubeconfig or config
+    /// List what exists, or print a kubeconfig or config
     #[command(subcommand)]
     Get(get::Command),
     /// Show a cluster's health; exit with 1 if it is unhealthy
@@ -77,15 +78,21 @@ enum Command {
     /// Restart a cluster, nodes, or the workers' components
     #[command(subcommand)]
     Restart(power::Restart),
+    /// Restore a snapshot
+    #[command(subcommand)]
+    Restore(snapshot::Restore),
     /// Renew certificates
     #[command(subcommand)]
     Renew(renew::Command),
     /// Load images into nodes
     #[command(subcommand)]
     Load(load::Command),
-    /// Export a kubeconfig or logs
+    /// Export a kubeconfig, logs or a snapshot
     #[command(subcommand)]
     Export(export::Command),
+    /// Import a snapshot
+    #[command(subcommand)]
+    Import(snapshot::Import),
     /// Build a node image
     #[command(subcommand)]
     Build(build::Command),
@@ -177,6 +184,8 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Stop(scope)) => power::stop(session, scope).await,
         Some(Command::Start(scope)) => power::start(session, scope).await,
         Some(Command::Restart(scope)) => power::restart(session, scope).await,
+        Some(Command::Restore(command)) => snapshot::restore(session, command).await,
+        Some(Command::Import(command)) => snapshot::import(session, command).await,
         Some(Command::Renew(command)) => renew::run(session, command).await,
         Some(Command::Load(command)) => load::run(session, command).await,
         Some(Command::Export(command)) => export::run(session, command).await,

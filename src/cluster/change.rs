@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use kube::ResourceExt;
 
-use super::access;
+use super::{access, restore};
 use crate::actions::{self, Context, drain, managed, marks, power, replace, usable};
 use crate::config::ClusterSpec;
 use crate::deadline;
@@ -31,7 +31,7 @@ impl Request<'_> {
     pub(super) async fn locked<T>(&self, work: impl AsyncFnOnce() -> Result<T>) -> Result<T> {
         let cluster = self.cluster().await?;
         cluster.ensure_ours()?;
-        let any = cluster.nodes().chain(&cluster.replaced).next();
+        let any = cluster.nodes().chain(&cluster.replaced).chain(&cluster.set_aside).next();
         let any = &any.map_or_else(|| cluster.control_plane(), Ok)?.container;
         // With containerd's store, an image can be removed from under its containers.
         let is_there = self.engine.inspect_image(&any.image_id).await?.is_some();
@@ -71,8 +71,12 @@ impl Request<'_> {
         access::published(self.engine, cluster).await.ok()
     }
 
-    async fn recover(&self) -> Result<()> {
+    pub(super) async fn recover(&self) -> Result<()> {
         let mut cluster = self.cluster().await?;
+        if !cluster.set_aside.is_empty() {
+            restore::recover(self.engine, &cluster).await?;
+            cluster = self.cluster().await?;
+        }
         if !cluster.replaced.is_empty() {
             replace::recover(self.engine, &cluster).await?;
             cluster = self.cluster().await?;

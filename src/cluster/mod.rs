@@ -12,6 +12,8 @@ pub mod power;
 pub mod preview;
 pub mod prune;
 pub mod renew;
+pub mod restore;
+pub mod save;
 pub mod shrink;
 pub mod status;
 pub mod upgrade;

@@ -8,10 +8,10 @@ use indicatif::{HumanBytes, HumanDuration};
 use time::OffsetDateTime;
 
 use super::delete;
-use crate::engine::{Container, Engine};
+use crate::engine::{Container, Engine, State};
 use crate::error::{Result, WrapErr, combine, ensure};
 use crate::state::{Cluster, Lock, labels};
-use crate::{image, kubeconfig};
+use crate::{image, kubeconfig, snapshot};
 
 pub enum Litter {
     Cluster {
@@ -20,6 +20,7 @@ pub enum Litter {
     },
     /// It served a cluster that has gone.
     Helper(Box<Container>),
+    Volume(String),
     Image(String),
     Cache {
         path: PathBuf,
@@ -34,6 +35,7 @@ impl fmt::Display for Litter {
         let (kind, what) = match self {
             Self::Cluster { cluster, why } => ("cluster", format!("{} ({why})", cluster.name)),
             Self::Helper(container) => ("container", container.name.clone()),
+            Self::Volume(name) => ("volume", name.clone()),
             Self::Image(name) => ("image", name.clone()),
             Self::Cache { path, bytes } => {
                 ("cache", format!("{} ({})", path.display(), HumanBytes(*bytes)))
@@ -64,6 +66,8 @@ pub async fn survey(
         if let Some(name) = helper.labels.get(labels::HELPER).filter(|name| !exists(name))
             && !Lock::is_held(engine, name).await?
             && !Lock::is_one(&helper)
+            // One that runs serves a command, and goes with that.
+            && (helper.state != State::Running || helper.keeps_running)
         {
             litter.push(Litter::Helper(helper.into()));
         }
@@ -72,6 +76,9 @@ pub async fn survey(
     occupants.retain(|occupant| !goes_with(&litter, &occupant.name));
     let used: Vec<_> = occupants.iter().map(|occupant| occupant.image_id.as_str()).collect();
     litter.extend(image::stale(engine, &used).await?.into_iter().map(Litter::Image));
+    let [volumes, pins] = snapshot::orphans(engine, &occupants).await?;
+    litter
+        .extend(volumes.into_iter().map(Litter::Volume).chain(pins.into_iter().map(Litter::Image)));
     litter.extend(image::downloads().map(|(path, bytes)| Litter::Cache { path, bytes }));
     let entries = kubeconfig::clusters_on(kubeconfig, &engine.facts().id);
     litter.extend(entries.into_iter().filter(|name| !exists(name)).map(Litter::Entry));
@@ -117,6 +124,7 @@ async fn remove(engine: &Engine, item: &Litter, kubeconfig: Option<&Path>) -> Re
             delete::delete(engine, &cluster.name, kubeconfig).await.map(drop)
         }
         Litter::Helper(container) => engine.remove(&container.id).await,
+        Litter::Volume(name) => engine.remove_volume(name).await,
         Litter::Image(name) => engine.remove_image(name).await,
         Litter::Cache { .. } => image::clear_downloads().await,
         Litter::Entry(name) => match Cluster::find(engine, name).await? {

@@ -97,6 +97,7 @@ pub struct Occupant {
     pub labels: BTreeMap<String, String>,
     pub running: bool,
     pub image_id: String,
+    pub volumes: Vec<String>,
     pub ports: Vec<Port>,
 }
 
@@ -141,6 +142,7 @@ impl Engine {
             Occupant {
                 name: summary.names.unwrap_or_default().concat().trim_start_matches('/').into(),
                 image_id: summary.image_id.unwrap_or_default(),
+                volumes: summary.mounts.into_iter().flatten().filter_map(|m| m.name).collect(),
                 ports: summary.ports.into_iter().flatten().filter(|_| running).map(port).collect(),
                 labels: summary.labels.into_iter().flatten().collect(),
                 running,

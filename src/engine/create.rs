@@ -53,6 +53,8 @@ pub struct ContainerSpec {
 pub enum Privileges {
     #[default]
     None,
+    /// Enough to copy the layers of an overlay, with their device files and hidden attributes.
+    Files,
     /// Enough to run systemd and containers.
     Node,
 }
@@ -164,8 +166,14 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
     for bind in &spec.binds {
         add_bind(&mut host, bind)?;
     }
-    if spec.privileges == Privileges::Node {
-        make_privileged(&mut host, facts);
+    match spec.privileges {
+        Privileges::None => {}
+        Privileges::Files => {
+            host.cap_add = Some(["SYS_ADMIN", "MKNOD"].map(String::from).into());
+            host.security_opt = Some(vec!["label=disable".into()]);
+            host.userns_mode = facts.userns.then(|| "host".into());
+        }
+        Privileges::Node => make_privileged(&mut host, facts),
     }
     Ok(ContainerCreateBody {
         hostname: spec.hostname.clone(),

@@ -117,6 +117,12 @@ impl Engine {
         call_within(deadline::secs(1800), &format!("commit image {tag}"), request).await.map(drop)
     }
 
+    pub async fn tag_image(&self, image: &str, tag: &str) -> Result<()> {
+        let (repo, version) = split_tag(tag);
+        let options = query::TagImageOptions { repo: Some(repo.into()), tag: Some(version.into()) };
+        call(&format!("tag {tag}"), self.docker.tag_image(url_safe(image)?, Some(options))).await
+    }
+
     /// Removes a name, and the image with its last name. An absent one is fine.
     pub async fn remove_image(&self, reference: &str) -> Result<()> {
         let options = None::<query::RemoveImageOptions>;

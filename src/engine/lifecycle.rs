@@ -71,14 +71,15 @@ impl Engine {
         call(&format!("rename container {} to {name}", short(id)), request).await
     }
 
-    /// An absent volume is fine, and so is one that another container still uses.
-    pub async fn remove_volume(&self, name: &str) -> Result<()> {
-        let request =
-            self.docker.remove_volume(url_safe(name)?, None::<query::RemoveVolumeOptions>);
-        match found(call(&format!("remove volume {}", short(name)), request).await) {
-            Err(error) if refusal(&error).is_some_and(|refusal| refusal.status == 409) => Ok(()),
-            other => other.map(drop),
-        }
+    /// Freezes every process in the container.
+    pub async fn pause(&self, id: &str) -> Result<()> {
+        let request = self.docker.pause_container(url_safe(id)?);
+        call(&format!("pause container {}", short(id)), request).await
+    }
+
+    pub async fn unpause(&self, id: &str) -> Result<()> {
+        let request = self.docker.unpause_container(url_safe(id)?);
+        call(&format!("unpause container {}", short(id)), request).await
     }
 
     /// Has the engine start the container after a crash or a reboot, unless it was stopped.

@@ -15,6 +15,7 @@ mod network;
 mod pull;
 mod ssh;
 mod stream;
+mod volume;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -37,6 +38,7 @@ pub use self::logs::last_lines;
 pub use self::network::Network;
 pub use self::pull::PullFailure;
 pub use self::stream::ByteStream;
+pub use self::volume::Volume;
 use crate::deadline;
 use crate::error::{Report, Result, WrapErr, ensure, eyre};
 

@@ -7,7 +7,7 @@ pub mod load;
 
 use std::sync::Arc;
 
-pub use self::build::{BuildOptions, Source, build, clear_downloads, downloads, stale};
+pub use self::build::{BuildOptions, Source, build, clear_downloads, downloads, short_name, stale};
 pub use self::find::{ensure_haproxy, ensure_node};
 
 /// The version of a cluster that names no image.

@@ -18,7 +18,12 @@ impl Node {
         roots: &[&str],
         keep: impl Fn(&Path) -> bool,
     ) -> Result<()> {
-        let carry = async {
+        other.unpack(self.pack(roots, keep).await?).await
+    }
+
+    /// The same files, as a tar archive of paths below `/`.
+    pub async fn pack(&self, roots: &[&str], keep: impl Fn(&Path) -> bool) -> Result<File> {
+        let pack = async {
             let mut out = tar::Builder::new(tempfile::tempfile()?);
             for root in roots {
                 let Some(mut tree) = self.tree(root).await? else { continue };
@@ -41,10 +46,15 @@ impl Node {
             }
             let mut file = out.into_inner()?;
             file.rewind()?;
-            let tar = ReaderStream::with_capacity(tokio::fs::File::from_std(file), 64 << 10);
-            other.engine.upload(&other.id, "/", tar).await
+            Result::<_>::Ok(file)
         };
-        carry.await.wrap_err_with(|| format!("cannot copy the files of {}", self.name))
+        pack.await.wrap_err_with(|| format!("cannot copy the files of {}", self.name))
+    }
+
+    pub async fn unpack(&self, tar: File) -> Result<()> {
+        let tar = ReaderStream::with_capacity(tokio::fs::File::from_std(tar), 64 << 10);
+        let unpacked = self.engine.upload(&self.id, "/", tar).await;
+        unpacked.wrap_err_with(|| format!("cannot copy files to {}", self.name))
     }
 
     /// Everything at or below `roots`.

@@ -17,6 +17,13 @@ pub const HELPER: &str = "io.kindrs.helper";
 /// Names a volume that must be removed with the container, since the engine would keep it.
 pub const VOLUME: &str = "io.kindrs.volume";
 
+/// On the volume that stands for a snapshot: its manifest.
+pub const SNAPSHOT: &str = "io.kindrs.snapshot";
+/// On the same volume: the name of the one that holds the files.
+pub const SNAPSHOT_FILES: &str = "io.kindrs.snapshot.files";
+/// Marks a volume with a snapshot's files.
+pub const VAULT: &str = "io.kindrs.vault";
+
 pub fn role(group: Group) -> &'static str {
     match group {
         Group::ControlPlane => "control-plane",

@@ -17,6 +17,13 @@ use crate::pipeline::{Group, Target};
 /// Ends the name of a container while another takes its place. No host name has an underscore.
 pub const REPLACED: &str = "_replaced";
 
+/// Follows the name of a container while a snapshot is restored, and is followed by that run's ID.
+pub const SET_ASIDE: &str = "_before-";
+
+/// With the volume at `/var`, this is a node's state.
+pub const STATE: [&str; 5] =
+    ["/etc/kubernetes", "/kind", "/etc/containerd", "/etc/cni", "/opt/cni/bin"];
+
 /// Holds a word from a node's making until it has become part of the cluster, and is then emptied.
 pub const UNFINISHED: &str = "/kind/kindrs/unfinished";
 
@@ -85,6 +92,8 @@ pub struct Cluster {
     pub members: Vec<Member>,
     /// Left by a replacement that was cut short.
     pub replaced: Vec<Member>,
+    /// Left by a restore that was cut short.
+    pub set_aside: Vec<Member>,
 }
 
 impl Cluster {
@@ -139,9 +148,11 @@ impl Cluster {
         }
         let cluster = |(name, mut members): (String, Vec<Member>)| {
             members.sort_by_cached_key(|m| (m.group, m.name().len(), m.name().to_owned()));
+            let (set_aside, members): (_, Vec<_>) =
+                members.into_iter().partition(|m| m.name().contains(SET_ASIDE));
             let (replaced, members) =
                 members.into_iter().partition(|m| m.name().ends_with(REPLACED));
-            Self { name, members, replaced }
+            Self { name, members, replaced, set_aside }
         };
         Ok(clusters.into_iter().map(cluster).collect())
     }
@@ -193,11 +204,12 @@ impl Cluster {
                 return Ok(false);
             }
         }
-        Ok(self.replaced.is_empty())
+        Ok(self.replaced.is_empty() && self.set_aside.is_empty())
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
-        self.members.iter().chain(&self.replaced).map(|member| &member.container)
+        let all = self.members.iter().chain(&self.replaced).chain(&self.set_aside);
+        all.map(|member| &member.container)
     }
 
     pub fn member(&self, name: &str) -> Option<&Member> {

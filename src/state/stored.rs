@@ -20,7 +20,7 @@ pub fn encode(spec: &ClusterSpec) -> Result<String> {
     Ok(serde_json::to_string_pretty(&Stored { format: FORMAT, spec })? + "\n")
 }
 
-fn decode(bytes: &[u8]) -> Result<ClusterSpec> {
+pub fn decode(bytes: &[u8]) -> Result<ClusterSpec> {
     let Stored { format, spec } = serde_json::from_slice::<Stored<serde_json::Value>>(bytes)?;
     if format != FORMAT {
         return Err(eyre!("it has format {format}, and this kindrs reads format {FORMAT}")

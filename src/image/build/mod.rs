@@ -18,6 +18,7 @@ use semver::Version;
 
 use self::cache::Cache;
 pub use self::cache::{clear_downloads, downloads};
+pub use self::names::short_name;
 pub(super) use self::names::{Recipe, Standing, default_version};
 use self::workshop::{Staged, Workshop};
 use super::{Progress, Report};
@@ -89,7 +90,7 @@ pub async fn stale(engine: &Engine, used: &[&str]) -> Result<Vec<String>> {
     let mut names = Vec::new();
     let mut bases = Vec::new();
     for image in engine.list_images().await?.iter().filter(|image| !used.contains(&&*image.id)) {
-        let tags = image.tags.iter().map(|tag| names::short(tag).to_owned());
+        let tags = image.tags.iter().map(|tag| short_name(tag).to_owned());
         if image.tags.is_empty() && names::is_ours(image) {
             names.push(image.id.clone());
         } else if Standing::of(image) == Standing::Stale {

@@ -22,7 +22,7 @@ pub fn default_version() -> Result<Version> {
 }
 
 /// Without the registry that an engine may put in front.
-pub fn short(name: &str) -> &str {
+pub fn short_name(name: &str) -> &str {
     ["docker.io/", "localhost/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name)
 }
 
@@ -35,7 +35,7 @@ pub enum Recipe {
 
 impl Recipe {
     pub fn for_node_image(name: &str) -> Option<Self> {
-        short(name).strip_prefix(NODE_PREFIX)?.parse().ok().map(Self::Node)
+        short_name(name).strip_prefix(NODE_PREFIX)?.parse().ok().map(Self::Node)
     }
 
     /// Whether any version of kindrs gives an image this name.

@@ -1,0 +1,156 @@
+//! Saving clusters and bringing them back.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+
+use serde_json::json;
+
+use crate::support::{
+    BUSYBOX, Cluster, NODE_IMAGE, Pod, assert_contains, claim, eventually, same, service, setting,
+};
+
+const LAYERED: &str = "kindrs-test/layered";
+
+/// A cluster with state of each kind, saved under its own name.
+fn saved(name: &str, config: &str) -> Cluster {
+    let cluster = Cluster::reserve(name);
+    cluster.kindrs("delete snapshot").arg(&cluster.name).ok();
+    let image = std::env::var("E2E_IMAGE").unwrap_or(NODE_IMAGE.into());
+    cluster.creation("kindrs", config).arg("--image").arg(image).ok();
+    // Its top layer hides a file and a whole directory of the layer below.
+    let script = "rm /bin/vi; rm -r /www/cgi-bin; mkdir /www/cgi-bin; touch /www/cgi-bin/new";
+    let id = cluster.docker("run --detach").arg(BUSYBOX).words("sh -c").arg(script).ok();
+    cluster.docker("wait").arg(&id).ok();
+    cluster.docker("commit --change").arg(r#"CMD ["/bin/serve"]"#).arg(&id).arg(LAYERED).ok();
+    cluster.docker("rm").arg(&id).ok();
+    cluster.kindrs("load docker-image").arg(LAYERED).ok();
+    cluster.docker("rmi").arg(LAYERED).ok();
+    let pod = Pod::named("web").container(json!({"image": LAYERED})).with_claim("web").build();
+    cluster.start(&[claim("web", json!({})), service("web", json!({})), pod]);
+    cluster.in_pod("web", "echo saved >/data/file").ok();
+    cluster.kubectl("create configmap saved").ok();
+    cluster.kindrs("create snapshot").arg(&cluster.name).ok();
+    cluster
+}
+
+fn change(cluster: &Cluster) {
+    cluster.in_pod("web", "echo changed >/data/file").ok();
+    cluster.kubectl("delete configmap saved").ok();
+    cluster.kubectl("create configmap changed").ok();
+}
+
+fn assert_state(cluster: &Cluster, state: &str) {
+    let maps = cluster.get(
+        "configmaps --field-selector metadata.name!=kube-root-ca.crt",
+        ".items[*].metadata.name",
+    );
+    assert_eq!(maps, state);
+    eventually("the pod", || same(cluster.in_pod("web", "cat /data/file").attempt()?, state));
+    assert_eq!(cluster.in_pod("web", "test ! -e /bin/vi; ls /www/cgi-bin").ok(), "new");
+    cluster.assert_reaches("web", "web", "web");
+}
+
+#[test]
+fn a_snapshot_brings_its_cluster_back() {
+    let config = "nodes: [{extraPortMappings: [{containerPort: 80, hostPort: 18090}]}]";
+    let cluster = saved("snapshot", config);
+    let on_it = |words: &str| cluster.kindrs(words).arg(&cluster.name);
+    cluster.check("the cluster runs on, and the snapshot is listed", || {
+        change(&cluster);
+        assert_contains(&cluster.kindrs("get snapshots").ok(), &cluster.name);
+        assert_contains(&on_it("create snapshot").exits(1).stderr, "already");
+        assert_contains(&cluster.kindrs("create snapshot a/b").exits(1).stderr, "not a valid name");
+        assert_contains(&cluster.kindrs("restore snapshot absent").exits(1).stderr, &cluster.name);
+    });
+    cluster.check("a failed restore leaves the cluster as it was", || {
+        let port = config.replace("18090", "18091");
+        cluster.application(&port).ok();
+        let before = (cluster.traces(), cluster.container_ids());
+        let _taken = TcpListener::bind("0.0.0.0:18090").unwrap();
+        assert_contains(&on_it("restore snapshot").exits(1).stderr, "as it was before");
+        assert_eq!((cluster.traces(), cluster.container_ids()), before);
+        assert_state(&cluster, "changed");
+    });
+    cluster.check("restoring over the cluster", || {
+        let (traces, kubeconfig) = (cluster.traces().len(), cluster.read("kubeconfig"));
+        on_it("restore snapshot").ok();
+        assert_state(&cluster, "saved");
+        assert_eq!((cluster.traces().len(), cluster.read("kubeconfig")), (traces, kubeconfig));
+    });
+    cluster.check("the file is private, and is refused when damaged", || {
+        assert_contains(&on_it("export snapshot").arg("file").exits(0).stderr, "keys");
+        let file = fs::File::options().read(true).write(true).open(cluster.path("file")).unwrap();
+        assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        let (before, middle, mut byte) =
+            (cluster.traces(), file.metadata().unwrap().len() / 2, [0]);
+        file.read_exact_at(&mut byte, middle).unwrap();
+        file.write_all_at(&[!byte[0]], middle).unwrap();
+        assert_contains(
+            &cluster.kindrs("import snapshot file --as other").exits(1).stderr,
+            "damaged",
+        );
+        file.write_all_at(&byte, middle).unwrap();
+        assert_eq!(cluster.traces(), before);
+    });
+    cluster.check("a snapshot that is damaged on the engine is refused", || {
+        let index = format!("kindrs-snapshot-{}", cluster.name);
+        let label = r#"{{index .Labels "io.kindrs.snapshot.files"}}"#;
+        let volume = cluster.docker("volume inspect --format").arg(label).arg(index).ok();
+        let run = cluster.docker("run --rm --volume").arg(format!("{volume}:/v")).arg(BUSYBOX);
+        run.words("sh -c").arg("for file in /v/*.var.tar; do echo >>$file; done").ok();
+        let before = cluster.inspect("control-plane", "{{.Id}} {{.State.StartedAt}}");
+        assert_contains(&on_it("restore snapshot").exits(1).stderr, "damaged");
+        assert_eq!(cluster.inspect("control-plane", "{{.Id}} {{.State.StartedAt}}"), before);
+    });
+    cluster.check("restoring a deleted cluster from the file", || {
+        cluster.kindrs("delete cluster").ok();
+        on_it("delete snapshot").ok();
+        cluster.kindrs("import snapshot file").ok();
+        on_it("restore snapshot").ok();
+        assert_state(&cluster, "saved");
+    });
+    cluster.check("delete leaves nothing", || {
+        on_it("delete snapshot").ok();
+        assert!(!cluster.docker("volume ls --quiet").ok().contains("kindrs-vault"));
+        assert_eq!(cluster.docker("images --quiet kindrs/snapshot").ok(), "");
+    });
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn an_ha_snapshot_outlives_a_kill_and_moves_to_another_engine() {
+    let cluster = saved("snapshot-ha", "nodes: [{}, {}, {}, {role: worker}]");
+    let on_it = |words: &str| cluster.kindrs(words).arg(&cluster.name);
+    change(&cluster);
+    cluster.check("after a killed restore, start brings the previous cluster back", || {
+        let before = (cluster.traces(), cluster.container_ids());
+        let mut restoring = on_it("restore snapshot").background();
+        restoring.await_stderr("Booting nodes");
+        restoring.end_with("KILL");
+        cluster.kindrs("start cluster").ok();
+        assert_eq!((cluster.traces(), cluster.container_ids()), before);
+        assert_state(&cluster, "changed");
+    });
+    cluster.check("restoring", || {
+        on_it("restore snapshot").ok();
+        assert_state(&cluster, "saved");
+        eventually("etcd", || same(cluster.healthy_etcd_members("control-plane")?, 3));
+    });
+    cluster.check("on an engine that has no image", || {
+        on_it("export snapshot").arg("file").ok();
+        cluster.kindrs("delete cluster").ok();
+        let there = || cluster.run("nsenter").words(&setting("E2E_OTHER_ENGINE"));
+        there().words("kindrs import snapshot file --as moved").ok();
+        let restored = there().words("kindrs restore snapshot moved").attempt();
+        let read = || there().words("kubectl exec web -- cat /data/file").attempt();
+        let checked = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            restored.unwrap();
+            eventually("the pod", || same(read()?, "saved"));
+        }));
+        there().words("kindrs delete cluster --name").arg(&cluster.name).ok();
+        there().words("kindrs delete snapshot moved").ok();
+        assert!(checked.is_ok());
+    });
+    on_it("delete snapshot").ok();
+}

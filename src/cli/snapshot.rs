@@ -1,0 +1,116 @@
+//! The commands on snapshots.
+
+use std::path::PathBuf;
+
+use indicatif::HumanBytes;
+use serde_json::{Value, json};
+
+use super::args::{Kubeconfig, Name};
+use super::session::{Session, Subject};
+use crate::cluster::{restore, save};
+use crate::engine::Engine;
+use crate::error::{Result, WrapErr, message};
+use crate::snapshot::{self, Snapshot, transfer};
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Which {
+    /// The snapshot's name
+    snapshot: String,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Restore {
+    /// Bring a cluster back to a snapshot, also a deleted one, and wait until it is usable
+    Snapshot {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        kubeconfig: Kubeconfig,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum Import {
+    /// Read a file that `export snapshot` wrote; import only files that you trust
+    Snapshot {
+        /// The file
+        file: PathBuf,
+        /// The snapshot's name on this engine [default: the one in the file]
+        #[arg(long = "as", value_name = "SNAPSHOT")]
+        name: Option<String>,
+    },
+}
+
+pub async fn create(session: &Session, Which { snapshot }: Which, cluster: &Name) -> Result<()> {
+    let subject = session.subject(cluster, &[]).await?;
+    let size = HumanBytes(save::save(&subject.request(None), &snapshot).await?.bytes());
+    session
+        .events
+        .notice(format!("Saved cluster {:?} as snapshot {snapshot:?} ({size}).", subject.name));
+    Ok(())
+}
+
+pub async fn restore(
+    session: &Session,
+    Restore::Snapshot { which, kubeconfig }: Restore,
+) -> Result<()> {
+    let engine = session.engine().await?;
+    let snapshot = Snapshot::open(&engine, &which.snapshot).await?;
+    let name = snapshot.manifest.cluster.clone();
+    session.events.notice(format!("Restoring cluster {name:?} ..."));
+    let subject = Subject { engine, executor: session.executor(), name };
+    restore::restore(&subject.request(kubeconfig.path()), snapshot).await?;
+    session.events.notice(format!("Restored snapshot {:?}.", which.snapshot));
+    Ok(())
+}
+
+pub async fn rows(session: &Session, engine: &Engine) -> Result<Vec<Value>> {
+    let row = |snapshot: Result<Snapshot>| {
+        let saved =
+            snapshot.inspect_err(|error| session.events.warn(message(error))).ok()?.manifest;
+        Some(
+            json!({"name": saved.name, "cluster": saved.cluster, "created": saved.created, "bytes": saved.bytes()}),
+        )
+    };
+    Ok(Snapshot::all(engine).await?.into_iter().filter_map(row).collect())
+}
+
+pub async fn delete(session: &Session, Which { snapshot }: Which) -> Result<()> {
+    let engine = session.engine().await?;
+    session.interrupts.defer();
+    session.events.notice(match snapshot::delete(&engine, &snapshot).await? {
+        true => format!("Deleted snapshot {snapshot:?}."),
+        false => format!("There is no snapshot named {snapshot:?}."),
+    });
+    Ok(())
+}
+
+pub async fn export(
+    session: &Session,
+    engine: &Engine,
+    Which { snapshot }: Which,
+    file: PathBuf,
+) -> Result<()> {
+    let saved = Snapshot::open(engine, &snapshot).await?;
+    let exported = transfer::export(engine, &saved, &file, &session.interrupts.defer()).await;
+    exported.wrap_err_with(|| {
+        format!("cannot export the snapshot {snapshot:?} to {}", file.display())
+    })?;
+    session.events.notice(format!(
+        "Wrote {}. It holds the cluster's keys and Secrets, so only you can read it; keep it private.",
+        file.display()
+    ));
+    Ok(())
+}
+
+pub async fn import(session: &Session, Import::Snapshot { file, name }: Import) -> Result<()> {
+    let engine = session.engine().await?;
+    let imported =
+        transfer::import(&engine, &file, name.as_deref(), &session.interrupts.defer()).await;
+    let saved = imported.wrap_err_with(|| format!("cannot import {}", file.display()))?;
+    session
+        .events
+        .notice(format!("Imported snapshot {:?} of cluster {:?}.", saved.name, saved.cluster));
+    Ok(())
+}

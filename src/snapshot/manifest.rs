@@ -1,0 +1,126 @@
+//! What a snapshot holds.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Hint, Result, ensure, eyre};
+
+pub(super) const FORMAT: u32 = 1;
+pub(super) const SPEC: &str = "spec.json";
+/// Tags under this name keep a snapshot's images on the engine.
+pub(super) const PINS: &str = "kindrs/snapshot:";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format: u32,
+    pub name: String,
+    pub cluster: String,
+    pub created: Timestamp,
+    pub arch: String,
+    /// By container.
+    pub images: BTreeMap<String, SavedImage>,
+    pub files: BTreeMap<String, Checksum>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedImage {
+    /// What the container was made from. It may stand for another image by now.
+    pub name: String,
+    pub pin: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checksum {
+    pub bytes: u64,
+    pub sha256: String,
+}
+
+pub(super) fn volume_file(node: &str) -> String {
+    format!("{node}.var.tar")
+}
+
+pub(super) fn root_file(node: &str) -> String {
+    format!("{node}.root.tar")
+}
+
+fn is_plain(name: &str) -> bool {
+    name.len() <= 99
+        && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    if is_plain(name) {
+        return Ok(());
+    }
+    Err(eyre!("{name:?} is not a valid name for a snapshot")
+        .hint("use up to 99 letters, digits, `.`, `_` and `-`, and begin with a letter or digit"))
+}
+
+impl Manifest {
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let fields: Value = serde_json::from_slice(bytes)?;
+        if fields["format"] != FORMAT {
+            let found = &fields["format"];
+            return Err(eyre!("it has format {found}, and this kindrs reads format {FORMAT}")
+                .hint("upgrade kindrs"));
+        }
+        let manifest: Self = serde_json::from_value(fields)?;
+        // These become paths in a volume, and names of images to remove.
+        for name in manifest.files.keys().chain([&manifest.name, &manifest.cluster]) {
+            ensure!(is_plain(name), "it holds the name {name:?}");
+        }
+        for SavedImage { pin, .. } in manifest.images.values() {
+            ensure!(pin.strip_prefix(PINS).is_some_and(is_plain), "it holds the image {pin:?}");
+        }
+        manifest.node_image()?;
+        Ok(manifest)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.files.values().map(|file| file.bytes).sum()
+    }
+
+    pub fn pins(&self) -> Vec<String> {
+        let mut pins: Vec<_> = self.images.values().map(|image| image.pin.clone()).collect();
+        pins.sort();
+        pins.dedup();
+        pins
+    }
+
+    /// One that has a shell and tar.
+    pub fn node_image(&self) -> Result<&str> {
+        let node = self.images.iter().find(|(name, _)| self.files.contains_key(&root_file(name)));
+        node.map(|(_, image)| image.pin.as_str()).ok_or_else(|| eyre!("it holds no node"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::message;
+
+    /// Snapshots in this format exist, so the fixture never changes.
+    const FORMAT_1: &str = include_str!("format-1.json");
+
+    #[test]
+    fn format_1_opens_whole() {
+        let written = serde_json::to_value(Manifest::parse(FORMAT_1.as_bytes()).unwrap()).unwrap();
+        assert_eq!(written, serde_json::from_str::<Value>(FORMAT_1).unwrap());
+    }
+
+    #[test]
+    fn later_formats_and_names_that_lead_elsewhere_are_refused() {
+        for (from, to, words) in [
+            (r#""format": 1"#, r#""format": 2"#, "format 2"),
+            ("spec.json", "../spec.json", "../spec.json"),
+            ("kindrs/snapshot:", "busybox:", "busybox"),
+        ] {
+            let error = Manifest::parse(FORMAT_1.replace(from, to).as_bytes()).unwrap_err();
+            assert!(message(&error).contains(words), "{to}");
+        }
+    }
+}
