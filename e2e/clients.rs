@@ -20,7 +20,7 @@ fn helm(cluster: &Cluster) {
     cluster.in_pod("charted", "touch /data/note").ok();
 }
 
-fn tilt(cluster: &Cluster) {
+pub fn tilt(cluster: &Cluster) {
     let image = json!({ "image": "kindrs-test/tilted", "imagePullPolicy": "IfNotPresent" });
     cluster.write("app/pod.yaml", Pod::named("tilted").container(image).build().to_string());
     cluster.write("app/note", "built by tilt");

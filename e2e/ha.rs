@@ -42,6 +42,7 @@ fn the_ha_cluster_works_and_outlives_any_control_plane() {
     cluster.check("the pod and service subnets stay on the nodes' network", || {
         subnets_stay_inside(&cluster, &outside);
     });
+    crate::faults::check(&cluster);
     cluster.check("kubeadm renews certificates", || renew_certificates(&cluster));
     for node in CONTROL_PLANES {
         cluster.check(&format!("the API works without {node}"), || lose(&cluster, node));
@@ -171,6 +172,7 @@ fn delete(cluster: &Cluster) {
     let volumes = volumes.words(&cluster.containers().join(" ")).ok();
     let volumes: Vec<_> = volumes.split_whitespace().collect();
     assert!(volumes.len() >= 6, "{volumes:?}");
+    cluster.kindrs("fault freeze").arg(cluster.node("worker")).ok();
     cluster.kubectl("config set-context other --namespace kept").ok();
 
     assert_eq!(cluster.kindrs("delete cluster").exits(0).stdout, "");

@@ -48,7 +48,7 @@ fn assert_state(cluster: &Cluster, state: &str) {
     assert_eq!(maps, state);
     eventually("the pod", || same(cluster.in_pod("web", "cat /data/file").attempt()?, state));
     assert_eq!(cluster.in_pod("web", "test ! -e /bin/vi; ls /www/cgi-bin").ok(), "new");
-    cluster.assert_reaches("web", "web", "web");
+    cluster.assert_reaches("web", "web.default.svc.cluster.local", "web");
 }
 
 #[test]

@@ -1,4 +1,15 @@
-//! Real Kubernetes clusters in Docker containers. The crate's product is the `kindrs` program.
+//! Real Kubernetes clusters in Docker containers.
+//!
+//! Besides the `kindrs` program, the crate gives tests a throwaway [`Cluster`]:
+//!
+//! ```no_run
+//! # async fn test() -> Result<(), kindrs::Error> {
+//! let cluster = kindrs::Cluster::builder().create().await?;
+//! cluster.load_image("my-operator:dev").await?;
+//! // Point a client at `cluster.kubeconfig()`. Dropping `cluster` deletes it.
+//! # Ok(())
+//! # }
+//! ```
 
 mod actions;
 #[cfg(target_os = "linux")]
@@ -13,9 +24,11 @@ mod deadline;
 mod engine;
 mod error;
 mod etcd;
+mod fault;
 mod image;
 mod kubeadm;
 mod kubeconfig;
+mod library;
 mod node;
 mod pipeline;
 mod pki;
@@ -29,3 +42,4 @@ mod yaml;
 
 #[doc(hidden)]
 pub use cli::main;
+pub use library::{Builder, Cluster, Error};

@@ -7,7 +7,7 @@ pub struct Registry {
     /// With its port.
     pub host: String,
     port: u16,
-    _server: Background,
+    server: Background,
 }
 
 impl Registry {
@@ -15,6 +15,25 @@ impl Registry {
 
     /// The user is `ci`. It leaves the CA in the scratch home as `<port>.pem`. All share their images.
     pub fn start(cluster: &Cluster, port: u16) -> Self {
+        Self::with(cluster, port, "auth: {htpasswd: {realm: e2e, path: htpasswd}},")
+    }
+
+    /// The same without a password.
+    pub fn public(cluster: &Cluster, port: u16) -> Self {
+        Self::with(cluster, port, "")
+    }
+
+    /// How many layers and configs it has served.
+    pub fn downloads(&self) -> usize {
+        let parts = ["response completed", "http.request.method=GET", "/blobs/"];
+        self.server
+            .stderr()
+            .lines()
+            .filter(|line| parts.iter().all(|part| line.contains(part)))
+            .count()
+    }
+
+    fn with(cluster: &Cluster, port: u16, auth: &str) -> Self {
         let address = cluster.host_address();
         let openssl = |words: &str| {
             let request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
@@ -28,15 +47,15 @@ impl Registry {
         cluster
             .write("htpasswd", "ci:$2b$04$C594edS9ZxYXu.8VZErDReKXUPDA0R7miMHzRRIeXIirvM8qd0Ifq\n");
         let config = format!(
-            "{{version: 0.1, log: {{level: error}}, storage: {{filesystem: {{rootdirectory: {}}}}}, \
-             auth: {{htpasswd: {{realm: e2e, path: htpasswd}}}}, \
+            "{{version: 0.1, log: {{level: info}}, storage: {{filesystem: {{rootdirectory: {}}}}}, \
+             {auth} \
              http: {{addr: ':{port}', tls: {{certificate: {port}.crt, key: {port}.key}}}}}}",
             cluster.path("registry").display()
         );
         cluster.write(&format!("{port}.yaml"), config);
         let server =
             cluster.run(setting("E2E_REGISTRY")).words(&format!("serve {port}.yaml")).background();
-        Self { host: format!("{address}:{port}"), port, _server: server }
+        Self { host: format!("{address}:{port}"), port, server }
     }
 
     /// The engine checks no certificate on loopback.

@@ -35,6 +35,8 @@ all_ready() {
   (($(api 'nodes?resourceVersion=0' | jq '[.items[].status.conditions[] | select(.type == "Ready" and .status == "True")] | length') == $1))
 }
 
+pause_image() { docker run --rm --entrypoint grep "$1" -oP 'sandbox_image = "\K[^"]+' /etc/containerd/config.toml; }
+
 # Overlapping look-ups, so that one that hangs does not hide the moment at which DNS starts to work.
 probe_pod() {
   # shellcheck disable=SC2016
@@ -86,7 +88,7 @@ measure_command() {
 # measure_cluster PART TOOL PROGRAM IMAGE NODES: with the config in $work/config.
 measure_cluster() {
   local part=$1 tool=$2 program=$3 start cpu ready
-  probe_pod "$(docker run --rm --entrypoint grep "$4" -oP 'sandbox_image = "\K[^"]+' /etc/containerd/config.toml)" >"$work/pod"
+  probe_pod "$(pause_image "$4")" >"$work/pod"
   sync
   start=$(now) cpu=$(cpu_seconds)
   measure_command "$part" "$tool" returned "$program" create cluster --name bench --config "$work/config" --image "$4"

@@ -48,7 +48,9 @@ listed=$(/stage/bin/kubeadm config images list --kubernetes-version "$version" 2
 pause=$(grep -x '\S*/pause:\S*' <<<"$listed")
 assemble_images "$version" "$pause"
 preload_images
-dpkg --purge catatonit etcd-client etcd-server haproxy >/dev/null
+# Its removal would try to stop a service that does not run.
+rm /etc/init.d/docker-registry
+dpkg --purge catatonit docker-registry etcd-client etcd-server haproxy >/dev/null
 install_node
 trim_boot
 trim_var

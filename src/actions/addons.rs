@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 use super::kubeadm::{self, CONFIG};
-use super::{Context, Task, balancer, control_plane, endpoint, nodes};
+use super::{Context, Task, balancer, control_plane, endpoint, local_registry, nodes};
 use crate::config::{ApiProxy, IpFamily};
 use crate::error::{Result, WrapErr};
 use crate::kubeadm::Effective;
@@ -50,6 +50,7 @@ async fn collect(cx: &Context, name: &str) -> Result<()> {
     }
     objects.extend(from_image(cx, node, effective).await?);
     objects.extend(config_readers());
+    objects.extend(local_registry::notice(&cx.spec.extras));
     cx.events.detail(5, format!("add-ons:\n{}", yaml::to_string(&objects)?));
     cx.addons.fill(objects);
     Ok(())

@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 
+use super::local_registry;
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Proxies};
 
@@ -48,6 +49,16 @@ impl HostSettings {
         }
     }
 
+    /// For a container that only calls out.
+    pub(super) fn proxy_env(&self) -> Vec<(String, String)> {
+        let Proxies { http_proxy, https_proxy, no_proxy } = &self.proxies;
+        let all =
+            [("HTTP_PROXY", http_proxy), ("HTTPS_PROXY", https_proxy), ("NO_PROXY", no_proxy)];
+        let is_used = http_proxy.is_some() || https_proxy.is_some();
+        let set = |(name, value): (&str, &Option<String>)| Some((name.to_owned(), value.clone()?));
+        all.into_iter().filter(|_| is_used).filter_map(set).collect()
+    }
+
     /// The environment of a node on a network with these subnets.
     pub(super) fn node_env(&self, spec: &ClusterSpec, subnets: &[IpNet]) -> Vec<(String, String)> {
         let mut env = Vec::new();
@@ -66,6 +77,7 @@ impl HostSettings {
         direct.extend(spec.nodes.iter().map(|node| node.name.clone()));
         // A cluster may grow one.
         direct.push(spec.load_balancer_name());
+        direct.push(local_registry::DOMAIN.to_owned());
         direct.extend([".svc", ".svc.cluster", ".svc.cluster.local"].map(String::from));
         let mut seen = std::collections::HashSet::new();
         direct.retain(|item| seen.insert(item.clone()));

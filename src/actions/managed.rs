@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
 
-use super::{Context, api_proxy, nodes, registries};
+use super::{Context, api_proxy, nodes, registries, service_addresses};
 use crate::config::{ClusterSpec, NodeSpec};
 use crate::error::{Hint, Result, combine, eyre};
 use crate::node::{Files, Node};
@@ -20,17 +20,21 @@ const LIMITS: &str = "/kind/kindrs/limits";
 pub(super) type Wanted = BTreeMap<String, (u32, Vec<u8>)>;
 
 /// What makes a running node take notice of a changed file.
-const FOLLOW_UPS: [(&str, &[&str]); 4] = [
+const FOLLOW_UPS: [(&str, &[&str]); 5] = [
     (TRUSTED, &["/kind/kindrs/lifecycle", "trust"]),
     (TRUSTED, &["systemctl", "restart", "containerd"]),
     (registries::LOGINS, &["systemctl", "restart", "kubelet"]),
     (api_proxy::CONFIG, api_proxy::RELOAD),
+    (service_addresses::FILE, service_addresses::RELOAD),
 ];
 
 fn wanted(spec: &ClusterSpec, node: &NodeSpec) -> Result<Wanted> {
     let extras = &spec.extras;
     let mut wanted = registries::files(extras)?;
     wanted.extend(api_proxy::files(spec, node)?);
+    if let Some(addresses) = service_addresses::file(spec) {
+        wanted.insert(service_addresses::FILE.into(), (0o644, addresses.into()));
+    }
     if let Some(config) =
         extras.cloud_provider.as_ref().and_then(|provider| provider.config.as_ref())
     {
@@ -90,7 +94,7 @@ pub async fn converge(cx: &Context, after: &ClusterSpec) -> Result<()> {
             return Ok(());
         }
         let node = cx.node(&old.name)?;
-        if cx.spec.extras.registries.is_empty() {
+        if registries::all(&cx.spec.extras).is_empty() {
             registries::check_containerd(
                 after,
                 &nodes::read_from_image(node, nodes::CONTAINERD_CONFIG).await?,

@@ -16,6 +16,7 @@ pub(super) const CERTIFICATES_DIR: &str = "/kind/kindrs/certificates-dir";
 pub(super) const SERVING_CA: &str = "/kind/kindrs/serving-ca";
 
 const UNIT: &str = "/etc/systemd/system/kindrs-node.service";
+const ANNOUNCE_UNIT: &str = "/etc/systemd/system/kindrs-announce.service";
 
 /// Scripts and units. They hold no state, so a newer kindrs may write them again.
 pub(super) fn support_files() -> Files {
@@ -24,6 +25,12 @@ pub(super) fn support_files() -> Files {
         .file("/kind/kindrs/lifecycle", 0o755, include_str!("../../templates/node/lifecycle"))
         .file(UNIT, 0o644, include_str!("../../templates/node/kindrs-node.service"))
         .symlink("/etc/systemd/system/multi-user.target.wants/kindrs-node.service", UNIT)
+        .file("/kind/kindrs/announce", 0o755, include_str!("../../templates/node/announce"))
+        .file(ANNOUNCE_UNIT, 0o644, include_str!("../../templates/node/kindrs-announce.service"))
+        .symlink(
+            "/etc/systemd/system/multi-user.target.wants/kindrs-announce.service",
+            ANNOUNCE_UNIT,
+        )
         .file(
             "/etc/systemd/system/kubelet.service.d/20-kindrs.conf",
             0o644,

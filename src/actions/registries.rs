@@ -3,6 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Map, Value, json};
 
+use super::local_registry::{self, Role};
 use super::managed::Wanted;
 use crate::config::{ClusterSpec, Extras, Login, Registry};
 use crate::containerd::HOSTS_DIRECTORY;
@@ -12,9 +13,27 @@ use crate::error::{Hint, Result, eyre};
 pub(super) const LOGINS: &str = "/var/lib/kubelet/config.json";
 const DOCKER_HUB: &str = "docker.io";
 
+pub(super) fn api_host(host: &str) -> &str {
+    if host == DOCKER_HUB { "registry-1.docker.io" } else { host }
+}
+
+/// Those of the config, with the local registry and the caches as their first mirrors.
+pub(super) fn all(extras: &Extras) -> Vec<Registry> {
+    let mut all = extras.registries.clone();
+    for server in local_registry::servers(extras) {
+        let listed = all.iter().position(|registry| registry.host == server.host);
+        let mut registry = listed.map(|at| all.remove(at)).unwrap_or_default();
+        registry.mirrors.insert(0, format!("http://{}", server.address()));
+        registry.insecure |=
+            matches!(server.role, Role::Cache { upstream } if upstream.starts_with("http:"));
+        all.push(Registry { host: server.host, ..registry });
+    }
+    all
+}
+
 pub(super) fn files(extras: &Extras) -> Result<Wanted> {
     let (mut files, mut logins) = (Wanted::new(), Map::new());
-    for registry in &extras.registries {
+    for registry in &all(extras) {
         let hosts = format!("{HOSTS_DIRECTORY}/{}/hosts.toml", registry.host);
         files.insert(hosts, (0o600, hosts_toml(extras, registry)?.into()));
         if let Some(ca) = &registry.ca {
@@ -51,7 +70,7 @@ fn tls(registry: Option<&Registry>) -> Value {
 }
 
 fn hosts_toml(extras: &Extras, registry: &Registry) -> Result<String> {
-    let host = if registry.host == DOCKER_HUB { "registry-1.docker.io" } else { &registry.host };
+    let host = api_host(&registry.host);
     let mut file = tls(Some(registry));
     file["server"] = format!("https://{host}").into();
     for url in &registry.mirrors {
@@ -77,11 +96,11 @@ fn hosts_toml(extras: &Extras, registry: &Registry) -> Result<String> {
 
 /// Refuses a containerd config under which `registries` would do nothing.
 pub(super) fn check_containerd(spec: &ClusterSpec, config: &str) -> Result<()> {
-    if spec.extras.registries.is_empty() || config.contains(HOSTS_DIRECTORY) {
+    if all(&spec.extras).is_empty() || config.contains(HOSTS_DIRECTORY) {
         return Ok(());
     }
     Err(eyre!(
-        "`registries` needs containerd to read {HOSTS_DIRECTORY}, and its config says otherwise"
+        "`registries` and `registry` need containerd to read {HOSTS_DIRECTORY}, and its config says otherwise"
     )
     .hint("move the mirrors and TLS settings from `containerdConfigPatches` to `registries`"))
 }

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::node::{Files, Node};
 use crate::pipeline::Selector::All;
 use crate::snapshot::Snapshot;
-use crate::state::{Member, UNFINISHED};
+use crate::state::{Member, UNFINISHED, stored};
 use crate::{deadline, image};
 
 pub(super) struct Restoring {
@@ -78,6 +78,7 @@ async fn launch(cx: &Context, name: &str) -> Result<()> {
                 snapshot.fill(&node).await?;
                 kubeadm::observe(cx, &node).await?;
                 let files = node_files::support_files().file(UNFINISHED, 0o644, "unfinished\n");
+                let files = files.file(stored::PATH, 0o600, stored::encode(&cx.spec)?);
                 managed::add_to(files, &cx.spec, spec)?
             }
             None => Files::new().file(balancer::CONFIG_PATH, 0o644, balancer::config(&cx.spec)?),

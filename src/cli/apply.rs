@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::args::{Drain, Kubeconfig, Name};
+use super::args::{Drain, Kubeconfig, Name, Wishes};
 use super::create;
 use super::session::{Session, Subject, print};
 use crate::cluster::Request;
 use crate::cluster::apply::{self, Options};
+use crate::cluster::create::for_engine;
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -17,9 +18,8 @@ pub struct Args {
     /// The cluster's config, or - for stdin
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
-    /// The image of every node, whatever the config says
-    #[arg(long)]
-    image: Option<String>,
+    #[command(flatten)]
+    wishes: Wishes,
     /// Print the plan and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -36,9 +36,10 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let loaded = create::load(session, Some(&args.config), &args.name, args.image)?;
+    let loaded =
+        create::load(session, Some(&args.config), &args.wishes.overrides(args.name.given()))?;
     let engine = session.engine().await?;
-    let spec = create::for_engine(loaded, &engine);
+    let spec = for_engine(loaded, &engine);
     let subject = Subject { engine, executor: session.executor(), name: spec.name.to_string() };
     let request = Request {
         drain_limit: args.drain.drain_timeout,

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 
+use crate::config::Overrides;
+
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Name {
@@ -45,6 +47,28 @@ pub struct Drain {
     /// How long pods get to leave a node; 0s leaves them where they are [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     pub drain_timeout: Option<Duration>,
+}
+
+/// What can be asked of a cluster without a config.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Wishes {
+    /// The image of every node, whatever the config says
+    #[arg(long)]
+    image: Option<String>,
+    /// Start a registry at localhost:5001, as `registry: {}` in a config does
+    #[arg(long)]
+    registry: bool,
+    /// Give Services of type LoadBalancer addresses, as `networking.loadBalancer` does
+    #[arg(long)]
+    load_balancer: bool,
+}
+
+impl Wishes {
+    pub fn overrides(self, name: Option<String>) -> Overrides {
+        let Self { image, registry, load_balancer } = self;
+        Overrides { name, image: image.filter(|image| !image.is_empty()), registry, load_balancer }
+    }
 }
 
 /// clap's own parser refuses `--flag=`, which kind takes as absent.

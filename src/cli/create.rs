@@ -1,17 +1,15 @@
 //! `create`.
 
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Output};
 use super::persona::Persona;
 use super::session::{Session, print, print_json};
-use super::{nodes, snapshot};
+use super::{nodes, ports, snapshot};
 use crate::cluster::create::{self, Created, Options};
 use crate::cluster::preview::preview;
-use crate::config::{self, ClusterSpec, Loaded, Overrides};
-use crate::engine::Engine;
+use crate::config::{self, Loaded, Overrides};
 use crate::error::{Result, ensure, message};
 use crate::kubeconfig::entry_name;
 
@@ -22,6 +20,8 @@ pub enum Command {
     /// Add nodes to a running cluster, and wait until they are usable
     #[command(alias = "nodes")]
     Node(nodes::CreateArgs),
+    /// Publish a port of a running cluster's nodes on the host
+    Port(ports::CreateArgs),
     /// Save a whole cluster on the engine; it pauses meanwhile
     Snapshot {
         #[command(flatten)]
@@ -39,9 +39,8 @@ pub struct Args {
     /// The cluster's config, or - for stdin [default: one node]
     #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
-    /// The image of every node, whatever the config says
-    #[arg(long)]
-    image: Option<String>,
+    #[command(flatten)]
+    wishes: args::Wishes,
     /// How long to wait for a usable cluster once all nodes have joined; 0s does not wait [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = args::duration)]
     wait: Option<Duration>,
@@ -65,6 +64,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::Cluster(args) => cluster(session, args).await,
         Command::Node(args) => nodes::create(session, args).await,
+        Command::Port(args) => ports::create(session, args).await,
         Command::Snapshot { which, name } => snapshot::create(session, which, &name).await,
     }
 }
@@ -73,31 +73,18 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
 pub(super) fn load(
     session: &Session,
     path: Option<&Path>,
-    name: &args::Name,
-    image: Option<String>,
+    overrides: &Overrides,
 ) -> Result<Loaded> {
-    let overrides =
-        Overrides { name: name.given(), image: image.filter(|image| !image.is_empty()) };
-    let loaded = config::load(path, &overrides)?;
+    let loaded = config::load(path, overrides)?;
     loaded.warnings.iter().for_each(|warning| session.events.warn(warning));
     Ok(loaded)
-}
-
-pub(super) fn for_engine(
-    Loaded { mut spec, states_api_address, .. }: Loaded,
-    engine: &Engine,
-) -> ClusterSpec {
-    // Another machine's loopback is of no use to this one.
-    if engine.remote_host().is_some() && !states_api_address {
-        spec.networking.api_server_address = Ipv4Addr::UNSPECIFIED.into();
-    }
-    spec
 }
 
 async fn cluster(session: &Session, args: Args) -> Result<()> {
     ensure!(args.dry_run || !args.output.is_json(), "-o json goes with --dry-run");
     let events = &session.events;
-    let loaded = load(session, args::non_empty(&args.config), &args.name, args.image)?;
+    let loaded =
+        load(session, args::non_empty(&args.config), &args.wishes.overrides(args.name.given()))?;
     if args.dry_run {
         let preview = preview(&loaded.spec, args.wait)?;
         preview.warnings.iter().for_each(|warning| events.warn(warning));
@@ -105,11 +92,16 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     }
 
     let engine = session.engine().await?;
-    let spec = for_engine(loaded, &engine);
+    let spec = create::for_engine(loaded, &engine);
     let name = spec.name.to_string();
     events.notice(format!("Creating cluster {name:?} ..."));
-    let options =
-        Options { wait: args.wait, retain: args.retain, kubeconfig: args.kubeconfig.path() };
+    let registry = spec.extras.local_registry.as_ref().map(|local| local.port);
+    let options = Options {
+        wait: args.wait,
+        retain: args.retain,
+        kubeconfig: args.kubeconfig.path(),
+        logs: None,
+    };
     match create::create(&engine, &session.executor(), spec, &options).await? {
         Created::Usable(timings) if args.timings => print(timings)?,
         Created::Usable(_) => {}
@@ -117,6 +109,9 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
             events.warn(message(&error))
         }
         Created::WaitExpired(error) => return Err(error),
+    }
+    if let Some(port) = registry {
+        events.notice(format!("Push images to localhost:{port}, and use the same names in pods."));
     }
     let context = entry_name(&name);
     let file = options

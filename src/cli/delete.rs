@@ -3,8 +3,9 @@
 use super::args::{Kubeconfig, Name};
 use super::persona::Persona;
 use super::session::Session;
-use super::{nodes, snapshot};
+use super::{nodes, ports, snapshot};
 use crate::cluster::delete::delete;
+use crate::cluster::registries;
 use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, combine, ensure, eyre, message};
 use crate::state::Cluster;
@@ -26,8 +27,15 @@ pub enum Command {
         #[command(flatten)]
         name: Name,
     },
+    /// Close a port that `create port` published
+    Port(ports::DeleteArgs),
     /// Delete a snapshot; a missing one is no error
     Snapshot(snapshot::Which),
+    /// Delete a local registry or a pull-through cache, with its images
+    Registry {
+        /// As `get registries` prints it, such as localhost:5001 or docker.io
+        registry: String,
+    },
     /// Delete several clusters
     Clusters {
         /// The clusters to delete
@@ -47,7 +55,15 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             one(session, &session.engine().await?, &name.get(), &kubeconfig).await
         }
         Command::Node(args) => nodes::delete(session, args).await,
+        Command::Port(args) => ports::delete(session, args).await,
         Command::Snapshot(which) => snapshot::delete(session, which).await,
+        Command::Registry { registry } => {
+            let engine = session.engine().await?;
+            session.interrupts.defer();
+            registries::delete(&engine, &registry).await?;
+            session.events.notice(format!("Deleted the registry {registry}."));
+            Ok(())
+        }
         Command::Workers { name } => nodes::delete_workers(session, &name).await,
         Command::Clusters { names, all: false, .. } if names.is_empty() => {
             Err(eyre!("no cluster was named").hint("name the clusters to delete, or pass --all"))

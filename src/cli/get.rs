@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
-use super::snapshot;
-use crate::cluster::access;
+use super::{ports, snapshot};
+use crate::cluster::{access, registries};
 use crate::error::Result;
 use crate::state::{Cluster, Member, labels};
 use crate::{config, yaml};
@@ -27,8 +27,20 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// List the ports that `create port` published
+    Ports {
+        #[command(flatten)]
+        name: Name,
+        #[command(flatten)]
+        output: Output,
+    },
     /// List snapshots
     Snapshots {
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List local registries and pull-through caches
+    Registries {
         #[command(flatten)]
         output: Output,
     },
@@ -76,8 +88,15 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
                 clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
             list(session, rows.collect(), &output, &none)
         }
+        Command::Ports { name, output } => {
+            list(session, ports::rows(&engine, &name).await?, &output, "No ports found.")
+        }
         Command::Snapshots { output } => {
             list(session, snapshot::rows(session, &engine).await?, &output, "No snapshots found.")
+        }
+        Command::Registries { output } => {
+            let rows = registries::list(&engine).await?.iter().map(|row| json!(row)).collect();
+            list(session, rows, &output, "No registries found.")
         }
         Command::Kubeconfig { name, internal, output } => {
             let cluster = Cluster::open(&engine, &name.get()).await?;

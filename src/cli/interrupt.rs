@@ -1,5 +1,6 @@
-//! SIGINT and SIGTERM. Neither kills the process, so locks and temporary files always go.
+//! SIGINT, SIGTERM and a closed terminal. None kills the process, so locks and temporary files go.
 
+use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -31,11 +32,15 @@ impl Interrupts {
         }
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
+        // Elsewhere it may be ignored on purpose, as under nohup.
+        let mut hangup =
+            std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
         let (this, events) = (self.clone(), events.clone());
         tokio::spawn(async move {
             let received = tokio::select! {
                 _ = interrupt.recv() => Signal::INT,
                 _ = terminate.recv() => Signal::TERM,
+                Some(()) = async { hangup.as_mut()?.recv().await } => Signal::HUP,
             };
             this.received.get_or_init(|| received);
             if this.cleans_up.load(Ordering::SeqCst) {
@@ -53,6 +58,12 @@ impl Interrupts {
     pub fn defer(&self) -> CancellationToken {
         self.cleans_up.store(true, Ordering::SeqCst);
         self.token.clone()
+    }
+
+    /// Waits for a signal.
+    pub async fn received(&self) -> Signal {
+        self.token.cancelled().await;
+        self.received.get().copied().unwrap_or(Signal::TERM)
     }
 
     pub async fn guard<T>(&self, command: impl Future<Output = Result<T>>) -> Result<T> {

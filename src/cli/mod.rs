@@ -8,16 +8,20 @@ mod create;
 mod delete;
 mod doctor;
 mod export;
+mod fault;
 mod get;
 mod interrupt;
 mod load;
+mod man;
 mod nodes;
 mod persona;
+mod ports;
 mod power;
 mod prune;
 #[cfg(test)]
 mod reference;
 mod renew;
+mod run;
 mod session;
 mod snapshot;
 mod status;
@@ -31,7 +35,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use self::persona::Persona;
 use self::session::{Session, print};
 use crate::error::{Result, WrapErr};
-use crate::{deadline, ui};
+use crate::{deadline, image, ui};
 
 /// Runs real Kubernetes clusters in Docker containers
 #[derive(Parser)]
@@ -61,6 +65,8 @@ enum Command {
     Delete(delete::Command),
     /// Create the cluster that a config describes, or change it to match
     Apply(apply::Args),
+    /// Run a command against a throwaway cluster, and pass on its exit code
+    Run(run::Args),
     /// Move a cluster to another node image
     #[command(subcommand)]
     Upgrade(upgrade::Command),
@@ -81,6 +87,9 @@ enum Command {
     /// Restore a snapshot
     #[command(subcommand)]
     Restore(snapshot::Restore),
+    /// Cut off or freeze nodes, to test software that must survive that
+    #[command(subcommand)]
+    Fault(fault::Command),
     /// Renew certificates
     #[command(subcommand)]
     Renew(renew::Command),
@@ -102,6 +111,8 @@ enum Command {
     Prune(prune::Args),
     /// Print a shell completion script
     Completion(completion::Args),
+    /// Write a man page for each command
+    Man(man::Args),
     /// Print the version
     Version,
     /// What runs inside clusters made from our node image
@@ -112,6 +123,7 @@ enum Command {
 
 /// Runs the `kindrs` program with this process's arguments.
 pub fn main() -> ExitCode {
+    image::offer_this_program();
     let persona = Persona::of_this_process();
     let parsed =
         command(persona).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
@@ -124,6 +136,9 @@ pub fn main() -> ExitCode {
     match start(cli, persona) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
+            if let Some(&run::Exit(code)) = error.downcast_ref() {
+                return code.into();
+            }
             if !silent {
                 ui::print_error(&error);
             }
@@ -178,6 +193,7 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Create(command)) => create::run(session, command).await,
         Some(Command::Delete(command)) => delete::run(session, command).await,
         Some(Command::Apply(args)) => apply::run(session, args).await,
+        Some(Command::Run(args)) => run::run(session, args).await,
         Some(Command::Upgrade(command)) => upgrade::run(session, command).await,
         Some(Command::Get(command)) => get::run(session, command).await,
         Some(Command::Status(args)) => status::run(session, args).await,
@@ -186,6 +202,7 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Restart(scope)) => power::restart(session, scope).await,
         Some(Command::Restore(command)) => snapshot::restore(session, command).await,
         Some(Command::Import(command)) => snapshot::import(session, command).await,
+        Some(Command::Fault(command)) => fault::run(session, command).await,
         Some(Command::Renew(command)) => renew::run(session, command).await,
         Some(Command::Load(command)) => load::run(session, command).await,
         Some(Command::Export(command)) => export::run(session, command).await,
@@ -193,6 +210,7 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Doctor(args)) => doctor::run(session, args).await,
         Some(Command::Prune(args)) => prune::run(session, args).await,
         Some(Command::Completion(args)) => completion::run(command(persona), persona, &args),
+        Some(Command::Man(args)) => man::run(command(Persona::Kindrs), &args),
         Some(Command::Version) if cli.quiet => print(format_args!("{}\n", persona.version())),
         Some(Command::Version) => print(format_args!("{}\n", persona.version_line())),
         #[cfg(target_os = "linux")]

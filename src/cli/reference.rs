@@ -6,7 +6,7 @@ const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/cli.md");
 const INTRODUCTION: &str = "# Command reference\n\n\
     Generated from the program's help by `KINDRS_WRITE_DOCS=1 cargo test --lib reference`.\n\
     Every command takes the global options. Results go to stdout and everything else to stderr.\n\
-    The exit code is 0 or 1.\n";
+    The exit code is 0 or 1, except that `run` passes on that of its command.\n";
 
 fn section(command: &mut clap::Command, page: &mut String) {
     let name = command.get_bin_name().unwrap_or_default().to_owned();

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use kube::ResourceExt;
 
 use super::{access, restore};
-use crate::actions::{self, Context, drain, managed, marks, power, replace, usable};
+use crate::actions::{self, Context, drain, managed, marks, ports, power, replace, usable};
 use crate::config::ClusterSpec;
 use crate::deadline;
 use crate::engine::Engine;
@@ -170,7 +170,8 @@ impl Request<'_> {
     }
 
     pub(super) async fn store(&self, spec: &ClusterSpec) -> Result<()> {
-        stored::write(self.cluster().await?.nodes().map(|member| &member.node), spec).await
+        stored::write(self.cluster().await?.nodes().map(|member| &member.node), spec).await?;
+        ports::follow(self.engine, spec).await
     }
 
     /// Waits until the running nodes, except the `ignored`, make a usable cluster.

@@ -1,14 +1,15 @@
 //! Creating a cluster.
 
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::{access, change, delete, doctor, logs};
 use crate::actions::{
-    self, Context, addons, api_proxy, balancer, control_plane, credentials, join, kubeadm, nodes,
-    pod_ranges, prepare, ready,
+    self, Context, addons, api_proxy, balancer, control_plane, credentials, join, kubeadm,
+    local_registry, nodes, pod_ranges, prepare, ready,
 };
-use crate::config::{ApiProxy, ClusterSpec, Extras};
+use crate::config::{ApiProxy, ClusterSpec, Extras, Loaded};
 use crate::engine::Engine;
 use crate::error::{Hint, Report, Result, WrapErr, message};
 use crate::kubeconfig;
@@ -21,12 +22,25 @@ pub struct Options<'a> {
     /// Keep the containers of a failed attempt.
     pub retain: bool,
     pub kubeconfig: Option<&'a Path>,
+    /// Where the logs of a failed attempt go, if not to a temporary directory.
+    pub logs: Option<&'a Path>,
 }
 
 /// Either way the cluster exists and the kubeconfig has its entry.
 pub enum Created {
     Usable(Timings),
     WaitExpired(Report),
+}
+
+pub fn for_engine(
+    Loaded { mut spec, states_api_address, .. }: Loaded,
+    engine: &Engine,
+) -> ClusterSpec {
+    // Another machine's loopback is of no use to this one.
+    if engine.remote_host().is_some() && !states_api_address {
+        spec.networking.api_server_address = Ipv4Addr::UNSPECIFIED.into();
+    }
+    spec
 }
 
 /// Each action says what its tasks wait for; the order here only has to be a possible one.
@@ -46,6 +60,9 @@ pub(super) fn plan(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Plan<Co
     ];
     if spec.networking.api_proxy == ApiProxy::PerNode {
         actions.push(api_proxy::tasks);
+    }
+    if spec.extras.local_registry.is_some() {
+        actions.push(local_registry::tasks);
     }
     if wait != Some(Duration::ZERO) {
         actions.push(ready::tasks);
@@ -68,6 +85,7 @@ pub async fn create(
     check(engine, &executor.events, &spec, options).await?;
     let plan = plan(&spec, options.wait)?;
     let mut cx = Context::new(engine.clone(), spec, executor.events.clone());
+    cx.reserve_service_addresses().await?;
     cx.wait = options.wait.unwrap_or(cx.wait);
     let run = async {
         let created = match executor.run(&plan, &cx).await {
@@ -81,7 +99,7 @@ pub async fn create(
     let created = match run.await {
         Ok(created) => created,
         Err(error) => {
-            let error = roll_back(&cx, executor, error, options.retain).await;
+            let error = roll_back(&cx, executor, error, options).await;
             cx.unlock().await;
             return Err(error);
         }
@@ -126,10 +144,17 @@ async fn publish(engine: &Engine, cluster: &Cluster, kubeconfig: Option<&Path>) 
 }
 
 /// Removes what this run made, and only that: another may have won a race for the name.
-async fn roll_back(cx: &Context, executor: &Executor, mut error: Report, retain: bool) -> Report {
-    let name = &cx.spec.name;
+async fn roll_back(
+    cx: &Context,
+    executor: &Executor,
+    mut error: Report,
+    options: &Options<'_>,
+) -> Report {
+    let (name, retain) = (&cx.spec.name, options.retain);
     let remove = format!("`kindrs delete cluster --name {name}`");
-    if !retain && let Some(Some(dir)) = executor.interrupt.run_until_cancelled(save_logs(cx)).await
+    if !retain
+        && let Some(Some(dir)) =
+            executor.interrupt.run_until_cancelled(save_logs(cx, options.logs)).await
     {
         error = error.hint(format!("the nodes' logs are in {}", dir.display()));
     }
@@ -153,7 +178,7 @@ async fn roll_back(cx: &Context, executor: &Executor, mut error: Report, retain:
     }
 }
 
-async fn save_logs(cx: &Context) -> Option<PathBuf> {
+async fn save_logs(cx: &Context, dir: Option<&Path>) -> Option<PathBuf> {
     let cluster = Cluster::find(&cx.engine, cx.spec.name.as_str()).await.ok()??;
     let has_logs =
         |m: &&Member| m.container.labels.get(labels::RUN) == Some(&cx.run) && !m.never_started();
@@ -161,5 +186,5 @@ async fn save_logs(cx: &Context) -> Option<PathBuf> {
     if nodes.is_empty() {
         return None;
     }
-    logs::salvage(&cx.engine, &nodes, None).await.ok()
+    logs::salvage(&cx.engine, &nodes, dir).await.ok()
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Request, access};
+use super::{Request, access, faults, ports};
 use crate::actions::{Context, power, workers};
 use crate::config::{ApiProxy, HostPort, Role};
 use crate::engine::State;
@@ -28,9 +28,15 @@ async fn stop_locked(request: &Request<'_>, nodes: &[String]) -> Result<usize> {
     members.retain(|m| {
         matches!(m.container.state, State::Running | State::Paused | State::Restarting)
     });
+    for member in &members {
+        faults::thaw(engine, member).await?;
+    }
     if !members.is_empty() {
         let cx = Context::existing(engine.clone(), spec, executor.events.clone(), &members)?;
         executor.run(&Plan::new(&cx.targets, &[power::stop])?, &cx).await?;
+    }
+    if nodes.is_empty() {
+        ports::switch(request, false).await?;
     }
     Ok(members.len())
 }
@@ -67,11 +73,18 @@ pub(super) async fn start_locked(
     let spec = cluster.spec().await?;
     let wanted = chosen(&cluster, nodes)?;
     let starting = wanted.iter().filter(|member| !member.is_running()).count();
-    if starting == 0 {
-        return Ok(0);
-    }
     let will_run = |m: &&Member| m.is_running() || wanted.iter().any(|w| w.name() == m.name());
     let members: Vec<_> = cluster.members.iter().filter(will_run).collect();
+    let open_ports = async {
+        if members.len() == cluster.members.len() {
+            ports::switch(request, true).await
+        } else {
+            Ok(())
+        }
+    };
+    if starting == 0 {
+        return open_ports.await.map(|()| 0);
+    }
 
     let count =
         |group| (cluster.group(group).filter(will_run).count(), cluster.group(group).count());
@@ -101,7 +114,8 @@ pub(super) async fn start_locked(
     {
         refreshed = access::refresh(engine, &cluster, request.kubeconfig).await;
     }
-    result.and(refreshed).map(|()| starting)
+    result.and(refreshed)?;
+    open_ports.await.map(|()| starting)
 }
 
 /// Returns how many workers there are.

@@ -6,7 +6,7 @@
 use futures::future::try_join_all;
 
 use super::{Request, access, change, delete, power};
-use crate::actions::{self, Context, restore};
+use crate::actions::{self, Context, local_registry, ports, restore};
 use crate::engine::{Engine, State};
 use crate::error::{Hint, Report, Result, WrapErr, message};
 use crate::snapshot::Snapshot;
@@ -22,11 +22,13 @@ pub async fn restore(request: &Request<'_>, snapshot: Snapshot) -> Result<()> {
         let previous = current(request).await?;
         let mut cx = Context::new(request.engine.clone(), spec, request.executor.events.clone());
         cx.restore(snapshot, previous.clone());
+        cx.reserve_service_addresses().await?;
         if let Err(error) = swap(request, &cx, &previous).await {
             return Err(go_back(request, &cx, &previous, error).await);
         }
         let cluster = request.cluster().await?;
         commit(request.engine, &cluster).await?;
+        ports::follow(request.engine, &cx.spec).await?;
         let exported = access::export(request.engine, &cluster, false, request.kubeconfig).await;
         exported.map(drop).wrap_err("the cluster is restored, but its kubeconfig was not written")
     };
@@ -55,6 +57,9 @@ async fn current(request: &Request<'_>) -> Result<Vec<Member>> {
 }
 
 async fn swap(request: &Request<'_>, cx: &Context, previous: &[Member]) -> Result<()> {
+    if cx.spec.extras.local_registry.is_some() {
+        request.run(cx, &[local_registry::start]).await?;
+    }
     for member in previous {
         let name = format!("{}{SET_ASIDE}{}", member.name(), cx.run);
         request.engine.rename(member.node.id(), &name).await?;

@@ -23,7 +23,7 @@ const CLUSTER: Section = Section {
         "containerdConfigPatches",
         "containerdConfigPatchesJSON6902",
     ],
-    extras: &["files", "cloudProvider", "registries", "trustedCAs"],
+    extras: &["files", "cloudProvider", "registries", "trustedCAs", "registry"],
 };
 
 /// Where a misplaced field may belong.
@@ -40,6 +40,7 @@ pub const SECTIONS: &[Section] = &[
     files::SELECTOR,
     files::CLOUD,
     registries::REGISTRY,
+    registries::LOCAL,
     content::SOURCE,
 ];
 
@@ -74,7 +75,8 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
     let (name, name_line) = name(reader, &fields, overrides);
     let image = overrides.image.as_deref().filter(|image| !image.is_empty());
     reader.check(NO_LINE, image.map_or(Ok(()), names::check_image));
-    let networking = networking::read(reader, fields.get("networking"));
+    let mut networking = networking::read(reader, fields.get("networking"));
+    networking.load_balancer |= overrides.load_balancer;
     let nodes = node::read_all(reader, fields.get("nodes"), &name, &networking, image);
     let trusted = reader.list(fields.get("trustedCAs"));
     let spec = ClusterSpec {
@@ -82,6 +84,8 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
             files: files::read_all(reader, fields.get("files"), &nodes),
             cloud_provider: files::read_cloud_provider(reader, fields.get("cloudProvider")),
             registries: registries::read_all(reader, fields.get("registries")),
+            local_registry: registries::read_local(reader, fields.get("registry"))
+                .or_else(|| overrides.registry.then(Default::default)),
             trusted_cas: trusted
                 .into_iter()
                 .filter_map(|ca| content::read_pem(reader, Some(ca)))
@@ -101,6 +105,7 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
         containerd_patches: patch::read_containerd(reader, &fields),
         keeps_load_balancer: false,
         founder: None,
+        service_addresses: Vec::new(),
     };
     reader.check(name_line, names::check_host_names(&spec));
     Some(spec)

@@ -34,8 +34,13 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
         ("files", has.files != wants.files),
         ("cloudProvider", has.cloud_provider != wants.cloud_provider),
         ("registries", has.registries != wants.registries),
+        ("registry", has.local_registry != wants.local_registry),
         ("trustedCAs", has.trusted_cas != wants.trusted_cas),
         ("networking.apiProxy", current.networking.api_proxy != wanted.networking.api_proxy),
+        (
+            "networking.loadBalancer",
+            current.networking.load_balancer != wanted.networking.load_balancer,
+        ),
     ]));
     if workers_only {
         refused.extend(diff.shared.iter().map(|field| format!("`{field}`, on workers only")));

@@ -22,6 +22,8 @@ pub struct Extras {
     pub registries: Vec<Registry>,
     #[serde(skip_serializing_if = "is_default")]
     pub trusted_cas: Vec<Content>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub local_registry: Option<LocalRegistry>,
 }
 
 /// Bytes that a config gives or points to. They are read once, so that nodes added later get the same.
@@ -104,7 +106,7 @@ pub struct CloudProvider {
     pub config: Option<Content>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Registry {
     /// As it begins an image's name, with the port if it has one.
     pub host: String,
@@ -114,6 +116,20 @@ pub struct Registry {
     pub ca: Option<Content>,
     /// Takes any certificate, and plain HTTP.
     pub insecure: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LocalRegistry {
+    pub port: u16,
+    /// The upstreams that get a pull-through cache, as URLs without a path.
+    pub cache: Vec<String>,
+}
+
+impl Default for LocalRegistry {
+    fn default() -> Self {
+        // macOS keeps port 5000 for itself.
+        Self { port: 5001, cache: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -41,6 +41,10 @@ pub struct Overrides {
     pub name: Option<String>,
     /// Replaces the image of every node.
     pub image: Option<String>,
+    /// Stands for `registry: {}`.
+    pub registry: bool,
+    /// Stands for `networking.loadBalancer: true`.
+    pub load_balancer: bool,
 }
 
 #[derive(Debug)]

@@ -19,7 +19,7 @@ pub const NETWORKING: Section = Section {
         "kubeProxyMode",
         "dnsSearch",
     ],
-    extras: &["apiProxy"],
+    extras: &["apiProxy", "loadBalancer"],
 };
 
 const FAMILIES: &[(&str, IpFamily)] =
@@ -72,6 +72,7 @@ pub fn read(reader: &mut Reader, field: Option<Field>) -> Networking {
         kube_proxy_mode: (reader.choice(fields.get("kubeProxyMode"), PROXY_MODES))
             .unwrap_or(KubeProxyMode::Iptables),
         api_proxy: reader.choice(fields.get("apiProxy"), API_PROXIES).unwrap_or_default(),
+        load_balancer: reader.boolean(fields.get("loadBalancer")).unwrap_or(false),
         dns_search: fields.get("dnsSearch").map(|field| read_search_domains(reader, field)),
     }
 }

@@ -28,7 +28,10 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if network.api_proxy != ApiProxy::Shared {
         networking["apiProxy"] = json!(network.api_proxy);
     }
-    let Extras { files, cloud_provider, registries, trusted_cas } = &spec.extras;
+    if network.load_balancer {
+        networking["loadBalancer"] = true.into();
+    }
+    let Extras { files, cloud_provider, registries, trusted_cas, local_registry } = &spec.extras;
     let patches = spec.shared_patches().without_secrets();
     let containerd = spec.containerd_patches.without_secrets();
     let mut config = without_empty_fields(json!({
@@ -44,6 +47,7 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         "containerdConfigPatchesJSON6902": containerd.json,
         "files": files.iter().map(file).collect::<Value>(),
         "registries": registries.iter().map(registry).collect::<Value>(),
+        "registry": local_registry.as_ref().map(|local| without_empty_fields(json!(local))),
         "trustedCAs": trusted_cas.iter().map(|ca| content::print(ca, false)).collect::<Value>(),
         "nodes": spec.nodes.iter().map(node).collect::<Result<Vec<_>>>()?,
     }));
@@ -63,6 +67,7 @@ fn fits_kinds_format(spec: &ClusterSpec) -> bool {
     };
     spec.extras == Extras::default()
         && spec.networking.api_proxy == ApiProxy::Shared
+        && !spec.networking.load_balancer
         && spec.nodes.iter().all(fits)
 }
 

@@ -1,13 +1,46 @@
-//! The `registries` section.
+//! The sections `registries` and `registry`.
 
 use super::reader::{Field, Reader, Section};
-use super::{Login, Registry, content};
+use super::{LocalRegistry, Login, Registry, content};
 
 pub const REGISTRY: Section = Section {
     place: "in an item of `registries`",
     fields: &[],
     extras: &["host", "mirrors", "username", "password", "ca", "insecure"],
 };
+
+pub const LOCAL: Section =
+    Section { place: "under `registry`", fields: &[], extras: &["port", "cache"] };
+
+pub fn read_local(reader: &mut Reader, field: Option<Field>) -> Option<LocalRegistry> {
+    let fields = reader.section(field?, &LOCAL)?;
+    let mut local = LocalRegistry::default();
+    local.port = reader.port(fields.get("port")).unwrap_or(local.port);
+    for item in reader.list(fields.get("cache")) {
+        let Some(text) = reader.text(Some(item)) else { continue };
+        let url = upstream_url(&text, &local.cache);
+        local.cache.extend(reader.check(item.line(), url));
+    }
+    Some(local)
+}
+
+fn upstream_url(text: &str, earlier: &[String]) -> Result<String, String> {
+    let url = mirror_url(text).ok().filter(|url| url.split('/').count() == 3);
+    let url =
+        url.ok_or("`cache` takes registries such as docker.io or http://registry.example:5000")?;
+    let host = url.rsplit('/').next().unwrap_or_default();
+    if host.split(':').next() == Some("localhost")
+        || ["127.", "[::1]"].iter().any(|own| host.starts_with(own))
+    {
+        return Err(format!(
+            "to a cache, {host} is its own container; use an address that containers reach"
+        ));
+    }
+    if earlier.iter().any(|other| other.ends_with(&format!("/{host}"))) {
+        return Err(format!("{host} is listed twice; drop one"));
+    }
+    Ok(url)
+}
 
 pub fn read_all(reader: &mut Reader, field: Option<Field>) -> Vec<Registry> {
     let mut registries: Vec<Registry> = Vec::new();

@@ -57,6 +57,9 @@ pub struct ClusterSpec {
     /// The first control plane, after it was removed. Its patches shaped the whole cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub founder: Option<NodeSpec>,
+    /// The blocks of the nodes' network that were chosen for `networking.load_balancer`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service_addresses: Vec<IpNet>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -200,6 +203,9 @@ pub struct Networking {
     pub dns_search: Option<Vec<String>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub api_proxy: ApiProxy,
+    /// Whether Services of type LoadBalancer get addresses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub load_balancer: bool,
 }
 
 /// How nodes reach the API.

@@ -58,6 +58,7 @@ pub struct Container {
     /// Addresses are those on the network that it was created on.
     pub ipv4: Option<Ipv4Addr>,
     pub ipv6: Option<Ipv6Addr>,
+    pub mac: Option<String>,
     /// The actual bindings while it runs; otherwise the configured ones.
     pub ports: Vec<Port>,
 }
@@ -231,6 +232,7 @@ impl From<ContainerInspectResponse> for Container {
             created: details.created.as_deref().and_then(timestamp),
             ipv4: endpoint.ip_address.and_then(|text| text.parse().ok()),
             ipv6: endpoint.global_ipv6_address.and_then(|text| text.parse().ok()),
+            mac: endpoint.mac_address.filter(|text| !text.is_empty()),
             ports: ports(if live { settings.ports } else { host.port_bindings }),
         }
     }

@@ -62,6 +62,21 @@ impl Engine {
         })
     }
 
+    /// A container that is on the network already is fine.
+    pub async fn connect_to(&self, network: &str, id: &str) -> Result<()> {
+        let settings = self.details(id).await?.network_settings;
+        if settings.and_then(|all| all.networks).is_some_and(|all| all.contains_key(network)) {
+            return Ok(());
+        }
+        let request =
+            models::NetworkConnectRequest { container: id.to_owned(), ..Default::default() };
+        let what = format!("connect a container to network {network}");
+        match call(&what, self.docker.connect_network(network, request)).await {
+            Err(error) if refused_with(&error, &["already"]) => Ok(()),
+            other => other,
+        }
+    }
+
     async fn create_network(&self, name: &str, ipv6: Option<Ipv6Net>) -> Result<()> {
         let mut options = HashMap::from([(MASQUERADE.to_owned(), "true".to_owned())]);
         // The engine's `mtu` setting reaches only its default network.

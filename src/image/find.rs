@@ -16,6 +16,7 @@ use crate::error::{Hint, Result, combine, eyre, message};
 const OFFICIAL_NODE_DIGEST: &str =
     "sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48";
 const OFFICIAL_HAPROXY: &str = "docker.io/kindest/haproxy:v20260131-7181c60a";
+const OFFICIAL_REGISTRY: &str = "docker.io/library/registry:2";
 const PULL_ATTEMPTS: u32 = 4;
 
 /// Returns the reference of a node image that the engine now has. A name is never swapped for another.
@@ -56,7 +57,18 @@ pub async fn ensure_haproxy(
     extras: &Extras,
     progress: &Progress,
 ) -> Result<String> {
-    ensure_default(engine, &Recipe::Haproxy, OFFICIAL_HAPROXY, None, extras, progress).await
+    let recipe = Recipe::Server(build::HAPROXY);
+    ensure_default(engine, &recipe, OFFICIAL_HAPROXY, None, extras, progress).await
+}
+
+/// Returns the reference of a registry image that the engine now has.
+pub async fn ensure_registry(
+    engine: &Engine,
+    extras: &Extras,
+    progress: &Progress,
+) -> Result<String> {
+    let recipe = Recipe::Server(build::REGISTRY);
+    ensure_default(engine, &recipe, OFFICIAL_REGISTRY, None, extras, progress).await
 }
 
 async fn ensure_default(

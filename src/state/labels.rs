@@ -12,8 +12,10 @@ pub const FORMAT: &str = "io.kindrs.format";
 /// Names the command that made a container, so that a rollback removes nobody else's.
 pub const RUN: &str = "io.kindrs.run";
 
-/// Marks a container that serves the named cluster for the length of one command.
+/// Marks a container that serves the named cluster, and is none of its members.
 pub const HELPER: &str = "io.kindrs.helper";
+/// Marks a helper that publishes a port of the named cluster.
+pub const PORT: &str = "io.kindrs.port";
 /// Names a volume that must be removed with the container, since the engine would keep it.
 pub const VOLUME: &str = "io.kindrs.volume";
 
@@ -23,6 +25,13 @@ pub const SNAPSHOT: &str = "io.kindrs.snapshot";
 pub const SNAPSHOT_FILES: &str = "io.kindrs.snapshot.files";
 /// Marks a volume with a snapshot's files.
 pub const VAULT: &str = "io.kindrs.vault";
+
+/// Marks a registry that clusters share. The value is the host that begins its images' names.
+pub const REGISTRY: &str = "io.kindrs.registry";
+/// On a registry that is a cache: its upstream's URL.
+pub const UPSTREAM: &str = "io.kindrs.registry.upstream";
+/// On a registry: a digest of its settings.
+pub const SETTINGS: &str = "io.kindrs.registry.settings";
 
 pub fn role(group: Group) -> &'static str {
     match group {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::Options;
+use crate::actions::local_registry;
 use crate::cluster::{Request, preview, shrink};
 use crate::config::diff::{self, Diff, Update};
 use crate::config::{ClusterSpec, Role};
@@ -18,6 +19,7 @@ pub struct Changes {
     pub(super) create: Vec<String>,
     pub(super) start: Vec<String>,
     pub(super) balancer: Option<String>,
+    pub(super) registries: Vec<String>,
     pub(super) diff: Diff,
 }
 
@@ -33,6 +35,7 @@ impl Changes {
         lines.extend(self.create.iter().map(|name| ("create", name.clone())));
         lines.extend(self.start.iter().map(|name| ("start", name.clone())));
         lines.extend(self.balancer.iter().map(|name| ("create", name.clone())));
+        lines.extend(self.registries.iter().map(|name| ("start", name.clone())));
         lines.extend(
             api_port.map(|_| {
                 ("update", "networking.apiServerPort (restarts its container)".to_owned())
@@ -78,7 +81,8 @@ pub(super) async fn plan(
     let balancer = Some(grown.load_balancer_name()).filter(|name| {
         grown.has_load_balancer() && cluster.member(name).is_none() && is_ours(Group::LoadBalancer)
     });
-    Ok(Changes { clear, create: Vec::new(), start, balancer, diff })
+    let registries = local_registry::missing(request.engine, &wanted.extras).await?;
+    Ok(Changes { clear, create: Vec::new(), start, balancer, registries, diff })
 }
 
 fn is_worker(spec: &ClusterSpec, name: &str) -> bool {

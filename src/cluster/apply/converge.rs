@@ -1,7 +1,9 @@
 //! Carrying out what `apply` has planned.
 
 use super::{Changes, Options};
-use crate::actions::{self, api_proxy, credentials, endpoint, managed, reconfigure, replace};
+use crate::actions::{
+    self, api_proxy, credentials, endpoint, local_registry, managed, reconfigure, replace,
+};
 use crate::cluster::{Request, grow, power, shrink};
 use crate::config::diff::{Diff, Update};
 use crate::config::{ApiProxy, ClusterSpec, NodeSpec};
@@ -27,6 +29,12 @@ pub(super) async fn converge(
     let unready = request.require_api().await?;
     let mut spec = request.spec().await?;
 
+    if !changes.registries.is_empty()
+        || (!shared.is_empty() && wanted.extras.local_registry.is_some())
+    {
+        let spec = ClusterSpec { extras: wanted.extras.clone(), ..spec.clone() };
+        request.run(&request.context(&spec, &[]).await?, &[local_registry::start]).await?;
+    }
     let front = spec.endpoint_host();
     let mut restarting: Vec<_> =
         update.iter().filter(|u| u.needs_new_container).map(|u| u.node.name.as_str()).collect();
@@ -80,11 +88,14 @@ async fn share(
 ) -> Result<ClusterSpec> {
     let mut spec = ClusterSpec { extras: wanted.extras.clone(), ..old.clone() };
     spec.networking.api_proxy = wanted.networking.api_proxy;
+    spec.networking.load_balancer = wanted.networking.load_balancer;
     let cluster = request.cluster().await?;
     let names: Vec<_> =
         cluster.nodes().filter(|member| member.is_running()).map(|member| member.name()).collect();
-    let (before, after) =
+    let (before, mut after) =
         (request.context(&old, &names).await?, request.context(&spec, &names).await?);
+    after.reserve_service_addresses().await?;
+    let spec = after.spec.clone();
     // A proxy has to be there before anything uses it, and until nothing does.
     let switch = Some(spec.networking.api_proxy).filter(|proxy| *proxy != old.networking.api_proxy);
     if switch == Some(ApiProxy::Shared) {
@@ -98,6 +109,9 @@ async fn share(
     }
     if old.extras.cloud_provider.is_some() != spec.extras.cloud_provider.is_some() {
         request.run(&after, &[credentials::adopt, reconfigure::kubelets]).await?;
+    }
+    if old.extras.local_registry != spec.extras.local_registry {
+        local_registry::advertise(&after).await?;
     }
     request.store(&spec).await?;
     request.settle(unready).await?;

@@ -90,7 +90,8 @@ async fn anew(
             .hint("try again"));
     }
     delete::containers(request.engine, &remains).await?;
-    let how = create::Options { wait: None, retain: false, kubeconfig: request.kubeconfig };
+    let how =
+        create::Options { wait: None, retain: false, kubeconfig: request.kubeconfig, logs: None };
     match create::create(request.engine, request.executor, wanted, &how).await? {
         create::Created::Usable(_) => Ok(changes),
         create::Created::WaitExpired(error) => Err(error),

@@ -19,7 +19,7 @@ use crate::engine::Engine;
 use crate::error::{Result, ensure, eyre, message};
 use crate::pipeline::Group;
 use crate::state::{Cluster, Member};
-use crate::{deadline, etcd, pki};
+use crate::{deadline, etcd, fault, pki};
 
 const CONTROL_PLANE_CERTIFICATES: [&str; 8] = [
     "/etc/kubernetes/admin.conf",
@@ -48,11 +48,12 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
         let certificates = join_all(cluster.nodes().map(certificates)).await;
         (certificates, join_all(cluster.members.iter().map(|member| node(engine, member))).await)
     };
-    let ((certificates, mut nodes), views, etcd, backends) = tokio::join!(
+    let ((certificates, mut nodes), views, etcd, backends, faults) = tokio::join!(
         containers,
         join_all(control_planes.iter().map(|member| ask(registered_nodes(member)))),
         join_all(cluster.etcd_hosts().map(etcd_member)),
         ask(backends(&cluster)),
+        join_all(cluster.members.iter().map(|member| ask(fault::of(member)))),
     );
 
     let mut problems = Vec::new();
@@ -81,7 +82,9 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
         Vec::new()
     });
     let etcd = etcd.into_iter().flatten().collect();
-    Ok(Status::judge(cluster.name.clone(), nodes, etcd, backends, certificates.concat(), problems))
+    let status =
+        Status::judge(cluster.name.clone(), nodes, etcd, backends, certificates.concat(), problems);
+    Ok(status.with_faults(faults.into_iter().flatten().flatten().collect()))
 }
 
 async fn node(engine: &Engine, member: &Member) -> NodeStatus {

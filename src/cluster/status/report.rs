@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use crate::fault::Fault;
 use crate::pipeline::Group;
 use crate::state::labels;
 
@@ -20,6 +21,7 @@ pub struct Status {
     etcd: Vec<EtcdMember>,
     load_balancer_backends: Vec<Backend>,
     certificates: Vec<Certificate>,
+    faults: Vec<Fault>,
 }
 
 #[derive(Serialize)]
@@ -124,7 +126,17 @@ impl Status {
             etcd,
             load_balancer_backends: backends,
             certificates,
+            faults: Vec::new(),
         }
+    }
+
+    /// They come first, as they may explain the other problems.
+    pub(super) fn with_faults(mut self, faults: Vec<Fault>) -> Self {
+        if !faults.is_empty() {
+            self.problems
+                .insert(0, "faults are in place; `kindrs fault heal` ends them".to_owned());
+        }
+        Self { healthy: self.problems.is_empty(), faults, ..self }
     }
 
     fn rows(&self) -> Vec<[String; 7]> {
@@ -174,7 +186,7 @@ impl fmt::Display for Status {
             let day = first.expires.strftime("%Y-%m-%d");
             writeln!(f, "Certificates:  first expiry {day} ({} on {})", first.path, first.node)?;
         }
-        Ok(())
+        self.faults.iter().try_for_each(|fault| writeln!(f, "Fault:         {fault}"))
     }
 }
 

@@ -141,3 +141,22 @@ fn the_reference_names_every_field_and_its_examples_fit_the_schema() {
     verdict(&to_yaml(&own(EVERYTHING).unwrap()).unwrap()).unwrap();
     assert!(verdict(&(header() + "nodes: [{replica: 2}]")).is_err());
 }
+
+#[test]
+fn a_local_registry_has_a_default_port_and_takes_only_upstreams_that_a_cache_can_reach() {
+    let local = |text| own(text).map(|spec| spec.extras.local_registry.unwrap());
+    assert_eq!(local("registry: {}").unwrap().port, 5001);
+    let text = "registry: {port: 5002, cache: [docker.io, 'http://a.test:5000/']}";
+    assert_eq!(local(text).unwrap().cache, ["https://docker.io", "http://a.test:5000"]);
+    let printed = to_yaml(&own(text).unwrap()).unwrap();
+    let again = parse(printed.as_bytes(), "printed", &Overrides::default()).unwrap();
+    assert_eq!(again.spec, own(text).unwrap());
+    for (text, words) in [
+        ("registry: {cache: [a.test/path]}", "takes registries"),
+        ("registry: {cache: ['localhost:5000']}", "own container"),
+        ("registry: {cache: [a.test, 'http://a.test']}", "twice"),
+        ("registry: {port: 0}", "65535"),
+    ] {
+        assert!(format!("{:?}", local(text).unwrap_err()).contains(words), "{text}");
+    }
+}

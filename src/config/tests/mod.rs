@@ -48,7 +48,8 @@ fn nodes_are_numbered_by_role_in_the_order_given() {
 
 #[test]
 fn overrides_replace_even_unusable_values() {
-    let overrides = Overrides { name: Some("b".into()), image: Some("i:2".into()) };
+    let overrides =
+        Overrides { name: Some("b".into()), image: Some("i:2".into()), ..Overrides::default() };
     let text = header() + "name: ${NAME}\nnodes: [{image: '${IMAGE}'}, {role: worker}]";
     let spec = parse(text.as_bytes(), "c.yaml", &overrides).unwrap().spec;
     assert_eq!(node_names(&spec), ["b-control-plane", "b-worker"]);

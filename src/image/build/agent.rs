@@ -1,17 +1,29 @@
 //! The copy of kindrs that runs inside clusters.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::process::Command;
 
 use super::workshop::Staged;
 use super::{elf, tool};
-use crate::error::{Hint, Result};
+use crate::error::{Hint, Result, eyre};
+
+static IS_KINDRS: AtomicBool = AtomicBool::new(false);
+
+/// Says that this process is kindrs itself, and no program that uses the library.
+pub fn offer_this_program() {
+    IS_KINDRS.store(true, Ordering::Relaxed);
+}
 
 /// The program, with the loader and libraries that it uses here. They may be newer than the image's.
 pub async fn files(named: Option<&Path>, arch: &str) -> Result<Vec<Staged>> {
     let program = match named {
         Some(path) => std::path::absolute(path)?,
+        None if !IS_KINDRS.load(Ordering::Relaxed) => tool::find("kindrs").ok_or_else(|| {
+            eyre!("node images hold a copy of the kindrs program, and PATH has none")
+                .hint("install kindrs, or name a node image that the engine has")
+        })?,
         // Unlike its path, this still works after the program has been replaced on disk.
         None if cfg!(target_os = "linux") => format!("/proc/{}/exe", std::process::id()).into(),
         None => std::env::current_exe()?,

@@ -1,4 +1,4 @@
-//! The Debian root file system that both images start from.
+//! The Debian root file system that all images start from.
 
 use std::fs;
 use std::path::{Path, PathBuf};

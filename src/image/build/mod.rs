@@ -1,4 +1,4 @@
-//! Building the node and load balancer images from packages, with no container registry.
+//! Building the node, load balancer and registry images from packages, with no container registry.
 
 mod agent;
 mod cache;
@@ -16,10 +16,12 @@ use std::path::PathBuf;
 
 use semver::Version;
 
+pub use self::agent::offer_this_program;
 use self::cache::Cache;
 pub use self::cache::{clear_downloads, downloads};
+use self::names::Server;
 pub use self::names::short_name;
-pub(super) use self::names::{Recipe, Standing, default_version};
+pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, default_version};
 use self::workshop::{Staged, Workshop};
 use super::{Progress, Report};
 use crate::engine::{Engine, ImageConfig};
@@ -79,7 +81,7 @@ pub(super) async fn ensure(
             let options = BuildOptions { source, tag: None, agent: None, containerd_suite: None };
             builder.node(options).await.map(drop)
         }
-        Recipe::Haproxy => builder.haproxy_alone().await,
+        Recipe::Server(server) => builder.server_alone(*server).await,
     };
     built.wrap_err_with(|| format!("cannot build {tag}"))
 }
@@ -142,8 +144,8 @@ impl Builder<'_> {
             matches!(options.source, Source::Packages(_)) && options.containerd_suite.is_none();
         let workshop = self.open_workshop(&base, staged).await?;
         let built = async {
-            if !Recipe::Haproxy.is_built(self.engine).await? {
-                self.haproxy(&workshop).await?;
+            if !Recipe::Server(HAPROXY).is_built(self.engine).await? {
+                self.server(HAPROXY, &workshop).await?;
             }
             self.status("assembling the node and its preloaded images");
             workshop.run("node.sh", &format!("v{version}")).await?;
@@ -155,22 +157,19 @@ impl Builder<'_> {
         built.and(workshop.close().await).map(|()| tag)
     }
 
-    async fn haproxy_alone(&self) -> Result<()> {
+    async fn server_alone(&self, server: Server) -> Result<()> {
         let base = debian::Base::new(&self.engine.facts().arch, None)?;
         let workshop = self.open_workshop(&base, Vec::new()).await?;
-        let built = self.haproxy(&workshop).await;
+        let built = self.server(server, &workshop).await;
         built.and(workshop.close().await)
     }
 
-    async fn haproxy(&self, workshop: &Workshop) -> Result<()> {
-        let tag = Recipe::Haproxy.tag();
+    async fn server(&self, server: Server, workshop: &Workshop) -> Result<()> {
+        let tag = Recipe::Server(server).tag();
         self.status(&format!("assembling {tag}"));
-        let tar = workshop.run("haproxy.sh", names::HAPROXY_VERSION).await?;
-        let mut changes = vec![
-            format!("ENV PATH={PATH}"),
-            r#"ENTRYPOINT ["haproxy", "-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg"]"#
-                .to_owned(),
-        ];
+        let tar = workshop.run(&format!("{}.sh", server.name), server.version).await?;
+        let entrypoint = serde_json::to_string(server.entrypoint)?;
+        let mut changes = vec![format!("ENV PATH={PATH}"), format!("ENTRYPOINT {entrypoint}")];
         changes
             .extend(names::labels(true).iter().map(|(key, value)| format!("LABEL {key}={value}")));
         let tar = futures::stream::iter([Ok(tar.into())]);

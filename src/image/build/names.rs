@@ -8,8 +8,6 @@ use crate::engine::{Engine, Image};
 use crate::error::{Hint, Result, eyre};
 use crate::image::DEFAULT_KUBERNETES;
 
-/// The branch that the Debian suite follows.
-pub const HAPROXY_VERSION: &str = "3.0";
 const NODE_PREFIX: &str = "kindrs/node:v";
 
 const INPUTS: &str = env!("KINDRS_IMAGE_INPUTS");
@@ -30,8 +28,30 @@ pub fn short_name(name: &str) -> &str {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Recipe {
     Node(Version),
-    Haproxy,
+    Server(Server),
 }
+
+/// An image of one Debian program.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Server {
+    /// Also that of its script in `images/build`.
+    pub name: &'static str,
+    /// The branch that the Debian suite follows.
+    pub version: &'static str,
+    pub entrypoint: &'static [&'static str],
+}
+
+pub const HAPROXY: Server = Server {
+    name: "haproxy",
+    version: "3.0",
+    entrypoint: &["haproxy", "-W", "-db", "-f", "/usr/local/etc/haproxy/haproxy.cfg"],
+};
+
+pub const REGISTRY: Server = Server {
+    name: "registry",
+    version: "2",
+    entrypoint: &["registry", "serve", "/etc/docker/registry/config.yml"],
+};
 
 impl Recipe {
     pub fn for_node_image(name: &str) -> Option<Self> {
@@ -40,13 +60,15 @@ impl Recipe {
 
     /// Whether any version of kindrs gives an image this name.
     pub fn is_name(name: &str) -> bool {
-        [NODE_PREFIX, "kindrs/haproxy:"].iter().any(|prefix| name.starts_with(prefix))
+        [NODE_PREFIX, "kindrs/haproxy:", "kindrs/registry:"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix))
     }
 
     pub fn tag(&self) -> String {
         match self {
             Self::Node(version) => format!("{NODE_PREFIX}{version}").replace('+', "_"),
-            Self::Haproxy => format!("kindrs/haproxy:{HAPROXY_VERSION}"),
+            Self::Server(Server { name, version, .. }) => format!("kindrs/{name}:{version}"),
         }
     }
 

@@ -1,0 +1,53 @@
+name: Release
+
+on:
+  push:
+    tags: ["v*"]
+
+permissions:
+  contents: read
+
+jobs:
+  build:
+    strategy:
+      matrix:
+        # A Linux binary needs a C library at least as new as its builder's.
+        include:
+          - {runner: ubuntu-22.04, platform: linux-amd64}
+          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
+          - {runner: macos-15-intel, platform: darwin-amd64}
+          - {runner: macos-15, platform: darwin-arm64}
+    runs-on: ${{ matrix.runner }}
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup update stable && rustup default stable
+      - run: cargo install --locked --path . --root package
+      - name: Check that the tag is the crate's version
+        run: test "v$(package/bin/kindrs --quiet version)" = "$GITHUB_REF_NAME"
+      - name: Pack
+        env:
+          ARCHIVE: kindrs-${{ matrix.platform }}.tar.gz
+        run: |
+          package/bin/kindrs man package/share/man/man1
+          cp LICENSE README.md package/
+          tar -czf "$ARCHIVE" -C package bin share LICENSE README.md
+          shasum -a 256 "$ARCHIVE" >"$ARCHIVE.sha256"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: ${{ matrix.platform }}
+          path: kindrs-*.tar.gz*
+
+  publish:
+    needs: build
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          merge-multiple: true
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes kindrs-*
+        env:
+          GH_TOKEN: ${{ github.token }}

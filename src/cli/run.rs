@@ -1,0 +1,114 @@
+//! `run`.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::io::{ErrorKind, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::{Child, Command};
+
+use super::args::{self, Wishes};
+use super::create;
+use super::session::Session;
+use crate::cluster::create::for_engine;
+use crate::cluster::throwaway::{Throwaway, fresh_name};
+use crate::error::{Result, WrapErr, eyre, message};
+use crate::{deadline, ui};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The cluster's config, or - for stdin [default: one node]
+    #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
+    config: Option<PathBuf>,
+    /// The cluster's name [default: a new one, whatever the config says]
+    #[arg(short, long)]
+    name: Option<String>,
+    #[command(flatten)]
+    wishes: Wishes,
+    /// Where the nodes' logs go after a failure [default: a new temporary directory]
+    #[arg(long, value_name = "DIR", value_parser = args::maybe_empty_path())]
+    logs: Option<PathBuf>,
+    /// The program and its arguments. It gets KUBECONFIG and KIND_CLUSTER_NAME
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+/// Ends the program with this code, and without a message.
+#[derive(Debug)]
+pub struct Exit(pub u8);
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "exit code {}", self.0)
+    }
+}
+
+impl std::error::Error for Exit {}
+
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let name = args.name.filter(|name| !name.is_empty()).unwrap_or_else(fresh_name);
+    let loaded =
+        create::load(session, args::non_empty(&args.config), &args.wishes.overrides(Some(name)))?;
+    let (engine, events, logs) =
+        (session.engine().await?, &session.events, args::non_empty(&args.logs));
+    let (spec, executor) = (for_engine(loaded, &engine), session.executor());
+    events.notice(format!("Creating cluster {:?} ...", spec.name.as_str()));
+    let cluster = Throwaway::create(&engine, &executor, spec, logs).await?;
+
+    let code = execute(session, &cluster, &args.command).await;
+    if !matches!(code, Ok(0)) {
+        match executor.interrupt.run_until_cancelled(cluster.save_logs(&engine, logs)).await {
+            Some(Ok(dir)) => events.notice(format!("The nodes' logs are in {}", dir.display())),
+            Some(Err(error)) => events.warn(format!("no logs were saved: {}", message(&error))),
+            None => {}
+        }
+    }
+    events.notice(format!("Deleting cluster {:?} ...", cluster.name));
+    match (code, cluster.delete(&engine).await) {
+        (Ok(0), deleted) => deleted,
+        (code, deleted) => {
+            deleted.unwrap_or_else(|error| ui::print_error(&error));
+            Err(Exit(code?).into())
+        }
+    }
+}
+
+/// Returns the code that a shell would give.
+async fn execute(session: &Session, cluster: &Throwaway, words: &[OsString]) -> Result<u8> {
+    let mut command = Command::new(&words[0]);
+    command
+        .args(&words[1..])
+        .env("KUBECONFIG", &cluster.kubeconfig)
+        .env("KIND_CLUSTER_NAME", &cluster.name);
+    let mut child = match command.kill_on_drop(true).spawn() {
+        Ok(child) => child,
+        Err(error) => {
+            let code = if error.kind() == ErrorKind::NotFound { 127 } else { 126 };
+            ui::print_error(&eyre!("cannot run {}: {error}", words[0].display()));
+            return Ok(code);
+        }
+    };
+    let status = tokio::select! {
+        status = child.wait() => status,
+        signal = session.interrupts.received() => end(&mut child, signal).await,
+    };
+    let status = status.wrap_err("cannot wait for the command")?;
+    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8))
+}
+
+/// Leaves time to delete the cluster before a CI runner loses patience.
+async fn end(child: &mut Child, signal: Signal) -> std::io::Result<ExitStatus> {
+    // A terminal has sent Ctrl-C to the command too, and many programs take a second one badly.
+    if !(signal == Signal::INT && std::io::stderr().is_terminal())
+        && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?))
+    {
+        kill_process(pid, signal)?;
+    }
+    if tokio::time::timeout(deadline::secs(4), child.wait()).await.is_err() {
+        child.start_kill()?;
+    }
+    child.wait().await
+}

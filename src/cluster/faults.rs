@@ -1,0 +1,106 @@
+//! Breaking a cluster on purpose, and mending it.
+
+use futures::future::{join_all, try_join_all};
+
+use super::Request;
+use crate::engine::{Engine, State};
+use crate::error::{Hint, Report, Result, combine, eyre};
+use crate::fault;
+use crate::state::{Cluster, Member};
+
+fn is_up(member: &Member) -> bool {
+    matches!(member.container.state, State::Running | State::Paused)
+}
+
+fn not_running(member: &Member) -> Report {
+    let name = member.name();
+    eyre!("{name} is {}", member.state()).hint(format!("run `kindrs start node {name}` first"))
+}
+
+/// The members with these names, if each can take a rule.
+fn victims<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a Member>> {
+    let members = cluster.named(names)?;
+    if let Some(other) = members.iter().find(|member| !member.is_node()) {
+        return Err(eyre!("{} is no Kubernetes node", other.name())
+            .hint("it can be frozen, or named after `partition NODE --from`"));
+    }
+    match members.iter().find(|member| !member.is_running()) {
+        Some(member) => Err(not_running(member)),
+        None => Ok(members),
+    }
+}
+
+/// With no names in `from`, the other side is every other container of the cluster that is up.
+pub async fn partition(request: &Request<'_>, nodes: &[String], from: &[String]) -> Result<()> {
+    let partition = async || {
+        let cluster = request.cluster().await?;
+        let (inside, mut outside) = (victims(&cluster, nodes)?, cluster.named(from)?);
+        if let Some(both) = from.iter().find(|name| nodes.contains(name)) {
+            return Err(eyre!("{both} is on both sides").hint("name it only once"));
+        }
+        if let Some(member) = outside.iter().find(|member| !is_up(member)) {
+            return Err(not_running(member));
+        }
+        if from.is_empty() {
+            outside.extend(
+                cluster.members.iter().filter(|m| is_up(m) && !nodes.contains(&m.container.name)),
+            );
+        }
+        if outside.is_empty() {
+            return Err(eyre!("no running node is left for the other side")
+                .hint("`kindrs fault loss NODE 100` cuts a node off from the host too"));
+        }
+        let peers: Vec<_> = outside.iter().map(|member| &member.container).collect();
+        try_join_all(inside.iter().map(|member| fault::partition(&member.node, &peers)))
+            .await
+            .map(drop)
+    };
+    request.locked(partition).await
+}
+
+pub async fn loss(request: &Request<'_>, nodes: &[String], percent: f64) -> Result<()> {
+    let loss = async || {
+        let cluster = request.cluster().await?;
+        let members = victims(&cluster, nodes)?;
+        try_join_all(members.iter().map(|member| fault::lose(&member.node, percent)))
+            .await
+            .map(drop)
+    };
+    request.locked(loss).await
+}
+
+pub async fn freeze(request: &Request<'_>, nodes: &[String]) -> Result<()> {
+    let freeze = async || {
+        let cluster = request.cluster().await?;
+        let mut members = cluster.named(nodes)?;
+        if let Some(member) = members.iter().find(|member| !is_up(member)) {
+            return Err(not_running(member));
+        }
+        members.retain(|member| member.is_running());
+        try_join_all(members.iter().map(|member| request.engine.pause(member.node.id())))
+            .await
+            .map(drop)
+    };
+    request.locked(freeze).await
+}
+
+pub(super) async fn thaw(engine: &Engine, member: &Member) -> Result<()> {
+    if member.container.state == State::Paused {
+        engine.unpause(member.node.id()).await
+    } else {
+        Ok(())
+    }
+}
+
+/// Goes on past failures.
+pub async fn heal(request: &Request<'_>) -> Result<()> {
+    let one = async |member: &Member| {
+        thaw(request.engine, member).await?;
+        if member.is_node() && is_up(member) { fault::clear(&member.node).await } else { Ok(()) }
+    };
+    let heal = async || {
+        let results = join_all(request.cluster().await?.members.iter().map(one)).await;
+        combine(results.into_iter().filter_map(Result::err).collect())
+    };
+    request.locked(heal).await
+}

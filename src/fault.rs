@@ -1,0 +1,133 @@
+//! Network faults inside a node. They are rules in one nftables table, whose comments say what they are.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::engine::{Container, State};
+use crate::error::{Result, WrapErr, eyre};
+use crate::node::Node;
+use crate::state::Member;
+
+const TABLE: &str = "inet kindrs-fault";
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Fault {
+    pub node: String,
+    #[serde(flatten)]
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum Kind {
+    Partition { from: BTreeSet<String> },
+    Loss { percent: f64 },
+    Freeze,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let node = &self.node;
+        match &self.kind {
+            Kind::Partition { from } => {
+                let from: Vec<_> = from.iter().map(String::as_str).collect();
+                write!(f, "{node} is cut off from {}", from.join(", "))
+            }
+            Kind::Loss { percent } => {
+                write!(f, "{node} loses {percent}% of the packets sent to it")
+            }
+            Kind::Freeze => write!(f, "{node} is frozen"),
+        }
+    }
+}
+
+/// Carries out the commands as one change.
+async fn change(node: &Node, commands: String) -> Result<()> {
+    // Incoming packets go before connection tracking sees them.
+    let script = format!(
+        "table {TABLE} {{
+            chain loss {{ type filter hook prerouting priority -400; }}
+            chain incoming {{ type filter hook prerouting priority -400; }}
+            chain outgoing {{ type filter hook postrouting priority 400; }}
+        }}\n{commands}"
+    );
+    let input = futures::stream::iter([Ok(script.into())]);
+    node.command(["nft", "-f", "-"]).stdin_stream(input).run().await.map(drop)
+}
+
+/// Goes by the neighbour that a packet comes from or goes to, which covers the peers' pods too.
+pub async fn partition(node: &Node, peers: &[&Container]) -> Result<()> {
+    let mut commands = String::new();
+    for Container { name, mac, ipv4, ipv6, .. } in peers {
+        let mac = mac.as_ref().ok_or_else(|| eyre!("{name} is on no network"))?;
+        commands +=
+            &format!("add rule {TABLE} incoming ether saddr {mac} drop comment \"from {name}\"\n");
+        let hops =
+            [ipv4.map(|ip| format!("ip nexthop {ip}")), ipv6.map(|ip| format!("ip6 nexthop {ip}"))];
+        for hop in hops.into_iter().flatten() {
+            commands += &format!("add rule {TABLE} outgoing rt {hop} drop\n");
+        }
+    }
+    change(node, commands).await
+}
+
+/// Replaces the loss that the node had.
+pub async fn lose(node: &Node, percent: f64) -> Result<()> {
+    let mut commands = format!("flush chain {TABLE} loss\n");
+    if percent > 0.0 {
+        let bound = (percent / 100.0 * f64::from(u32::MAX)) as u32;
+        commands += &format!(
+            "add rule {TABLE} loss iifname eth0 meta random <= {bound} drop comment \"loss {percent}\"\n"
+        );
+    }
+    change(node, commands).await
+}
+
+pub async fn clear(node: &Node) -> Result<()> {
+    change(node, format!("delete table {TABLE}\n")).await
+}
+
+/// A frozen node cannot be asked for its other faults.
+pub async fn of(member: &Member) -> Result<Vec<Fault>> {
+    let kinds = match member.container.state {
+        State::Paused => vec![Kind::Freeze],
+        State::Running if member.is_node() => {
+            // It fails when there is no such table.
+            let listing =
+                member.node.command(["nft", "list", "table"]).args(TABLE.split(' ')).output();
+            parse(&listing.await.wrap_err("cannot look for faults")?.stdout)
+        }
+        _ => Vec::new(),
+    };
+    Ok(kinds.into_iter().map(|kind| Fault { node: member.name().to_owned(), kind }).collect())
+}
+
+fn parse(listing: &str) -> Vec<Kind> {
+    let comments = |word: &'static str| {
+        let rests = listing.split("comment \"").skip(1);
+        rests.filter_map(move |rest| rest.split('"').next()?.strip_prefix(word))
+    };
+    let from: BTreeSet<_> = comments("from ").map(str::to_owned).collect();
+    let losses = comments("loss ").filter_map(|text| text.parse().ok());
+    let partition = (!from.is_empty()).then_some(Kind::Partition { from });
+    partition.into_iter().chain(losses.map(|percent| Kind::Loss { percent })).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_gives_each_peer_once_and_the_loss() {
+        let listing = r#"table inet kindrs-fault {
+            iifname "eth0" meta random <= 536870911 drop comment "loss 12.5"
+            ether saddr 02:42:ac:12:00:03 drop comment "from a"
+            ether saddr 02:42:ac:12:00:03 drop comment "from a"
+        }"#;
+        let partition = Kind::Partition { from: ["a".to_owned()].into() };
+        assert_eq!(parse(listing), [partition, Kind::Loss { percent: 12.5 }]);
+        assert_eq!(parse(""), []);
+    }
+}

@@ -1,0 +1,69 @@
+//! Work on a thread and runtime of its own. So it suits any runtime of the caller's, and can finish
+//! in `Drop`.
+
+use std::thread::JoinHandle;
+
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::Error;
+use crate::deadline;
+use crate::engine::Engine;
+use crate::error::{Result, eyre};
+use crate::pipeline::{Event, Events, Executor};
+use crate::secrets;
+
+/// Dropping it interrupts the work, and waits for its end.
+pub(super) struct Job<T> {
+    thread: Option<JoinHandle<()>>,
+    interrupt: CancellationToken,
+    result: oneshot::Receiver<Result<T>>,
+}
+
+impl<T: Send + 'static> Job<T> {
+    pub fn start(work: impl AsyncFnOnce(Engine, Executor) -> Result<T> + Send + 'static) -> Self {
+        let (interrupt, (sender, result)) = (CancellationToken::new(), oneshot::channel());
+        let executor = Executor::new(Events::new(show), interrupt.clone());
+        let run = move || {
+            deadline::check_scale()?;
+            let mut runtime = tokio::runtime::Builder::new_multi_thread();
+            let runtime = runtime.worker_threads(2).enable_all().build()?;
+            let result = runtime.block_on(async { work(Engine::connect().await?, executor).await });
+            runtime.shutdown_background();
+            result
+        };
+        // Without optimisation, the futures outgrow a thread's default stack.
+        let thread = std::thread::Builder::new().name("kindrs".into()).stack_size(16 << 20);
+        Self { thread: thread.spawn(move || drop(sender.send(run()))).ok(), interrupt, result }
+    }
+
+    pub async fn finish(mut self) -> Result<T, Error> {
+        outcome((&mut self.result).await.ok())
+    }
+
+    /// Blocks until the work is done.
+    pub fn wait(mut self) -> Result<T, Error> {
+        self.thread.take().map(JoinHandle::join);
+        outcome(self.result.try_recv().ok())
+    }
+}
+
+impl<T> Drop for Job<T> {
+    fn drop(&mut self) {
+        self.interrupt.cancel();
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn outcome<T>(result: Option<Result<T>>) -> Result<T, Error> {
+    result
+        .unwrap_or_else(|| Err(eyre!("the thread of kindrs has panicked, or could not start")))
+        .map_err(Error::of)
+}
+
+/// Through `eprintln`, which the test harness holds back unless the test fails.
+fn show(event: Event) {
+    if let Event::Notice(text) | Event::Warning(text) = event {
+        eprintln!("kindrs: {}", secrets::hide(&text));
+    }
+}
