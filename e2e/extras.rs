@@ -32,6 +32,7 @@ trustedCAs: [{{path: 5444.pem}}]
 }
 
 #[test]
+#[ignore = "run by hack/matrix"]
 fn every_extra_has_its_effect() {
     let cluster = Cluster::reserve("extras");
     let (private, trusted) = (Registry::start(&cluster, 5443), Registry::start(&cluster, 5444));

@@ -29,6 +29,7 @@ fn serve_engine(address: &str) -> String {
 }
 
 #[test]
+#[ignore = "run by hack/matrix"]
 fn a_remote_engine_gets_files_and_gives_a_usable_kubeconfig() {
     let cluster = Cluster::reserve("remote");
     let address = cluster.host_address();

@@ -12,6 +12,7 @@ nodes:
 "#;
 
 #[test]
+#[ignore = "run by hack/matrix"]
 fn control_planes_come_and_go() {
     let cluster = Cluster::reserve("resize");
     let image = std::env::var("E2E_IMAGE").unwrap_or_default();

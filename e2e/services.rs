@@ -65,6 +65,11 @@ fn services_get_addresses_and_ports_open() {
     let web = await_addresses(&cluster, "web");
     load_balancers(&cluster, &web);
     ports(&cluster);
+    cluster.check("another node takes over the address of one that goes", || {
+        assert!(holds(&cluster, "worker", &web[0]));
+        cluster.kindrs("delete node").arg(cluster.node("worker")).ok();
+        web.iter().for_each(|address| assert_answers(address, 80));
+    });
     cluster.check("addresses and ports outlive a restart, and ports rest meanwhile", || {
         cluster.kindrs("stop cluster").ok();
         drop(TcpListener::bind("127.0.0.1:18100").unwrap());
@@ -75,11 +80,10 @@ fn services_get_addresses_and_ports_open() {
         assert_answers("127.0.0.1", 18100);
     });
     cluster.check("apply turns addresses off and on", || {
-        let grown = CONFIG.replace("}]", "}, {role: worker}]");
-        cluster.application(&grown).ok();
+        cluster.application(CONFIG).ok();
         eventually("no address", || same(addresses(&cluster, "web").len(), 0));
         assert!(!holds(&cluster, "control-plane", &web[0]));
-        cluster.application(&grown).arg("--load-balancer").ok();
+        cluster.application(CONFIG).arg("--load-balancer").ok();
         assert_answers(&await_addresses(&cluster, "web")[0], 80);
     });
     cluster.check("delete takes the ports too", || {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use time::OffsetDateTime;
 
 use super::logs::timestamp;
-use super::{Engine, call, found, url_safe};
+use super::{ApiError, Engine, call, found, url_safe};
 use crate::error::{Result, eyre};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -118,7 +118,7 @@ impl Engine {
         let filter = value.map_or(label.to_owned(), |value| format!("{label}={value}"));
         let filters = Some(HashMap::from([("label".to_owned(), vec![filter])]));
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let listed = call("list containers", self.docker.list_containers(Some(options))).await?;
+        let listed = call("list containers", settled(|| self.docker.list_containers(Some(options.clone())))).await?;
         // The list lacks stopped containers' ports, and forgets an image's name once the tag moves.
         let ids: Vec<String> = listed.into_iter().filter_map(|summary| summary.id).collect();
         let inspected = futures::stream::iter(ids).map(|id| async move { self.find(&id).await });
@@ -131,7 +131,7 @@ impl Engine {
     /// What every container on the engine occupies, whoever made it.
     pub async fn occupants(&self) -> Result<Vec<Occupant>> {
         let options = query::ListContainersOptions { all: true, ..Default::default() };
-        let listed = call("list containers", self.docker.list_containers(Some(options))).await?;
+        let listed = call("list containers", settled(|| self.docker.list_containers(Some(options.clone())))).await?;
         let port = |port: models::PortSummary| Port {
             container: port.private_port,
             protocol: port.typ.map_or("tcp".to_owned(), |protocol| protocol.to_string()),
@@ -167,7 +167,8 @@ impl Engine {
     }
 
     pub(super) async fn details(&self, id: &str) -> Result<ContainerInspectResponse> {
-        let request = self.docker.inspect_container(url_safe(id)?, None);
+        let id = url_safe(id)?;
+        let request = settled(|| self.docker.inspect_container(id, None));
         call(&format!("inspect container {}", short(id)), request).await
     }
 
@@ -192,6 +193,19 @@ impl Engine {
         let memory_bytes = memory.usage.unwrap_or(0).saturating_sub(*cache.unwrap_or(&0));
         Ok(Usage { cpu_cores: cpu_cores().unwrap_or(0.0), memory_bytes })
     }
+}
+
+/// Podman has passing states that Docker lacks, and one such container spoils a whole answer.
+async fn settled<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn() -> F) -> Result<T, ApiError> {
+    for _ in 0..100 {
+        match request().await {
+            Err(ApiError::JsonDataError { message, .. }) if message.contains("unknown variant") => {
+                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            }
+            other => return other,
+        }
+    }
+    request().await
 }
 
 impl From<ContainerInspectResponse> for Container {
