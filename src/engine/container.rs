@@ -118,7 +118,9 @@ impl Engine {
         let filter = value.map_or(label.to_owned(), |value| format!("{label}={value}"));
         let filters = Some(HashMap::from([("label".to_owned(), vec![filter])]));
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let listed = call("list containers", settled(|| self.docker.list_containers(Some(options.clone())))).await?;
+        let listed =
+            call("list containers", settled(|| self.docker.list_containers(Some(options.clone()))))
+                .await?;
         // The list lacks stopped containers' ports, and forgets an image's name once the tag moves.
         let ids: Vec<String> = listed.into_iter().filter_map(|summary| summary.id).collect();
         let inspected = futures::stream::iter(ids).map(|id| async move { self.find(&id).await });
@@ -131,7 +133,9 @@ impl Engine {
     /// What every container on the engine occupies, whoever made it.
     pub async fn occupants(&self) -> Result<Vec<Occupant>> {
         let options = query::ListContainersOptions { all: true, ..Default::default() };
-        let listed = call("list containers", settled(|| self.docker.list_containers(Some(options.clone())))).await?;
+        let listed =
+            call("list containers", settled(|| self.docker.list_containers(Some(options.clone()))))
+                .await?;
         let port = |port: models::PortSummary| Port {
             container: port.private_port,
             protocol: port.typ.map_or("tcp".to_owned(), |protocol| protocol.to_string()),
@@ -196,7 +200,9 @@ impl Engine {
 }
 
 /// Podman has passing states that Docker lacks, and one such container spoils a whole answer.
-async fn settled<T, F: Future<Output = Result<T, ApiError>>>(request: impl Fn() -> F) -> Result<T, ApiError> {
+async fn settled<T, F: Future<Output = Result<T, ApiError>>>(
+    request: impl Fn() -> F,
+) -> Result<T, ApiError> {
     for _ in 0..100 {
         match request().await {
             Err(ApiError::JsonDataError { message, .. }) if message.contains("unknown variant") => {
