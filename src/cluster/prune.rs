@@ -66,8 +66,8 @@ pub async fn survey(
         if let Some(name) = helper.labels.get(labels::HELPER).filter(|name| !exists(name))
             && !Lock::is_held(engine, name).await?
             && !Lock::is_one(&helper)
-            // One that runs serves a command, and goes with that.
-            && (helper.state != State::Running || helper.keeps_running)
+            // Any other that runs serves a command, and goes with that.
+            && (helper.state != State::Running || helper.labels.contains_key(labels::PORT))
         {
             litter.push(Litter::Helper(helper.into()));
         }

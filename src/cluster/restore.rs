@@ -1,7 +1,7 @@
 //! Bringing a cluster back to a snapshot.
 //!
-//! The current containers are renamed and kept until the new ones are usable and one of them has its
-//! restart policy. So whatever cuts this short, `recover` finds one whole cluster.
+//! The current containers are renamed and kept until the new ones are usable and one of them is
+//! marked as finished. So whatever cuts this short, `recover` finds one whole cluster.
 
 use futures::future::try_join_all;
 
@@ -127,9 +127,10 @@ pub(super) async fn recover(engine: &Engine, cluster: &Cluster) -> Result<()> {
     };
     let is_new =
         |member: &&Member| member.container.labels.get(labels::RUN).is_some_and(|own| own == run);
-    if cluster.members.iter().filter(is_new).any(|member| member.container.keeps_running) {
-        commit(engine, cluster).await
-    } else {
-        undo(engine, &cluster.name, run).await
+    for new in cluster.nodes().filter(is_new) {
+        if !new.never_started() && !new.is_unfinished().await? {
+            return commit(engine, cluster).await;
+        }
     }
+    undo(engine, &cluster.name, run).await
 }

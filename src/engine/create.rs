@@ -109,7 +109,8 @@ impl Engine {
 
     /// Before version 25, Docker asks for every capability, even one that its host lacks.
     async fn privileged_works(&self, image: &str) -> Result<bool> {
-        if self.facts().rootless || self.facts().major_version().is_none_or(|major| major >= 25) {
+        let facts = self.facts();
+        if facts.podman || facts.rootless || facts.major_version().is_none_or(|major| major >= 25) {
             return Ok(true);
         }
         let known = self.shared.privileged_works.get_or_try_init(|| self.try_privileged(image));

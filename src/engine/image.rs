@@ -8,7 +8,7 @@ use bollard::query_parameters as query;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
-use super::{ByteStream, Engine, call, call_within, found, stream, url_safe};
+use super::{ByteStream, ContainerSpec, Engine, call, call_within, found, stream, url_safe};
 use crate::deadline;
 use crate::error::Result;
 
@@ -22,16 +22,6 @@ pub struct Image {
     pub cmd: Vec<String>,
     /// Digests of the uncompressed layers, lowest first.
     pub layers: Vec<String>,
-}
-
-/// Settings for a committed image. What is left empty is taken from the container.
-#[derive(Clone, Debug, Default)]
-pub struct ImageConfig {
-    pub entrypoint: Vec<String>,
-    pub cmd: Vec<String>,
-    pub env: Vec<(String, String)>,
-    pub labels: BTreeMap<String, String>,
-    pub stop_signal: Option<String>,
 }
 
 impl Engine {
@@ -70,18 +60,32 @@ impl Engine {
         tag: &str,
         changes: &[String],
     ) -> Result<()> {
-        let (repo, version) = split_tag(tag);
+        // The client joins them with line breaks, which Podman takes only in a commit.
+        let (now, later) =
+            if self.facts().podman { (&[][..], changes) } else { (changes, &[][..]) };
         let options = query::CreateImageOptions {
             from_src: Some("-".into()),
-            repo: Some(repo.into()),
-            tag: Some(version.into()),
-            changes: changes.to_vec(),
+            // Podman ignores a tag that is given apart.
+            repo: Some(tag.into()),
+            changes: now.to_vec(),
             ..Default::default()
         };
         let answer =
             self.docker.create_image(Some(options), Some(bollard::body_try_stream(tar)), None);
         let done = answer.try_for_each(|_| std::future::ready(Ok(())));
-        call_within(deadline::secs(1800), &format!("import image {tag}"), done).await
+        call_within(deadline::secs(1800), &format!("import image {tag}"), done).await?;
+        if later.is_empty() {
+            return Ok(());
+        }
+        let entrypoint = Some(vec!["none".into()]);
+        let id = self
+            .create_container(&ContainerSpec {
+                image: tag.into(),
+                entrypoint,
+                ..Default::default()
+            })
+            .await?;
+        self.commit(&id, tag, later).await.and(self.remove(&id).await)
     }
 
     /// Takes an archive as `docker save` writes them.
@@ -95,25 +99,19 @@ impl Engine {
         call_within(deadline::secs(1800), "load an image", done).await
     }
 
-    /// Makes an image of a container's file system, without its volumes.
-    pub async fn commit(&self, container: &str, tag: &str, config: &ImageConfig) -> Result<()> {
+    /// Makes an image of a container's file system, without its volumes. `changes` are Dockerfile
+    /// instructions, as Podman ignores a config.
+    pub async fn commit(&self, container: &str, tag: &str, changes: &[String]) -> Result<()> {
         let (repo, version) = split_tag(tag);
         let options = query::CommitContainerOptions {
             container: Some(container.into()),
             repo: Some(repo.into()),
             tag: Some(version.into()),
             pause: true,
+            changes: Some(changes.join("\n")),
             ..Default::default()
         };
-        let config = ContainerConfig {
-            entrypoint: Some(config.entrypoint.clone()).filter(|words| !words.is_empty()),
-            cmd: Some(config.cmd.clone()).filter(|words| !words.is_empty()),
-            env: Some(config.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
-            labels: Some(config.labels.clone().into_iter().collect()),
-            stop_signal: config.stop_signal.clone(),
-            ..ContainerConfig::default()
-        };
-        let request = self.docker.commit_container(options, config);
+        let request = self.docker.commit_container(options, ContainerConfig::default());
         call_within(deadline::secs(1800), &format!("commit image {tag}"), request).await.map(drop)
     }
 

@@ -88,6 +88,9 @@ impl Engine {
         let restart_policy = Some(models::RestartPolicy { name, maximum_retry_count: None });
         let body = models::ContainerUpdateBody { restart_policy, ..Default::default() };
         let request = self.docker.update_container(url_safe(id)?, body);
-        call(&format!("set the restart policy of container {}", short(id)), request).await
+        let updated =
+            call(&format!("set the restart policy of container {}", short(id)), request).await;
+        // Podman 4 has no such request.
+        if self.facts().podman { found(updated).map(drop) } else { updated }
     }
 }

@@ -11,7 +11,6 @@ mod tarball;
 mod tool;
 mod workshop;
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use semver::Version;
@@ -24,7 +23,7 @@ pub use self::names::short_name;
 pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, default_version};
 use self::workshop::{Staged, Workshop};
 use super::{Progress, Report};
-use crate::engine::{Engine, ImageConfig};
+use crate::engine::Engine;
 use crate::error::{Result, WrapErr};
 
 /// The programs of a node, and those that become preloaded images.
@@ -150,7 +149,7 @@ impl Builder<'_> {
             self.status("assembling the node and its preloaded images");
             workshop.run("node.sh", &format!("v{version}")).await?;
             self.status(&format!("saving {tag}"));
-            let config = node_config(names::labels(standard));
+            let config = node_config(standard);
             self.replace(&tag, self.engine.commit(workshop.id(), &tag, &config)).await
         };
         let built = built.await;
@@ -168,10 +167,7 @@ impl Builder<'_> {
         let tag = Recipe::Server(server).tag();
         self.status(&format!("assembling {tag}"));
         let tar = workshop.run(&format!("{}.sh", server.name), server.version).await?;
-        let entrypoint = serde_json::to_string(server.entrypoint)?;
-        let mut changes = vec![format!("ENV PATH={PATH}"), format!("ENTRYPOINT {entrypoint}")];
-        changes
-            .extend(names::labels(true).iter().map(|(key, value)| format!("LABEL {key}={value}")));
+        let changes = config(server.entrypoint, true);
         let tar = futures::stream::iter([Ok(tar.into())]);
         self.replace(&tag, self.engine.import_rootfs(tar, &tag, &changes)).await
     }
@@ -204,13 +200,19 @@ impl Builder<'_> {
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-fn node_config(labels: BTreeMap<String, String>) -> ImageConfig {
-    ImageConfig {
-        entrypoint: vec!["/usr/local/bin/entrypoint".into(), "/sbin/init".into()],
-        cmd: Vec::new(),
-        env: vec![("PATH".into(), PATH.into()), ("container".into(), "docker".into())],
-        labels,
-        // systemd's signal for halting.
-        stop_signal: Some("SIGRTMIN+3".into()),
-    }
+/// As Dockerfile instructions.
+fn config(entrypoint: &[&str], standard: bool) -> Vec<String> {
+    let labels =
+        names::labels(standard).into_iter().map(|(key, value)| format!("LABEL {key}={value}"));
+    [format!("ENV PATH={PATH}"), format!("ENTRYPOINT {}", serde_json::json!(entrypoint))]
+        .into_iter()
+        .chain(labels)
+        .collect()
+}
+
+fn node_config(standard: bool) -> Vec<String> {
+    let mut changes = config(&["/usr/local/bin/entrypoint", "/sbin/init"], standard);
+    // The signal halts systemd.
+    changes.extend(["ENV container=docker", "STOPSIGNAL SIGRTMIN+3"].map(String::from));
+    changes
 }
