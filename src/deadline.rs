@@ -37,10 +37,14 @@ pub fn expired(limit: Duration, waiting_for: &str) -> Report {
 }
 
 /// Runs `work` for at most `limit`; `waiting_for` completes "waiting for ...".
-pub async fn within<T>(
+pub fn within<T>(
     limit: Duration,
     waiting_for: &str,
     work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(expired(limit, waiting_for)))
+) -> impl Future<Output = Result<T>> {
+    // Each async wrapper holds its argument twice, so unboxed futures soon outgrow the stack.
+    let work = Box::pin(work);
+    async move {
+        tokio::time::timeout(limit, work).await.unwrap_or_else(|_| Err(expired(limit, waiting_for)))
+    }
 }

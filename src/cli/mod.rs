@@ -180,7 +180,7 @@ fn start(cli: Cli, persona: Persona) -> Result<()> {
 async fn run(cli: Cli, persona: Persona) -> Result<()> {
     let verbosity = u8::try_from(cli.verbosity).unwrap_or(u8::MAX);
     let session = Session::new(persona, ui::Ui::new(cli.quiet, verbosity).events());
-    session.interrupts.guard(dispatch(&session, cli)).await
+    session.interrupts.guard(Box::pin(dispatch(&session, cli))).await
 }
 
 async fn dispatch(session: &Session, cli: Cli) -> Result<()> {

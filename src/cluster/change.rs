@@ -39,7 +39,7 @@ impl Request<'_> {
         let lock = Lock::acquire(self.engine, self.name, image).await?;
         let result = async {
             self.recover().await?;
-            work().await
+            Box::pin(work()).await
         };
         let result = result.await;
         lock.release().await;

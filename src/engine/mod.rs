@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
+use futures::{FutureExt, TryFutureExt};
 use tokio::sync::OnceCell;
 
 use self::client_config::ClientConfig;
@@ -101,17 +102,20 @@ impl Engine {
 }
 
 /// Makes one request that should be quick. `what` completes "cannot ...".
-async fn call<T>(what: &str, request: impl Future<Output = Result<T, ApiError>>) -> Result<T> {
-    call_within(deadline::secs(120), what, request).await
+fn call<T>(
+    what: &str,
+    request: impl Future<Output = Result<T, ApiError>>,
+) -> impl Future<Output = Result<T>> {
+    call_within(deadline::secs(120), what, request)
 }
 
-async fn call_within<T>(
+fn call_within<T>(
     limit: Duration,
     what: &str,
     request: impl Future<Output = Result<T, ApiError>>,
-) -> Result<T> {
-    let request = async { request.await.map_err(plain) };
-    deadline::within(limit, "the engine", request).await.wrap_err_with(|| format!("cannot {what}"))
+) -> impl Future<Output = Result<T>> {
+    let answer = deadline::within(limit, "the engine", request.map_err(plain));
+    answer.map(move |answer| answer.wrap_err_with(|| format!("cannot {what}")))
 }
 
 /// An answer in which the engine said no.
