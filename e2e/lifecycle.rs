@@ -109,6 +109,7 @@ fn column<'a>(status: &'a Value, list: &str, field: &str) -> Vec<&'a Value> {
 }
 
 #[test]
+#[ignore = "run by hack/matrix"]
 fn an_ha_cluster_lasts() {
     let lived = Lived::create(Cluster::reserve("lasts"), "kind");
     let cluster = &lived.cluster;

@@ -69,6 +69,22 @@ fn at_once() {
     races::share_a_kubeconfig(&clusters, || report("creating 5 at once", vec![start.elapsed()]));
 }
 
+/// The registry's is the one image that can be built with no network.
+#[test]
+#[ignore = "run by hack/soak"]
+fn first_runs() {
+    let clusters = ["a", "b"].map(|name| Cluster::reserve(&format!("soak-{name}")));
+    let home = &clusters[0];
+    home.docker("rmi kindrs/registry:2").output();
+    let create = |name: &str| home.kindrs("create cluster --registry --name").arg(name).background();
+    let mut runs = clusters.each_ref().map(|cluster| create(&cluster.name));
+    let codes = runs.each_mut().map(|run| run.wait());
+    let said = runs.map(|run| run.stderr()).concat();
+    home.kindrs("delete registry localhost:5001").ok();
+    assert_eq!(codes, [Some(0); 2], "{said}");
+    assert_eq!(said.matches("Building kindrs/registry").count(), 1, "{said}");
+}
+
 #[test]
 #[ignore = "run by hack/soak"]
 fn engine_killed() {
