@@ -76,7 +76,8 @@ fn first_runs() {
     let clusters = ["a", "b"].map(|name| Cluster::reserve(&format!("soak-{name}")));
     let home = &clusters[0];
     home.docker("rmi kindrs/registry:2").output();
-    let create = |name: &str| home.kindrs("create cluster --registry --name").arg(name).background();
+    let create =
+        |name: &str| home.kindrs("create cluster --registry --name").arg(name).background();
     let mut runs = clusters.each_ref().map(|cluster| create(&cluster.name));
     let codes = runs.each_mut().map(|run| run.wait());
     let said = runs.map(|run| run.stderr()).concat();

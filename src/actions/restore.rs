@@ -1,5 +1,7 @@
 //! Making a cluster's containers from a snapshot, while the ones that they replace stop.
 
+use std::time::Duration;
+
 use futures::FutureExt;
 use futures::future::try_join_all;
 use tokio_util::sync::CancellationToken;
@@ -48,10 +50,11 @@ pub fn tasks() -> Vec<Task> {
     ]
 }
 
+/// They are not asked, as they are about to go. What they have written stays, should they come back.
 async fn vacate(cx: &Context) -> Result<()> {
     let Restoring { previous, vacated, .. } = cx.restoring.get()?;
     let _done = vacated.drop_guard_ref();
-    let stops = previous.iter().map(|member| cx.engine.stop(member.node.id(), deadline::secs(30)));
+    let stops = previous.iter().map(|member| cx.engine.stop(member.node.id(), Duration::ZERO));
     try_join_all(stops).await.map(drop)
 }
 
