@@ -103,6 +103,12 @@ impl Engine {
     /// instructions, as Podman ignores a config.
     pub async fn commit(&self, container: &str, tag: &str, changes: &[String]) -> Result<()> {
         let (repo, version) = split_tag(tag);
+        let (mut changes, mut config) = (changes.to_vec(), ContainerConfig::default());
+        // Docker 20.10 refuses this one instruction.
+        if !self.facts().podman {
+            let signal = changes.extract_if(.., |change| change.starts_with("STOPSIGNAL ")).last();
+            config.stop_signal = signal.map(|change| change.replace("STOPSIGNAL ", ""));
+        }
         let options = query::CommitContainerOptions {
             container: Some(container.into()),
             repo: Some(repo.into()),
@@ -111,7 +117,7 @@ impl Engine {
             changes: Some(changes.join("\n")),
             ..Default::default()
         };
-        let request = self.docker.commit_container(options, ContainerConfig::default());
+        let request = self.docker.commit_container(options, config);
         call_within(deadline::secs(1800), &format!("commit image {tag}"), request).await.map(drop)
     }
 
