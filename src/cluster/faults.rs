@@ -8,10 +8,6 @@ use crate::error::{Hint, Report, Result, combine, eyre};
 use crate::fault;
 use crate::state::{Cluster, Member};
 
-fn is_up(member: &Member) -> bool {
-    matches!(member.container.state, State::Running | State::Paused)
-}
-
 fn not_running(member: &Member) -> Report {
     let name = member.name();
     eyre!("{name} is {}", member.state()).hint(format!("run `kindrs start node {name}` first"))
@@ -38,12 +34,12 @@ pub async fn partition(request: &Request<'_>, nodes: &[String], from: &[String])
         if let Some(both) = from.iter().find(|name| nodes.contains(name)) {
             return Err(eyre!("{both} is on both sides").hint("name it only once"));
         }
-        if let Some(member) = outside.iter().find(|member| !is_up(member)) {
+        if let Some(member) = outside.iter().find(|member| !member.is_up()) {
             return Err(not_running(member));
         }
         if from.is_empty() {
             outside.extend(
-                cluster.members.iter().filter(|m| is_up(m) && !nodes.contains(&m.container.name)),
+                cluster.members.iter().filter(|m| m.is_up() && !nodes.contains(&m.container.name)),
             );
         }
         if outside.is_empty() {
@@ -73,7 +69,7 @@ pub async fn freeze(request: &Request<'_>, nodes: &[String]) -> Result<()> {
     let freeze = async || {
         let cluster = request.cluster().await?;
         let mut members = cluster.named(nodes)?;
-        if let Some(member) = members.iter().find(|member| !is_up(member)) {
+        if let Some(member) = members.iter().find(|member| !member.is_up()) {
             return Err(not_running(member));
         }
         members.retain(|member| member.is_running());
@@ -96,7 +92,7 @@ pub(super) async fn thaw(engine: &Engine, member: &Member) -> Result<()> {
 pub async fn heal(request: &Request<'_>) -> Result<()> {
     let one = async |member: &Member| {
         thaw(request.engine, member).await?;
-        if member.is_node() && is_up(member) { fault::clear(&member.node).await } else { Ok(()) }
+        if member.is_node() && member.is_up() { fault::clear(&member.node).await } else { Ok(()) }
     };
     let heal = async || {
         let results = join_all(request.cluster().await?.members.iter().map(one)).await;

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::{Request, access, change, delete, power};
 use crate::actions::{self, Context, local_registry, ports, restore};
-use crate::engine::{Engine, State};
+use crate::engine::Engine;
 use crate::error::{Hint, Report, Result, WrapErr, message};
 use crate::snapshot::Snapshot;
 use crate::state::{Cluster, Lock, Member, SET_ASIDE, labels};
@@ -97,8 +97,7 @@ async fn go_back(
     previous: &[Member],
     error: Report,
 ) -> Report {
-    let ran =
-        || previous.iter().filter(|m| matches!(m.container.state, State::Running | State::Paused));
+    let ran = || previous.iter().filter(|m| m.is_up());
     let back = async {
         undo(request.engine, request.name, &cx.run).await?;
         let names: Vec<_> = ran().map(|member| member.name().to_owned()).collect();

@@ -6,7 +6,7 @@ use super::{Request, access, power, shrink};
 use crate::actions::release::Release;
 use crate::actions::{Context, credentials, drain, endpoint, upgrade};
 use crate::config::{ClusterSpec, Role};
-use crate::error::{Hint, Result, eyre};
+use crate::error::{Hint, Result, unless_interrupted};
 use crate::image;
 use crate::pipeline::Action;
 
@@ -20,8 +20,7 @@ pub async fn upgrade(
         .change(async || {
             let spec = request.spec().await?;
             let opening = Release::open(request.engine, &spec, image, progress);
-            let release = request.executor.interrupt.run_until_cancelled(opening).await;
-            let release = release.ok_or_else(|| eyre!("interrupted"))??;
+            let release = unless_interrupted(&request.executor.interrupt, opening).await?;
             let result = Upgrade { request, release: &release }.run().await;
             release.close().await;
             result

@@ -118,9 +118,7 @@ impl Engine {
         let filter = value.map_or(label.to_owned(), |value| format!("{label}={value}"));
         let filters = Some(HashMap::from([("label".to_owned(), vec![filter])]));
         let options = query::ListContainersOptions { all: true, filters, ..Default::default() };
-        let listed =
-            call("list containers", settled(|| self.docker.list_containers(Some(options.clone()))))
-                .await?;
+        let listed = self.summaries(options).await?;
         // The list lacks stopped containers' ports, and forgets an image's name once the tag moves.
         let ids: Vec<String> = listed.into_iter().filter_map(|summary| summary.id).collect();
         let inspected = futures::stream::iter(ids).map(|id| async move { self.find(&id).await });
@@ -133,9 +131,7 @@ impl Engine {
     /// What every container on the engine occupies, whoever made it.
     pub async fn occupants(&self) -> Result<Vec<Occupant>> {
         let options = query::ListContainersOptions { all: true, ..Default::default() };
-        let listed =
-            call("list containers", settled(|| self.docker.list_containers(Some(options.clone()))))
-                .await?;
+        let listed = self.summaries(options).await?;
         let port = |port: models::PortSummary| Port {
             container: port.private_port,
             protocol: port.typ.map_or("tcp".to_owned(), |protocol| protocol.to_string()),
@@ -154,6 +150,14 @@ impl Engine {
             }
         };
         Ok(listed.into_iter().map(occupant).collect())
+    }
+
+    async fn summaries(
+        &self,
+        options: query::ListContainersOptions,
+    ) -> Result<Vec<models::ContainerSummary>> {
+        call("list containers", settled(|| self.docker.list_containers(Some(options.clone()))))
+            .await
     }
 
     /// Takes an ID or a name.

@@ -44,6 +44,11 @@ impl Member {
         self.container.state == State::Running
     }
 
+    /// Running or frozen.
+    pub fn is_up(&self) -> bool {
+        matches!(self.container.state, State::Running | State::Paused)
+    }
+
     pub fn never_started(&self) -> bool {
         self.container.state == State::Created
     }
