@@ -79,13 +79,7 @@ fn services_get_addresses_and_ports_open() {
         assert_answers(&web[0], 80);
         assert_answers("127.0.0.1", 18100);
     });
-    cluster.check("apply turns addresses off and on", || {
-        cluster.application(CONFIG).ok();
-        eventually("no address", || same(addresses(&cluster, "web").len(), 0));
-        assert!(!holds(&cluster, "control-plane", &web[0]));
-        cluster.application(CONFIG).arg("--load-balancer").ok();
-        assert_answers(&await_addresses(&cluster, "web")[0], 80);
-    });
+    turning_off(&cluster);
     cluster.check("delete takes the ports too", || {
         cluster.kindrs("delete cluster").ok();
         assert_eq!(cluster.traces(), before);
@@ -171,5 +165,31 @@ fn ports(cluster: &Cluster) {
         cluster.kubectl("delete pod web").ok();
         cluster.start(&[Pod::named("web").on(&cluster.node("worker2")).build()]);
         assert_answers("127.0.0.1", 18100);
+    });
+}
+
+fn turning_off(cluster: &Cluster) {
+    let nodes = cluster.node_names();
+    let holders =
+        |address: &str| nodes.split(' ').filter(|node| holds(cluster, node, address)).count();
+    let turn_off_after = |script: &str| {
+        let address = &await_addresses(cluster, "web")[0];
+        // An answer proves no holder: the host may still know where the address was.
+        eventually("a holder", || same(holders(address), 1));
+        assert_answers(address, 80);
+        nodes.split(' ').for_each(|node| drop(cluster.on_node(node, script).ok()));
+        cluster.application(CONFIG).ok();
+        for node in nodes.split(' ') {
+            let unit = || cluster.on_node(node, "systemctl is-active kindrs-announce").output();
+            eventually("the unit to end", || same(unit().stdout.trim(), "inactive"));
+        }
+        assert_eq!((addresses(cluster, "web").len(), holders(address)), (0, 0));
+    };
+    cluster.check("apply turns addresses off", || turn_off_after("true"));
+    cluster.check("and on, and off again after their announcer has died", || {
+        cluster.application(CONFIG).arg("--load-balancer").ok();
+        turn_off_after(
+            "systemctl kill --signal KILL kindrs-announce || true; systemctl stop kindrs-announce",
+        );
     });
 }
