@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use serde_json::{Number, Value};
-use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, StrInput};
+use serde_saphyr::granit_parser::{self, ErrorKind, Event, Parser, ScalarStyle, StrInput};
 
 pub const MAX_DEPTH: usize = 64;
 /// Bytes of text, with every alias expanded and a fixed charge for each value.
@@ -51,6 +51,10 @@ pub struct Fault {
 impl Fault {
     pub fn new(line: usize, message: impl Into<String>) -> Self {
         Self { line, message: message.into() }
+    }
+
+    fn too_deep(line: usize) -> Self {
+        Self::new(line, format!("nested more than {MAX_DEPTH} levels deep"))
     }
 }
 
@@ -182,8 +186,10 @@ impl<'a> Documents<'a> {
     /// The next value, or `None` at the end of a list, a map or the text.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Fault> {
         while let Some(event) = self.parser.next_event() {
-            let (event, span) = event.map_err(|error| {
-                Fault::new(error.marker().line(), format!("not valid YAML: {}", error.info()))
+            let (event, span) = event.map_err(|error| match error.kind() {
+                // The parser reads ahead, so it can reach its own, higher limit first.
+                ErrorKind::RecursionLimitExceeded => Fault::too_deep(error.marker().line()),
+                _ => Fault::new(error.marker().line(), format!("not valid YAML: {}", error.info())),
             })?;
             let line = span.start.line();
             self.charge(line, VALUE_CHARGE, depth)?;
@@ -259,7 +265,7 @@ impl<'a> Documents<'a> {
             return Err(Fault::new(line, format!("values and aliases expand to over {limit} MiB")));
         }
         if depth > MAX_DEPTH {
-            return Err(Fault::new(line, format!("nested more than {MAX_DEPTH} levels deep")));
+            return Err(Fault::too_deep(line));
         }
         Ok(())
     }

@@ -109,6 +109,8 @@ fn limits_stop_runaway_files() {
     let cases = [
         (aliases, "expand to over 16 MiB"),
         (format!("name: {}{}", "[".repeat(100), "]".repeat(100)), "more than 64 levels"),
+        (format!("name: {}", "[".repeat(100_000)), "more than 64 levels"),
+        (format!("nodes:\n{}", "- ".repeat(100_000)), "more than 64 levels"),
         ("#".repeat(1 << 20), "over the limit of 1 MiB"),
         (format!("nodes: [{}]", "{},".repeat(251)), "251 nodes are over the limit of 250"),
     ];
