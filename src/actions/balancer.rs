@@ -95,8 +95,12 @@ pub(super) async fn reload(cx: &Context, spec: &ClusterSpec) -> Result<()> {
     };
     balancer.node.write(&Files::new().file(CONFIG_PATH, 0o644, config(spec)?)).await?;
     if balancer.is_running() {
-        // A signal through the engine would mark the container as stopped by hand.
-        balancer.node.command(["kill", "-s", "USR2", "1"]).run().await?;
+        reread_config(&balancer.node).await?;
     }
     Ok(())
+}
+
+pub(super) async fn reread_config(haproxy: &Node) -> Result<()> {
+    // A signal through the engine would mark the container as stopped by hand.
+    haproxy.command(["kill", "-s", "USR2", "1"]).run().await.map(drop)
 }

@@ -3,7 +3,7 @@
 use askama::Template;
 use futures::future::try_join_all;
 
-use super::balancer::CONFIG_PATH;
+use super::balancer::{CONFIG_PATH, reread_config};
 use crate::config::{ClusterSpec, IpFamily, Role};
 use crate::deadline;
 use crate::engine::{Container, ContainerSpec, Engine, Port, State};
@@ -112,7 +112,7 @@ pub async fn publish(
 pub async fn follow(engine: &Engine, spec: &ClusterSpec) -> Result<()> {
     let one = async |forwarder: Forwarder| {
         if forwarder.configure(spec).await? && forwarder.container.state == State::Running {
-            forwarder.node.command(["kill", "-s", "USR2", "1"]).run().await?;
+            reread_config(&forwarder.node).await?;
         }
         Result::<_>::Ok(())
     };
