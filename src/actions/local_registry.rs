@@ -94,8 +94,9 @@ fn starting() -> Task {
 }
 
 async fn start_all(cx: &Context) -> Result<()> {
+    let network = cx.engine.ensure_network(&cx.host.network).await?.name;
     for server in servers(&cx.spec.extras) {
-        let started = converge(cx, &server).await;
+        let started = converge(cx, &server, &network).await;
         match (started.wrap_err_with(|| format!("cannot start {}", server.container)), server.role)
         {
             // A cache needs its upstream in order to start, and nodes do without the cache.
@@ -113,18 +114,19 @@ async fn start_all(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-async fn converge(cx: &Context, server: &Server) -> Result<()> {
-    let (engine, network) = (&cx.engine, cx.engine.ensure_network(&cx.host.network).await?.name);
-    let (spec, files) = describe(cx, server, &network);
-    if let Some(old) = engine.find(&spec.name).await? {
-        ensure_ours(&old)?;
-        let same = old.labels.get(labels::SETTINGS) == spec.labels.get(labels::SETTINGS);
-        // One that has stopped may have lost its network. Its images are in the volume.
-        if !same || !matches!(old.state, State::Created | State::Running) {
-            engine.remove(&old.id).await?;
-        }
+async fn converge(cx: &Context, server: &Server, network: &str) -> Result<()> {
+    let (engine, (spec, files)) = (&cx.engine, describe(cx, server, network));
+    let mut existing = engine.find(&spec.name).await?;
+    existing.as_ref().map_or(Ok(()), ensure_ours)?;
+    let is_outdated = |old: &mut Container| {
+        old.labels.get(labels::SETTINGS) != spec.labels.get(labels::SETTINGS)
+            // One that has stopped may have lost its network. Its images are in the volume.
+            || !matches!(old.state, State::Created | State::Running)
+    };
+    if let Some(old) = existing.take_if(is_outdated) {
+        engine.remove(&old.id).await?;
     }
-    if engine.find(&spec.name).await?.is_none() {
+    if existing.is_none() {
         let image =
             image::ensure_registry(engine, &cx.spec.extras, &prepare::progress(cx, TASK)).await?;
         let labels = [(labels::REGISTRY.to_owned(), server.host.clone())].into();
@@ -148,7 +150,7 @@ async fn converge(cx: &Context, server: &Server) -> Result<()> {
         });
     }
     engine.keep_running(&container.id).await?;
-    engine.connect_to(&network, &container.id).await
+    engine.connect_to(network, &container.id).await
 }
 
 fn ensure_ours(container: &Container) -> Result<()> {
