@@ -24,6 +24,27 @@ pub struct Image {
     pub layers: Vec<String>,
 }
 
+/// What an image that we make says beyond its files. No value may hold a space or a quote.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ImageSettings {
+    pub env: Vec<(String, String)>,
+    pub entrypoint: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+    pub stop_signal: Option<String>,
+}
+
+impl ImageSettings {
+    /// As in a Dockerfile, which is the one form that all engines take.
+    fn instructions(&self) -> Vec<String> {
+        let env = self.env.iter().map(|(name, value)| format!("ENV {name}={value}"));
+        let entrypoint = (!self.entrypoint.is_empty())
+            .then(|| format!("ENTRYPOINT {}", serde_json::json!(self.entrypoint)));
+        let labels = self.labels.iter().map(|(key, value)| format!("LABEL {key}={value}"));
+        let signal = self.stop_signal.iter().map(|signal| format!("STOPSIGNAL {signal}"));
+        env.chain(entrypoint).chain(labels).chain(signal).collect()
+    }
+}
+
 impl Engine {
     pub async fn inspect_image(&self, reference: &str) -> Result<Option<Image>> {
         let request = self.docker.inspect_image(url_safe(reference)?);
@@ -53,28 +74,27 @@ impl Engine {
         Ok(call("list images", request).await?.into_iter().map(image).collect())
     }
 
-    /// Makes a one-layer image from a tar stream. `changes` are Dockerfile instructions.
+    /// Makes a one-layer image from a tar stream.
     pub async fn import_rootfs(
         &self,
         tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
         tag: &str,
-        changes: &[String],
+        settings: &ImageSettings,
     ) -> Result<()> {
-        // The client joins them with line breaks, which Podman takes only in a commit.
-        let (now, later) =
-            if self.facts().podman { (&[][..], changes) } else { (changes, &[][..]) };
+        // The client joins instructions with line breaks, which Podman takes only in a commit.
+        let needs_commit = self.facts().podman && *settings != ImageSettings::default();
         let options = query::CreateImageOptions {
             from_src: Some("-".into()),
             // Podman ignores a tag that is given apart.
             repo: Some(tag.into()),
-            changes: now.to_vec(),
+            changes: if needs_commit { Vec::new() } else { settings.instructions() },
             ..Default::default()
         };
         let answer =
             self.docker.create_image(Some(options), Some(bollard::body_try_stream(tar)), None);
         let done = answer.try_for_each(|_| std::future::ready(Ok(())));
         call_within(deadline::secs(1800), &format!("import image {tag}"), done).await?;
-        if later.is_empty() {
+        if !needs_commit {
             return Ok(());
         }
         let entrypoint = Some(vec!["none".into()]);
@@ -85,7 +105,7 @@ impl Engine {
                 ..Default::default()
             })
             .await?;
-        self.commit(&id, tag, later).await.and(self.remove(&id).await)
+        self.commit(&id, tag, settings).await.and(self.remove(&id).await)
     }
 
     /// Takes an archive as `docker save` writes them.
@@ -99,22 +119,20 @@ impl Engine {
         call_within(deadline::secs(1800), "load an image", done).await
     }
 
-    /// Makes an image of a container's file system, without its volumes. `changes` are Dockerfile
-    /// instructions, as Podman ignores a config.
-    pub async fn commit(&self, container: &str, tag: &str, changes: &[String]) -> Result<()> {
+    /// Makes an image of a container's file system, without its volumes.
+    pub async fn commit(&self, container: &str, tag: &str, settings: &ImageSettings) -> Result<()> {
         let (repo, version) = split_tag(tag);
-        let (mut changes, mut config) = (changes.to_vec(), ContainerConfig::default());
-        // Docker 20.10 refuses this one instruction.
+        let (mut settings, mut config) = (settings.clone(), ContainerConfig::default());
+        // Podman ignores a config, and Docker 20.10 refuses this one instruction.
         if !self.facts().podman {
-            let signal = changes.extract_if(.., |change| change.starts_with("STOPSIGNAL ")).last();
-            config.stop_signal = signal.map(|change| change.replace("STOPSIGNAL ", ""));
+            config.stop_signal = settings.stop_signal.take();
         }
         let options = query::CommitContainerOptions {
             container: Some(container.into()),
             repo: Some(repo.into()),
             tag: Some(version.into()),
             pause: true,
-            changes: Some(changes.join("\n")),
+            changes: Some(settings.instructions().join("\n")),
             ..Default::default()
         };
         let request = self.docker.commit_container(options, config);

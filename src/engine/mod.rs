@@ -33,7 +33,7 @@ use self::endpoint::Endpoint;
 pub use self::exec::{Exec, Frame};
 pub use self::facts::Facts;
 pub use self::held::Held;
-pub use self::image::Image;
+pub use self::image::{Image, ImageSettings};
 pub use self::lifecycle::PortInUse;
 pub use self::logs::last_lines;
 pub use self::network::Network;

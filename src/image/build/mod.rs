@@ -23,7 +23,7 @@ pub use self::names::short_name;
 pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, default_version};
 use self::workshop::{Staged, Workshop};
 use super::{Progress, Report};
-use crate::engine::Engine;
+use crate::engine::{Engine, ImageSettings};
 use crate::error::{Result, WrapErr};
 
 /// The programs of a node, and those that become preloaded images.
@@ -149,8 +149,8 @@ impl Builder<'_> {
             self.status("assembling the node and its preloaded images");
             workshop.run("node.sh", &format!("v{version}")).await?;
             self.status(&format!("saving {tag}"));
-            let config = node_config(standard);
-            self.replace(&tag, self.engine.commit(workshop.id(), &tag, &config)).await
+            let settings = node_settings(standard);
+            self.replace(&tag, self.engine.commit(workshop.id(), &tag, &settings)).await
         };
         let built = built.await;
         built.and(workshop.close().await).map(|()| tag)
@@ -167,9 +167,9 @@ impl Builder<'_> {
         let tag = Recipe::Server(server).tag();
         self.status(&format!("assembling {tag}"));
         let tar = workshop.run(&format!("{}.sh", server.name), server.version).await?;
-        let changes = config(server.entrypoint, true);
+        let settings = settings(server.entrypoint, true);
         let tar = futures::stream::iter([Ok(tar.into())]);
-        self.replace(&tag, self.engine.import_rootfs(tar, &tag, &changes)).await
+        self.replace(&tag, self.engine.import_rootfs(tar, &tag, &settings)).await
     }
 
     async fn open_workshop(&self, base: &debian::Base, staged: Vec<Staged>) -> Result<Workshop> {
@@ -178,7 +178,9 @@ impl Builder<'_> {
             self.status("installing Debian packages");
             let rootfs = tokio::fs::File::open(base.rootfs(&self.cache).await?).await?;
             self.status("importing the Debian packages");
-            self.engine.import_rootfs(workshop::chunks(rootfs), &tag, &[]).await?;
+            self.engine
+                .import_rootfs(workshop::chunks(rootfs), &tag, &ImageSettings::default())
+                .await?;
         }
         self.status("copying files to the engine");
         Workshop::open(self.engine, &self.cache.container_name(), &tag, staged).await
@@ -200,19 +202,19 @@ impl Builder<'_> {
 
 const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// As Dockerfile instructions.
-fn config(entrypoint: &[&str], standard: bool) -> Vec<String> {
-    let labels =
-        names::labels(standard).into_iter().map(|(key, value)| format!("LABEL {key}={value}"));
-    [format!("ENV PATH={PATH}"), format!("ENTRYPOINT {}", serde_json::json!(entrypoint))]
-        .into_iter()
-        .chain(labels)
-        .collect()
+fn settings(entrypoint: &[&str], standard: bool) -> ImageSettings {
+    ImageSettings {
+        env: vec![("PATH".into(), PATH.into())],
+        entrypoint: entrypoint.iter().map(ToString::to_string).collect(),
+        labels: names::labels(standard),
+        stop_signal: None,
+    }
 }
 
-fn node_config(standard: bool) -> Vec<String> {
-    let mut changes = config(&["/usr/local/bin/entrypoint", "/sbin/init"], standard);
-    // The signal halts systemd.
-    changes.extend(["ENV container=docker", "STOPSIGNAL SIGRTMIN+3"].map(String::from));
-    changes
+fn node_settings(standard: bool) -> ImageSettings {
+    let mut settings = settings(&["/usr/local/bin/entrypoint", "/sbin/init"], standard);
+    settings.env.push(("container".into(), "docker".into()));
+    // This halts systemd.
+    settings.stop_signal = Some("SIGRTMIN+3".into());
+    settings
 }
