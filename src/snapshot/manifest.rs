@@ -80,6 +80,13 @@ impl Manifest {
         Ok(manifest)
     }
 
+    pub(super) fn check(&self, found: &BTreeMap<String, Checksum>) -> Result<()> {
+        for (file, checksum) in &self.files {
+            ensure!(found.get(file) == Some(checksum), "{file} does not match its checksum");
+        }
+        Ok(())
+    }
+
     pub fn bytes(&self) -> u64 {
         self.files.values().map(|file| file.bytes).sum()
     }

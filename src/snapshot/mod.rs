@@ -107,12 +107,7 @@ impl Snapshot {
             let vault = self.vault(engine, &[]).await?;
             let read = async {
                 let found = vault.checksums(self.manifest.files.keys().cloned().collect()).await?;
-                for (file, checksum) in &self.manifest.files {
-                    ensure!(
-                        found.get(file) == Some(checksum),
-                        "{file} does not match its checksum"
-                    );
-                }
+                self.manifest.check(&found)?;
                 let mut spec = Vec::new();
                 vault.get(SPEC, &mut spec).await?;
                 let spec = stored::decode(&spec)?;

@@ -1,29 +1,18 @@
 //! A snapshot as one file, with the images that it needs.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 
 use super::archive::Archive;
-use super::manifest::Checksum;
 use super::{Draft, Manifest, Snapshot, ensure_absent};
 use crate::engine::Engine;
-use crate::error::{Result, ensure, unless_interrupted};
+use crate::error::{Result, WrapErr, ensure, unless_interrupted};
 
 const MANIFEST: &str = "manifest.json";
 const IMAGES: &str = "images.tar";
-
-fn check(manifest: &Manifest, found: &BTreeMap<String, Checksum>) -> Result<()> {
-    for (file, checksum) in &manifest.files {
-        ensure!(
-            found.get(file) == Some(checksum),
-            "it is damaged: {file} does not match its checksum"
-        );
-    }
-    Ok(())
-}
+const DAMAGED: &str = "it is damaged";
 
 /// The file appears only when it is whole.
 pub async fn export(
@@ -49,7 +38,7 @@ pub async fn export(
                 Ok(tokio::io::copy_buf(&mut images, file).await.map(drop)?)
             })
             .await?;
-        check(manifest, &archive.seal().await?)
+        manifest.check(&archive.seal().await?).wrap_err(DAMAGED)
     };
     let written = unless_interrupted(interrupt, write).await;
     vault.close(written).await?;
@@ -68,7 +57,7 @@ pub async fn import(
     let prepare = async {
         let found = archive.verify().await?;
         let mut manifest = Manifest::parse(&archive.text(MANIFEST).await?)?;
-        check(&manifest, &found)?;
+        manifest.check(&found).wrap_err(DAMAGED)?;
         let (arch, own) = (&manifest.arch, &engine.facts().arch);
         ensure!(arch == own, "it was made on {arch}, and this engine runs on {own}");
         manifest.name = name.map_or(manifest.name, str::to_owned);
@@ -86,7 +75,8 @@ pub async fn import(
         for name in manifest.files.keys() {
             draft.vault.put(name, archive.stream(name).await?).await?;
         }
-        check(&manifest, &draft.vault.checksums(manifest.files.keys().cloned().collect()).await?)
+        let found = draft.vault.checksums(manifest.files.keys().cloned().collect()).await?;
+        manifest.check(&found).wrap_err(DAMAGED)
     };
     let copied = unless_interrupted(interrupt, copy).await;
     draft.end(copied.map(|()| manifest)).await
