@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::support::{BUSYBOX, Cluster, Cmd, assert_contains, eventually};
+use crate::support::{BUSYBOX, Cluster, Cmd, assert_contains, eventually, same};
 
 const TWO_NODES: &str = "nodes: [{role: control-plane}, {role: worker}]";
 
@@ -89,6 +89,14 @@ fn no_signal_leaves_half_a_cluster() {
     };
     cluster.check("an interrupted create leaves nothing", || {
         (0..4).for_each(|_| interrupter.create(&cluster, TWO_NODES, 8.0));
+    });
+    cluster.check("nor does one whose terminal is closed", || {
+        let script = cluster.run("script").words("--quiet /dev/null --command");
+        let create = format!("exec kindrs create cluster --name {}", cluster.name);
+        let mut terminal = script.arg(create).background();
+        eventually("a node", || cluster.on_node("control-plane", "true").attempt());
+        terminal.end_with("KILL");
+        eventually("the clean-up", || same(&cluster.traces(), &before));
     });
     cluster.check("after SIGKILL, delete removes everything", || {
         kill_while("Starting containers");

@@ -3,11 +3,14 @@
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use serde_json::json;
 
 use crate::support::{
-    BUSYBOX, Cluster, NODE_IMAGE, Pod, assert_contains, claim, eventually, same, service, setting,
+    BUSYBOX, Cluster, NODE_IMAGE, Pod, assert_contains, claim, eventually, relay_to_engine, same,
+    service, setting,
 };
 
 const LAYERED: &str = "kindrs-test/layered";
@@ -115,6 +118,46 @@ fn a_snapshot_brings_its_cluster_back() {
         assert!(!cluster.docker("volume ls --quiet").ok().contains("kindrs-vault"));
         assert_eq!(cluster.docker("images --quiet kindrs/snapshot").ok(), "");
     });
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn signals_change_nothing_and_a_stopped_cluster_can_be_saved() {
+    let cluster = saved("snapshot-signals", "");
+    let on_it = |words: &str| cluster.kindrs(words).arg(&cluster.name);
+    change(&cluster);
+    let before = (cluster.traces(), cluster.container_ids());
+    cluster.check("an interrupted save leaves the cluster running", || {
+        let (sender, pausing) = mpsc::channel();
+        let engine = relay_to_engine(&cluster.path("engine.sock"), move |request| {
+            if request.contains("/pause") && sender.send(()).is_ok() {
+                std::thread::sleep(Duration::from_secs(2));
+            }
+        });
+        let mut saving =
+            cluster.kindrs("create snapshot cut").env("DOCKER_HOST", engine).background();
+        pausing.recv_timeout(Duration::from_secs(120)).unwrap();
+        assert_eq!(saving.end_with("INT"), Some(1));
+        assert_eq!((cluster.traces(), cluster.container_ids()), before);
+        assert_state(&cluster, "changed");
+    });
+    cluster.check("an interrupted restore starts the previous containers", || {
+        let mut restoring = on_it("restore snapshot").background();
+        restoring.await_stderr("Booting nodes");
+        assert_eq!(restoring.end_with("TERM"), Some(1));
+        assert_eq!((cluster.traces(), cluster.container_ids()), before);
+        eventually("a healthy cluster", || cluster.kindrs("status").attempt());
+        assert_state(&cluster, "changed");
+    });
+    cluster.check("a stopped cluster stays so, and its snapshot runs", || {
+        cluster.kindrs("stop cluster").ok();
+        on_it("delete snapshot").ok();
+        on_it("create snapshot").ok();
+        assert_eq!(cluster.inspect("control-plane", "{{.State.Status}}"), "exited");
+        on_it("restore snapshot").ok();
+        assert_state(&cluster, "changed");
+    });
+    on_it("delete snapshot").ok();
 }
 
 #[test]

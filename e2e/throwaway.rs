@@ -34,6 +34,13 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
         assert_eq!(running.end_with("TERM"), Some(137));
         assert!(home.path("told").exists());
     });
+    home.check("a command that cannot start gets a shell's code", || {
+        home.write("plain", "");
+        for (program, code) in [("./absent", 127), ("./plain", 126)] {
+            let output = home.kindrs("run --logs logs --").arg(program).exits(code);
+            assert_contains(&output.stderr, &format!("cannot run {program}"));
+        }
+    });
     home.check("a bad config runs nothing", || {
         home.kindrs("run --config - -- touch ran").stdin("kind: Pod").exits(1);
         assert!(!home.path("ran").exists());

@@ -4,6 +4,7 @@ mod cluster;
 mod command;
 mod kubernetes;
 mod registry;
+mod relay;
 mod workload;
 
 use std::fmt::Debug;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 pub use self::cluster::{Cluster, Squatters};
 pub use self::command::{Background, Cmd};
 pub use self::registry::Registry;
+pub use self::relay::relay_to_engine;
 pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
 
 /// The image that kindrs uses when none is named.
