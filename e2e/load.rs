@@ -1,9 +1,12 @@
 //! `load docker-image` and `load image-archive`, on a cluster with a control plane and a worker.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{BUSYBOX, Cluster, Pod, assert_contains};
+use crate::support::{BUSYBOX, Cluster, Pod, assert_contains, eventually, relay_to_engine};
 
 pub fn check(cluster: &Cluster) {
     cluster.check("load reaches only the nodes named", || {
@@ -38,6 +41,9 @@ pub fn check(cluster: &Cluster) {
         cluster.kindrs("load image-archive partial.tar").ok();
         assert!(has(cluster, "worker", PARTIAL));
     });
+    cluster.check("a large layer that is cut short leaves nothing, and then loads whole", || {
+        large_layer(cluster);
+    });
     cluster.check("load names what is missing", || {
         for words in [
             "docker-image kindrs-test/missing",
@@ -48,6 +54,44 @@ pub fn check(cluster: &Cluster) {
             assert_contains(&cluster.kindrs("load").words(words).exits(1).stderr, "missing");
         }
     });
+}
+
+fn large_layer(cluster: &Cluster) {
+    const IMAGE: &str = "kindrs-test/note:large";
+    let note = "large note\n".repeat(2_000_000);
+    build(cluster, IMAGE, &note);
+    let load =
+        || cluster.kindrs("load docker-image --nodes").arg(cluster.node("worker")).arg(IMAGE);
+    let in_root = |test| cluster.on_node("worker", &format!("cd /var/lib/containerd; {test}"));
+
+    let (gate, chunks) = (Arc::new(Mutex::new(())), AtomicUsize::new(0));
+    let (closed, relays_gate) = (gate.lock().unwrap(), gate.clone());
+    let engine = relay_to_engine(&cluster.path("load.sock"), move |chunk| {
+        if chunk.contains("large note") && chunks.fetch_add(1, Ordering::Relaxed) == 100 {
+            drop(relays_gate.lock());
+        }
+    });
+    let volume = cluster.inspect(
+        "worker",
+        r#"{{range .Mounts}}{{if eq .Destination "/var"}}{{.Source}}{{end}}{{end}}"#,
+    );
+    let mut loading = load().env("DOCKER_HOST", engine).background();
+    // Seen from the host, as the engine runs nothing in a container that it is copying into.
+    let part = || {
+        cluster.run("sh").arg("-c").arg(r#"ls "$0"/lib/containerd/kindrs-load.*/blobs/sha256/*"#)
+    };
+    eventually("a part of the layer", || part().arg(&volume).attempt());
+    assert_eq!(loading.end_with("INT"), Some(1));
+    drop(closed);
+    eventually("the clean-up", || in_root("! ls -d kindrs-load.*").attempt());
+
+    let said = load().exits(0).stderr;
+    assert!(!said.contains("after a failure"), "{said}");
+    in_root("! ls -d kindrs-load.*").ok();
+    let pod = Pod::named("large").container(json!({ "image": IMAGE }));
+    cluster.start(&[pod.on(&cluster.node("worker")).build()]);
+    let hash = cluster.in_pod("large", "sha256sum /note").ok();
+    assert_contains(&hash, &hex::encode(Sha256::digest(note)));
 }
 
 /// Builds busybox with `note` in the file `/note`.

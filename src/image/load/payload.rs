@@ -52,14 +52,23 @@ pub(super) fn build(archive: &Archive, images: &[&Packed], layers: &[&Layer]) ->
     Ok(Payload { tar: stream::iter(parts).flatten().boxed(), layer_bytes })
 }
 
+/// One layer, as it lies in such an archive that was unpacked in `directory`.
+pub(super) fn single(archive: &Archive, directory: &str, layer: &Layer) -> Result<Payload> {
+    let content = extent(layer)?;
+    let path = format!("{directory}/{}", blob_path(&layer.digest));
+    let parts = entry(&path, content.size, archive.stream(content))?;
+    let tar = stream::iter(parts).flatten().chain(zeros(2 * BLOCK)).boxed();
+    Ok(Payload { tar, layer_bytes: content.size })
+}
+
 fn locate(layers: &[&Layer]) -> Result<BTreeMap<String, Extent>> {
-    let located = layers.iter().map(|Layer { digest, content }| {
-        let content = content
-            .ok_or_else(|| eyre!("the image came without its layer {digest:?}"))
-            .hint("remove the image from the engine, then pull or build it again")?;
-        Ok((digest.clone(), content))
-    });
-    located.collect()
+    layers.iter().map(|layer| Ok((layer.digest.clone(), extent(layer)?))).collect()
+}
+
+fn extent(Layer { digest, content }: &Layer) -> Result<Extent> {
+    content
+        .ok_or_else(|| eyre!("the image came without its layer {digest:?}"))
+        .hint("remove the image from the engine, then pull or build it again")
 }
 
 fn index(images: &[&Packed]) -> Value {

@@ -1,6 +1,9 @@
 //! A node's containerd: what it has, and adding to it.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io;
+
+use futures::TryFutureExt;
 
 use super::archive::{Archive, digest_of};
 use super::catalog::{Layer, Packed};
@@ -12,6 +15,8 @@ use crate::node::{Command, Node};
 
 const IMPORT: &str = include_str!("import.sh");
 const IMPORT_SECONDS: u64 = 3600;
+/// Below this, a request of its own costs a layer more than it saves.
+const LARGE_LAYER: u64 = 16 << 20;
 
 pub(super) struct Store {
     pub node: Node,
@@ -94,31 +99,51 @@ impl Store {
         images: &[&Packed],
         progress: &Progress,
     ) -> Result<u64> {
-        let Settings { root, snapshotter } = &self.settings;
-        let quick = self.node.command(["bash", "-c", IMPORT, "import", root, snapshotter]);
-        let error = match feed(quick, archive, images, &self.missing_layers(images)).await {
+        let error = match self.import_missing(archive, images).await {
             Ok(sent) => return Ok(sent),
             Err(error) => message(&error),
         };
         // The garbage collector may have taken a layer meanwhile, or this ctr may be unusual.
         let (node, cause) = (self.node.name(), error.lines().last().unwrap_or_default().trim());
         progress(Report::Notice(format!("{node} is sent every layer after a failure: {cause}")));
+        let snapshotter = &self.settings.snapshotter;
         let plain = ["images", "import", "--all-platforms", "--snapshotter", snapshotter, "-"];
         let layers = images.iter().flat_map(|image| &image.layers);
         let layers: Vec<_> = layers.filter(|layer| layer.content.is_some()).collect();
-        feed(ctr(&self.node, plain), archive, images, &layers).await
+        let payload = payload::build(archive, images, &layers)?;
+        let import = ctr(&self.node, plain).stdin_stream(payload.tar);
+        import.deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
+        Ok(payload.layer_bytes)
     }
-}
 
-async fn feed(
-    command: Command,
-    archive: &Archive,
-    images: &[&Packed],
-    layers: &[&Layer],
-) -> Result<u64> {
-    let payload = payload::build(archive, images, layers)?;
-    command.stdin_stream(payload.tar).deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
-    Ok(payload.layer_bytes)
+    async fn import_missing(&self, archive: &Archive, images: &[&Packed]) -> Result<u64> {
+        let Settings { root, snapshotter } = &self.settings;
+        let stage = format!("kindrs-load.{:08x}", rand::random::<u32>());
+        // The engine copies a file in for less than half the work of piping it to a program. But it
+        // locks the container meanwhile, which over a slow link would stall other commands.
+        let is_local = self.node.engine().remote_host().is_none();
+        let (large, small): (Vec<&Layer>, _) = (self.missing_layers(images).into_iter())
+            .partition(|layer| is_local && layer.content.is_some_and(|at| at.size > LARGE_LAYER));
+        let large: BTreeMap<_, _> = large.into_iter().map(|layer| (&layer.digest, layer)).collect();
+        let large = large.values().map(|layer| payload::single(archive, &stage, layer));
+        let large = large.collect::<Result<Vec<_>>>()?;
+        let rest = payload::build(archive, images, &small)?;
+        let sent = large.iter().chain([&rest]).map(|payload| payload.layer_bytes).sum();
+
+        // The script runs throughout, so that it clears the stage however this ends.
+        let (node, directory) = (self.node.clone(), root.clone());
+        let input = async move {
+            for layer in large {
+                let copied = node.engine().upload(node.id(), &directory, layer.tar).await;
+                copied.map_err(|error| io::Error::other(message(&error)))?;
+            }
+            Ok(rest.tar)
+        };
+        let script = self.node.command(["bash", "-c", IMPORT, "import", root, snapshotter, &stage]);
+        let import = script.stdin_stream(input.try_flatten_stream());
+        import.deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
+        Ok(sent)
+    }
 }
 
 fn ctr<const N: usize>(node: &Node, args: [&str; N]) -> Command {
