@@ -112,8 +112,32 @@ fn no_signal_leaves_half_a_cluster() {
     cluster.check("an interrupted load leaves no file", || {
         interrupter.other(&cluster, &format!("load docker-image {BUSYBOX}"), 0.4);
     });
+    cluster.check("an interrupted stop leaves no node halting", || {
+        interrupt_a_slow_halt(&cluster, cluster.kindrs("stop cluster"));
+        assert_eq!(cluster.inspect("control-plane", "{{.State.Running}}"), "false");
+        cluster.kindrs("start cluster").ok();
+    });
+    cluster.check("an interrupted replacement starts the node again", || {
+        let started = || cluster.inspect("control-plane", "{{.State.StartedAt}}");
+        let before = started();
+        let ports = "nodes: [{extraPortMappings: [{containerPort: 30080}]}]";
+        interrupt_a_slow_halt(&cluster, cluster.application(ports));
+        assert_ne!(started(), before);
+        eventually("a healthy cluster", || cluster.kindrs("status").attempt());
+    });
     cluster
         .check("an interrupted delete is all or nothing", || interrupter.delete(&cluster, &before));
+}
+
+fn interrupt_a_slow_halt(cluster: &Cluster, command: Cmd) {
+    let on_node = |script| cluster.on_node("control-plane", script);
+    on_node(
+        "systemd-run --remain-after-exit -p 'ExecStop=sh -c \"touch /run/slow; sleep 25\"' true",
+    )
+    .ok();
+    let mut running = command.background();
+    eventually("the halt to begin", || on_node("test -e /run/slow").attempt());
+    assert_eq!(running.end_with("INT"), Some(1), "{}", running.stderr());
 }
 
 /// Returns how long create took to notice.

@@ -42,8 +42,9 @@ impl Request<'_> {
             Box::pin(work()).await
         };
         let result = result.await;
+        let stopped = self.engine.finish_stops().await;
         lock.release().await;
-        result
+        result.and_then(|value| stopped.map(|()| value))
     }
 
     /// Like `locked`, and a failure of `work` leaves the nodes running and open to pods.
@@ -92,6 +93,7 @@ impl Request<'_> {
 
     /// Runs no plan, so that it also works after an interrupt.
     async fn mend(&self, before: &Cluster) -> Result<()> {
+        self.engine.finish_stops().await?;
         self.recover().await?;
         let cluster = self.cluster().await?;
         for member in &cluster.members {

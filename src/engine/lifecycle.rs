@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use bollard::{models, query_parameters as query};
+use futures::future::try_join_all;
 
 use super::container::short;
 use super::{Engine, call, call_within, found, refusal, refused_with, url_safe};
@@ -44,7 +45,18 @@ impl Engine {
             query::StopContainerOptions { t: timeout.as_secs().try_into().ok(), signal: None };
         let request = self.docker.stop_container(url_safe(id)?, Some(options));
         let what = format!("stop container {}", short(id));
-        call_within(timeout + deadline::secs(120), &what, request).await
+        self.shared.stopping.lock().await.insert(id.to_owned());
+        let stopped = call_within(timeout + deadline::secs(120), &what, request).await;
+        self.shared.stopping.lock().await.remove(id);
+        stopped
+    }
+
+    /// Hastens the stops whose callers were cancelled, and waits for them. Such a container goes on
+    /// halting but counts as running, so nobody would start it.
+    pub async fn finish_stops(&self) -> Result<()> {
+        let ids = self.shared.stopping.lock().await.clone();
+        let finish = async |id: &String| found(self.stop(id, deadline::secs(2)).await);
+        try_join_all(ids.iter().map(finish)).await.map(drop)
     }
 
     /// Removes a container in any state, with its anonymous volumes. An absent one is fine.

@@ -17,13 +17,14 @@ mod ssh;
 mod stream;
 mod volume;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error as ApiError;
 use futures::{FutureExt, TryFutureExt};
-use tokio::sync::OnceCell;
+use tokio::sync::{Mutex, OnceCell};
 
 use self::client_config::ClientConfig;
 pub use self::client_config::Proxies;
@@ -57,6 +58,8 @@ struct Shared {
     proxies: Proxies,
     config: ClientConfig,
     privileged_works: OnceCell<bool>,
+    /// Containers that were asked to stop, with no answer yet.
+    stopping: Mutex<HashSet<String>>,
 }
 
 impl Engine {
@@ -77,6 +80,7 @@ impl Engine {
             proxies: config.proxies(&endpoint.host),
             config,
             privileged_works: OnceCell::new(),
+            stopping: Mutex::default(),
         };
         Ok(Self { docker, shared: Arc::new(shared) })
     }
