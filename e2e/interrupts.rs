@@ -130,13 +130,15 @@ fn no_signal_leaves_half_a_cluster() {
 }
 
 fn interrupt_a_slow_halt(cluster: &Cluster, command: Cmd) {
-    let on_node = |script| cluster.on_node("control-plane", script);
-    on_node(
-        "systemd-run --remain-after-exit -p 'ExecStop=sh -c \"touch /run/slow; sleep 25\"' true",
-    )
-    .ok();
+    let slow = "ExecStop=sh -c \"touch /run/slow; sleep 25\"";
+    cluster
+        .on_node("control-plane", &format!("systemd-run --remain-after-exit -p '{slow}' true"))
+        .ok();
+    // Seen from the host, as Podman runs no command in a container that is stopping.
+    let mark =
+        format!("/proc/{}/root/run/slow", cluster.inspect("control-plane", "{{.State.Pid}}"));
     let mut running = command.background();
-    eventually("the halt to begin", || on_node("test -e /run/slow").attempt());
+    eventually("the halt to begin", || std::fs::metadata(&mark).map_err(|error| error.to_string()));
     assert_eq!(running.end_with("INT"), Some(1), "{}", running.stderr());
 }
 
