@@ -105,8 +105,14 @@ fn untouched(cluster: &Cluster, first: &str) {
     assert_contains(&cluster.application(first).exits(0).stderr, "Nothing to do");
     assert_eq!(
         cluster.application(&config(&port(18090), 1)).arg("--dry-run").ok(),
-        "update e2e-apply-worker: extraPortMappings, labels (restarts the node)\ncreate e2e-apply-worker2"
+        "update e2e-apply-worker: extraPortMappings, labels (restarts the node)
+         + extraPortMappings: 127.0.0.1:18090:30080/tcp
+         - labels.kept: a
+         - labels.old: a
+create e2e-apply-worker2"
     );
+    let relabelled = cluster.application(&config("labels: {old: a, kept: b}", 0)).arg("--dry-run");
+    assert_contains(&relabelled.ok(), "~ labels.kept: a → b");
     let impossible = config("image: other", 1) + "\nnetworking: {podSubnet: 10.9.0.0/16}";
     let refusal = cluster.application(&impossible).exits(1).stderr;
     for part in ["`networking.podSubnet`", "`image` of e2e-apply-worker", "upgrade cluster"] {

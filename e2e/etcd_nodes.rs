@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Cluster, NODE_IMAGE, assert_contains, eventually, same, setting};
+use crate::support::{Cluster, NODE_IMAGE, OLD_IMAGE, assert_contains, eventually, same};
 
 const CONFIG: &str = "kind: Cluster\napiVersion: kindrs/v1alpha1\nnodes: [{schedulable: true}, {role: etcd, replicas: 3}]";
 
@@ -100,7 +100,7 @@ fn dedicated_members_and_node_proxies_outlast_an_upgrade() {
     cluster
         .creation("kindrs", &config)
         .arg("--image")
-        .arg(crate::upgrade::with_older_etcd(&cluster, &setting("E2E_OLD_IMAGE")))
+        .arg(crate::upgrade::with_older_etcd(&cluster, OLD_IMAGE))
         .ok();
     write(&cluster, "before");
     cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE).within_minutes(20).ok();

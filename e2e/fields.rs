@@ -214,3 +214,17 @@ fn own_network(cluster: &Cluster) {
     cluster.start(&[Pod::named("web").on(&cluster.node("worker")).build()]);
     assert!(cluster.get("pod web", ".status.podIP").starts_with("10.244.9."));
 }
+
+#[test]
+fn a_directory_of_patches_reaches_the_static_pods() {
+    let cluster = Cluster::reserve("patches");
+    cluster.write("patches/kube-scheduler.yaml", "metadata: {annotations: {patched: 'yes'}}");
+    let config = "
+nodes:
+  - extraMounts: [{hostPath: patches, containerPath: /patches}]
+    kubeadmConfigPatches: ['{kind: InitConfiguration, patches: {directory: /patches}}']
+";
+    cluster.creation("kindrs", config).words("--wait 0s").ok();
+    cluster.on_node("control-plane", "grep patched /etc/kubernetes/manifests/kube-scheduler.yaml").ok();
+    cluster.kubectl("get --namespace kube-system deployment/coredns daemonset/kube-proxy").ok();
+}

@@ -47,6 +47,7 @@ fn the_ha_cluster_works_and_outlives_any_control_plane() {
     for node in CONTROL_PLANES {
         cluster.check(&format!("the API works without {node}"), || lose(&cluster, node));
     }
+    crate::membership::check(&cluster);
     cluster.check("kubeadm joins another control plane", || join(&cluster));
     cluster.check("delete leaves nothing", || delete(&cluster));
 }

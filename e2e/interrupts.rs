@@ -105,7 +105,9 @@ fn no_signal_leaves_half_a_cluster() {
     });
     cluster.check("after SIGKILL, apply finishes the job", || {
         kill_while("Starting etcd");
-        cluster.application("").ok();
+        cluster.application(TWO_NODES).ok();
+        assert_eq!(cluster.readiness(), ["True"; 2]);
+        cluster.kindrs("delete workers").ok();
         assert_eq!(cluster.readiness(), ["True"]);
     });
     cluster.check("an interrupted growth is taken back", || interrupter.grow(&cluster));

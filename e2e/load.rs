@@ -30,6 +30,12 @@ pub fn check(cluster: &Cluster) {
         cluster.kindrs("load docker-image registry.test:5000/alias").ok();
         assert!(has(cluster, "worker", "registry.test:5000/alias:latest"));
     });
+    cluster.check("load takes several images that the nodes lack", || {
+        let images = ["kindrs-test/note:one", "kindrs-test/note:two"];
+        images.iter().for_each(|image| build(cluster, image, image));
+        cluster.kindrs("load docker-image").words(&images.join(" ")).ok();
+        assert_eq!(images.map(|image| has(cluster, "worker", image)), [true; 2]);
+    });
     cluster.check("load takes an archive from docker save", || {
         build(cluster, "kindrs-test/note:saved", "saved");
         cluster.docker("save --output saved.tar kindrs-test/note:saved").ok();

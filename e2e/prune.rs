@@ -1,19 +1,21 @@
 //! `prune` takes what is ours and dead, and nothing else.
 
-use crate::support::{BUSYBOX, Cluster, NODE_IMAGE, assert_contains};
+use crate::support::{BUSYBOX, Cluster, Gate, NODE_IMAGE, assert_contains};
 
 #[test]
 fn prune_lists_asks_and_removes() {
     let cluster = Cluster::reserve("prune");
     let (half, foreign) = (Cluster::reserve("prune-half"), Cluster::reserve("prune-foreign"));
-    let mut creating = half.creation("kindrs", "").background();
-    creating.await_stderr("Booting nodes");
-    cluster.check("a cluster that is being made is no litter", || {
+    crate::recovery::create_while_pruning(&cluster);
+
+    let gate = Gate::before(&half.path("engine.sock"), "/logs");
+    let mut creating = half.creation("kindrs", "").env("DOCKER_HOST", &gate.engine).background();
+    gate.await_request();
+    cluster.check("a cluster that is being made is not listed", || {
         assert!(!cluster.kindrs("prune --dry-run --older-than 0s").ok().contains(&half.name));
     });
     creating.end_with("KILL");
 
-    cluster.creation("kindrs", "").words("--wait 0s").ok();
     let label = format!("io.x-k8s.kind.cluster={}", foreign.name);
     cluster.docker("create --label").arg(label).arg(BUSYBOX).ok();
     let own = cluster.read("kubeconfig");

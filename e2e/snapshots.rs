@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::{
-    BUSYBOX, Cluster, NODE_IMAGE, Pod, assert_contains, claim, eventually, relay_to_engine, same,
+    BUSYBOX, Cluster, Gate, NODE_IMAGE, Pod, assert_contains, claim, dropping_requests, eventually, relay_to_engine, same,
     service, setting,
 };
 
@@ -96,6 +96,18 @@ fn a_snapshot_brings_its_cluster_back() {
         file.write_all_at(&byte, middle).unwrap();
         assert_eq!(cluster.traces(), before);
     });
+    cluster.check("a snapshot that cannot be checked is not called damaged", || {
+        let engine =
+            dropping_requests(&cluster.path("drop.sock"), |request| request.contains("sha256sum"));
+        let refusal = on_it("restore snapshot").env("DOCKER_HOST", engine).exits(1).stderr;
+        assert!(!refusal.contains("damaged") && !refusal.contains("delete"), "{refusal}");
+    });
+    cluster.check("a restore under another cluster's name touches nothing", || {
+        let before = cluster.container_ids();
+        let refusal = on_it("restore snapshot").env("KIND_CLUSTER_NAME", "other").exits(1).stderr;
+        assert_contains(&refusal, r#"not of "other""#);
+        assert_eq!(cluster.container_ids(), before);
+    });
     cluster.check("a snapshot that is damaged on the engine is refused", || {
         let index = format!("kindrs-snapshot-{}", cluster.name);
         let label = r#"{{index .Labels "io.kindrs.snapshot.files"}}"#;
@@ -109,7 +121,15 @@ fn a_snapshot_brings_its_cluster_back() {
     cluster.check("restoring a deleted cluster from the file", || {
         cluster.kindrs("delete cluster").ok();
         on_it("delete snapshot").ok();
-        cluster.kindrs("import snapshot file").ok();
+        // Its images are on the engine by then, and nothing uses them yet.
+        let gate = Gate::before(&cluster.path("gate.sock"), "POST /containers/create");
+        let import = cluster.kindrs("import snapshot file").env("DOCKER_HOST", &gate.engine);
+        let mut import = import.background();
+        gate.await_request();
+        let listed = cluster.kindrs("prune --dry-run").ok();
+        drop(gate);
+        assert_eq!(import.wait(), Some(0), "{}", import.stderr());
+        assert!(!listed.contains("kindrs/snapshot") && !listed.contains("volume"), "{listed}");
         on_it("restore snapshot").ok();
         assert_state(&cluster, "saved");
     });
@@ -166,16 +186,29 @@ fn an_ha_snapshot_outlives_a_kill_and_moves_to_another_engine() {
     let cluster = saved("snapshot-ha", "nodes: [{}, {}, {}, {role: worker}]");
     let on_it = |words: &str| cluster.kindrs(words).arg(&cluster.name);
     change(&cluster);
-    cluster.check("after a killed restore, start brings the previous cluster back", || {
+    cluster.check("after a restore that was killed early, start brings the previous cluster back", || {
         let before = (cluster.traces(), cluster.container_ids());
-        let mut restoring = on_it("restore snapshot").background();
-        restoring.await_stderr("Booting nodes");
+        let gate = Gate::before(&cluster.path("gate.sock"), "--extract");
+        let mut restoring = on_it("restore snapshot").env("DOCKER_HOST", &gate.engine).background();
+        gate.await_request();
         restoring.end_with("KILL");
+        drop(gate);
         cluster.kindrs("start cluster").ok();
         assert_eq!((cluster.traces(), cluster.container_ids()), before);
         assert_state(&cluster, "changed");
     });
+    cluster.check("after one that was killed late, start keeps what was written since", || {
+        let mut restoring = on_it("restore snapshot").background();
+        restoring.await_stderr("Waiting until the cluster is usable");
+        restoring.end_with("KILL");
+        eventually("a write", || cluster.kubectl("create secret generic since").attempt());
+        assert_contains(&cluster.kindrs("status").exits(1).stderr, "restore is unfinished");
+        cluster.kindrs("start cluster").ok();
+        cluster.kubectl("get secret since").ok();
+        assert_state(&cluster, "saved");
+    });
     cluster.check("restoring", || {
+        change(&cluster);
         on_it("restore snapshot").ok();
         assert_state(&cluster, "saved");
         eventually("etcd", || same(cluster.healthy_etcd_members("control-plane")?, 3));

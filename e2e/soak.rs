@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::interrupts::{Interrupter, kill_the_engine_in};
 use crate::support::{BUSYBOX, Cluster, assert_contains};
-use crate::{diagnosis, races};
+use crate::{diagnosis, kills, races};
 
 const HA: &str = include_str!("../ha.yaml");
 
@@ -126,4 +126,40 @@ fn limits() {
         assert_contains(&output.stderr, words);
         println!("\nsoak: refusing a config for its {what}: {}", cluster.read("used").trim());
     }
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn kill_create() {
+    kills::create();
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn kill_nodes() {
+    kills::nodes();
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn kill_apply() {
+    kills::apply();
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn kill_upgrade() {
+    kills::upgrade();
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn kill_snapshots() {
+    kills::snapshots();
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn frozen() {
+    kills::frozen();
 }

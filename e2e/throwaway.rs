@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::{BUSYBOX, Cluster, assert_contains, eventually, same};
+use crate::support::{BUSYBOX, Cluster, assert_contains, dropping_requests, eventually, same};
 
 #[test]
 fn run_passes_on_the_exit_code_and_leaves_nothing() {
@@ -40,6 +40,12 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
             let output = home.kindrs("run --logs logs --").arg(program).exits(code);
             assert_contains(&output.stderr, &format!("cannot run {program}"));
         }
+    });
+    home.check("a cluster that cannot be finished is removed", || {
+        let engine =
+            dropping_requests(&home.path("engine.sock"), |request| request.contains("/update"));
+        assert_contains(&run("true").env("DOCKER_HOST", engine).exits(1).stderr, "restart policy");
+        assert_eq!(home.traces(), before);
     });
     home.check("a bad config runs nothing", || {
         home.kindrs("run --config - -- touch ran").stdin("kind: Pod").exits(1);

@@ -8,8 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, NODE_IMAGE, Pod, assert_contains, claim, deployment, eventually, same, service,
-    setting,
+    Cluster, NODE_IMAGE, OLD_IMAGE, Pod, assert_contains, claim, deployment, eventually, same, service,
 };
 
 /// Leaves an object, a replicated Service, and a pod without a controller that has volume data.
@@ -111,7 +110,7 @@ impl Drop for Stop<'_> {
 fn an_ha_cluster_serves_throughout_an_upgrade() {
     let config = "nodes: [{}, {}, {}, {role: worker, kubeadmConfigPatches: ['{kind: KubeletConfiguration, maxPods: 66}']}, {role: worker}]";
     let cluster = Cluster::reserve("upgrade");
-    let old = with_older_etcd(&cluster, &setting("E2E_OLD_IMAGE"));
+    let old = with_older_etcd(&cluster, OLD_IMAGE);
     let new = std::env::var("E2E_IMAGE").unwrap_or(NODE_IMAGE.into());
     cluster.creation("kindrs", config).arg("--image").arg(&old).ok();
     move_in(&cluster);
@@ -207,4 +206,16 @@ fn nodes_keep_their_state_on_another_image() {
         assert_eq!(cluster.on_node(node, "find /var/lib/containerd -maxdepth 4 -type l").ok(), "");
     }
     assert_nothing_lost(&cluster);
+}
+
+#[test]
+#[ignore = "part of hack/matrix"]
+fn every_control_plane_is_upgraded_when_one_is_ahead_already() {
+    let config = format!("nodes: [{{image: '{OLD_IMAGE}'}}, {{image: '{NODE_IMAGE}'}}]");
+    let cluster = Cluster::create("ahead", &config);
+    cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE).within_minutes(20).ok();
+    for node in ["control-plane", "control-plane2"] {
+        let images = cluster.on_node(node, "grep -h image: /etc/kubernetes/manifests/kube-*").ok();
+        assert_eq!(images.matches(":v1.34.3").count(), 3, "{images}");
+    }
 }

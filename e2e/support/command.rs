@@ -126,15 +126,19 @@ pub struct Background(Child, File);
 impl Background {
     /// Sends a signal such as `INT`, and waits for the end.
     pub fn end_with(&mut self, signal: &str) -> Option<i32> {
-        if self.0.try_wait().unwrap().is_none() {
+        if !self.has_ended() {
             Cmd::new("kill").words("-s").arg(signal).arg(self.0.id().to_string()).ok();
         }
         self.wait()
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
     pub fn wait(&mut self) -> Option<i32> {
         let end = Instant::now() + Duration::from_secs(420);
-        while self.0.try_wait().unwrap().is_none() {
+        while !self.has_ended() {
             assert!(Instant::now() < end, "the program does not end:\n{}", self.stderr());
             std::thread::sleep(Duration::from_millis(20));
         }

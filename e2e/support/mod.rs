@@ -2,6 +2,7 @@
 
 mod cluster;
 mod command;
+mod data;
 mod kubernetes;
 mod registry;
 mod relay;
@@ -13,11 +14,14 @@ use std::time::{Duration, Instant};
 pub use self::cluster::{Cluster, Squatters};
 pub use self::command::{Background, Cmd};
 pub use self::registry::Registry;
-pub use self::relay::relay_to_engine;
+pub use self::relay::{Gate, dropping_requests, relay_to_engine};
 pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
 
 /// The image that kindrs uses when none is named.
 pub const NODE_IMAGE: &str = "kindrs/node:v1.34.3";
+
+/// One minor version behind it, for upgrades.
+pub const OLD_IMAGE: &str = "kindrs/node:v1.33.4";
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

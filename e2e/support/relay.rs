@@ -4,31 +4,77 @@ use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Mutex};
 use std::thread;
 
-use super::setting;
+use super::{PATIENCE, setting};
 
 /// Shows `watch` what a client sends, before the engine gets it. Returns a value for `DOCKER_HOST`.
 pub fn relay_to_engine(socket: &Path, watch: impl Fn(&str) + Send + Sync + 'static) -> String {
-    let (listener, watch) = (UnixListener::bind(socket).unwrap(), Arc::new(watch));
+    dropping_requests(socket, move |request| {
+        watch(request);
+        false
+    })
+}
+
+/// Like [`relay_to_engine`], and hangs up on each request for which `drops` is true.
+pub fn dropping_requests(
+    socket: &Path,
+    drops: impl Fn(&str) -> bool + Send + Sync + 'static,
+) -> String {
+    let (listener, drops) = (UnixListener::bind(socket).unwrap(), Arc::new(drops));
     let address = setting("DOCKER_HOST").strip_prefix("unix://").unwrap().to_owned();
     thread::spawn(move || {
         for client in listener.incoming().map(Result::unwrap) {
-            let (engine, watch) = (UnixStream::connect(&address).unwrap(), watch.clone());
+            let (engine, drops) = (UnixStream::connect(&address).unwrap(), drops.clone());
             let back = (engine.try_clone().unwrap(), client.try_clone().unwrap());
-            thread::spawn(move || pass_on(&back.0, &back.1, &|_| ()));
-            thread::spawn(move || pass_on(&client, &engine, &*watch));
+            thread::spawn(move || pass_on(&back.0, &back.1, &|_| false));
+            thread::spawn(move || pass_on(&client, &engine, &*drops));
         }
     });
     format!("unix://{}", socket.display())
 }
 
-fn pass_on(mut from: &UnixStream, mut to: &UnixStream, watch: &dyn Fn(&str)) -> io::Result<()> {
+fn pass_on(
+    mut from: &UnixStream,
+    mut to: &UnixStream,
+    drops: &dyn Fn(&str) -> bool,
+) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        watch(&String::from_utf8_lossy(&buffer[..length]));
+        if drops(&String::from_utf8_lossy(&buffer[..length])) {
+            break;
+        }
         to.write_all(&buffer[..length])?;
     }
     to.shutdown(Shutdown::Write)
+}
+
+/// Holds back the first request that contains a text, until this is dropped.
+pub struct Gate {
+    /// A value for `DOCKER_HOST`.
+    pub engine: String,
+    reached: Receiver<()>,
+    _open: Sender<()>,
+}
+
+impl Gate {
+    pub fn before(socket: &Path, text: &'static str) -> Self {
+        let ((arrive, reached), (_open, opened)) = (mpsc::channel(), mpsc::channel());
+        let opened = Mutex::new(Some(opened));
+        let engine = relay_to_engine(socket, move |request| {
+            let first = request.contains(text).then(|| opened.lock().unwrap().take());
+            if let Some(opened) = first.flatten() {
+                _ = arrive.send(());
+                _ = opened.recv_timeout(PATIENCE);
+            }
+        });
+        Self { engine, reached, _open }
+    }
+
+    #[track_caller]
+    pub fn await_request(&self) {
+        self.reached.recv_timeout(PATIENCE).unwrap();
+    }
 }
