@@ -225,6 +225,8 @@ nodes:
     kubeadmConfigPatches: ['{kind: InitConfiguration, patches: {directory: /patches}}']
 ";
     cluster.creation("kindrs", config).words("--wait 0s").ok();
-    cluster.on_node("control-plane", "grep patched /etc/kubernetes/manifests/kube-scheduler.yaml").ok();
+    cluster
+        .on_node("control-plane", "grep patched /etc/kubernetes/manifests/kube-scheduler.yaml")
+        .ok();
     cluster.kubectl("get --namespace kube-system deployment/coredns daemonset/kube-proxy").ok();
 }

@@ -151,7 +151,10 @@ pub fn apply() {
     }
     assert_eq!(cluster.application(&wanted).ok(), "");
     assert_eq!(cluster.on_node("worker2", "cat /etc/note").ok(), "new");
-    assert_eq!(cluster.get("nodes --selector a=b", ".items[*].metadata.name"), cluster.node("worker"));
+    assert_eq!(
+        cluster.get("nodes --selector a=b", ".items[*].metadata.name"),
+        cluster.node("worker")
+    );
     recover(&cluster);
     killer.report("apply");
 }
@@ -216,7 +219,8 @@ pub fn frozen() {
         on_it("delete snapshot").arg(snapshot).ok();
     }
     on_it("delete cluster").ok();
-    let code = freeze_at(&cluster, cluster.creation("kindrs", ""), "Waiting for the API", "control-plane");
+    let code =
+        freeze_at(&cluster, cluster.creation("kindrs", ""), "Waiting for the API", "control-plane");
     assert_eq!((code, cluster.containers().len()), (Some(1), 0));
 }
 

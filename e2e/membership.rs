@@ -15,7 +15,10 @@ pub fn check(cluster: &Cluster) {
                 std::thread::sleep(Duration::from_secs(5));
             }
         });
-        assert_contains(&cluster.kindrs("status").env("DOCKER_HOST", engine).ok(), "3 of 3 healthy");
+        assert_contains(
+            &cluster.kindrs("status").env("DOCKER_HOST", engine).ok(),
+            "3 of 3 healthy",
+        );
     });
     cluster.check("a control plane whose container is gone still counts", || {
         cluster.docker("rm --force --volumes").arg(&third).ok();

@@ -5,12 +5,13 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, Gate, NODE_IMAGE, OLD_IMAGE, Pod, assert_contains, claim, dropping_requests, eventually,
-    same,
+    Cluster, Gate, NODE_IMAGE, OLD_IMAGE, Pod, assert_contains, claim, dropping_requests,
+    eventually, same,
 };
 
 const LAST_STEP: &str = "Waiting until the cluster is usable";
-const TWO_NODES: &str = "nodes: [{schedulable: true}, {role: worker}]\nkind: Cluster\napiVersion: kindrs/v1alpha1";
+const TWO_NODES: &str =
+    "nodes: [{schedulable: true}, {role: worker}]\nkind: Cluster\napiVersion: kindrs/v1alpha1";
 
 #[test]
 fn a_cluster_outlives_killed_commands_and_an_upgrade() {
@@ -49,7 +50,10 @@ fn a_cluster_outlives_killed_commands_and_an_upgrade() {
     cluster.check("stop stops a container that keeps restarting", || restarting(&cluster));
     cluster.check("an upgrade starts the nodes, and moves every component", || {
         cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE).within_minutes(15).ok();
-        assert_eq!(cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion"), "v1.34.3 v1.34.3");
+        assert_eq!(
+            cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion"),
+            "v1.34.3 v1.34.3"
+        );
         assert_eq!(cluster.kubectl("version -o json").json()["serverVersion"]["minor"], "34");
         cluster.assert_data_kept();
         cluster.assert_healthy();
@@ -57,7 +61,7 @@ fn a_cluster_outlives_killed_commands_and_an_upgrade() {
 }
 
 fn lost_lock(cluster: &Cluster) {
-    let gate = Gate::before(&cluster.path("lock.sock"), "-worker HTTP");
+    let gate = Gate::before(&cluster.path("lock.sock"), "-worker&");
     let mut adding = cluster.kindrs("create node").env("DOCKER_HOST", &gate.engine).background();
     gate.await_request();
     cluster.docker("rm --force").arg(format!("{}_lock", cluster.name)).ok();

@@ -7,7 +7,8 @@ use crate::support::{Cluster, assert_contains, setting};
 fn its_cluster_and_snapshot_file_work_with_this_build() {
     let cluster = Cluster::reserve("released");
     let (program, image) = (setting("E2E_RELEASED"), setting("E2E_RELEASED_IMAGE"));
-    let released = |words: &str| cluster.run(&program).env("KIND_CLUSTER_NAME", &cluster.name).words(words);
+    let released =
+        |words: &str| cluster.run(&program).env("KIND_CLUSTER_NAME", &cluster.name).words(words);
     cluster.kindrs("delete snapshot released").ok();
     let before = cluster.traces();
     let config = "nodes: [{}, {}, {}, {role: worker}]";

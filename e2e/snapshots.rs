@@ -9,8 +9,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::{
-    BUSYBOX, Cluster, Gate, NODE_IMAGE, Pod, assert_contains, claim, dropping_requests, eventually, relay_to_engine, same,
-    service, setting,
+    BUSYBOX, Cluster, Gate, NODE_IMAGE, Pod, assert_contains, claim, dropping_requests, eventually,
+    relay_to_engine, same, service, setting,
 };
 
 const LAYERED: &str = "kindrs-test/layered";
@@ -186,17 +186,21 @@ fn an_ha_snapshot_outlives_a_kill_and_moves_to_another_engine() {
     let cluster = saved("snapshot-ha", "nodes: [{}, {}, {}, {role: worker}]");
     let on_it = |words: &str| cluster.kindrs(words).arg(&cluster.name);
     change(&cluster);
-    cluster.check("after a restore that was killed early, start brings the previous cluster back", || {
-        let before = (cluster.traces(), cluster.container_ids());
-        let gate = Gate::before(&cluster.path("gate.sock"), "--extract");
-        let mut restoring = on_it("restore snapshot").env("DOCKER_HOST", &gate.engine).background();
-        gate.await_request();
-        restoring.end_with("KILL");
-        drop(gate);
-        cluster.kindrs("start cluster").ok();
-        assert_eq!((cluster.traces(), cluster.container_ids()), before);
-        assert_state(&cluster, "changed");
-    });
+    cluster.check(
+        "after a restore that was killed early, start brings the previous cluster back",
+        || {
+            let before = (cluster.traces(), cluster.container_ids());
+            let gate = Gate::before(&cluster.path("gate.sock"), "--extract");
+            let mut restoring =
+                on_it("restore snapshot").env("DOCKER_HOST", &gate.engine).background();
+            gate.await_request();
+            restoring.end_with("KILL");
+            drop(gate);
+            cluster.kindrs("start cluster").ok();
+            assert_eq!((cluster.traces(), cluster.container_ids()), before);
+            assert_state(&cluster, "changed");
+        },
+    );
     cluster.check("after one that was killed late, start keeps what was written since", || {
         let mut restoring = on_it("restore snapshot").background();
         restoring.await_stderr("Waiting until the cluster is usable");

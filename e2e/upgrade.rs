@@ -8,7 +8,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, NODE_IMAGE, OLD_IMAGE, Pod, assert_contains, claim, deployment, eventually, same, service,
+    Cluster, NODE_IMAGE, OLD_IMAGE, Pod, assert_contains, claim, deployment, eventually, same,
+    service,
 };
 
 /// Leaves an object, a replicated Service, and a pod without a controller that has volume data.
@@ -212,7 +213,13 @@ fn nodes_keep_their_state_on_another_image() {
 #[ignore = "part of hack/matrix"]
 fn every_control_plane_is_upgraded_when_one_is_ahead_already() {
     let config = format!("nodes: [{{image: '{OLD_IMAGE}'}}, {{image: '{NODE_IMAGE}'}}]");
-    let cluster = Cluster::create("ahead", &config);
+    let cluster = Cluster::reserve("ahead");
+    cluster.creation("kindrs", &config).words("--wait 0s").ok();
+    // The second node would pull the kube-proxy of the first one's version.
+    let export = "ctr --namespace k8s.io images export --local /proxy.tar registry.k8s.io/kube-proxy:v1.33.4";
+    cluster.on_node("control-plane", export).ok();
+    cluster.docker("cp").arg(cluster.node("control-plane:/proxy.tar")).arg("proxy.tar").ok();
+    cluster.kindrs("load image-archive proxy.tar").ok();
     cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE).within_minutes(20).ok();
     for node in ["control-plane", "control-plane2"] {
         let images = cluster.on_node(node, "grep -h image: /etc/kubernetes/manifests/kube-*").ok();

@@ -1,5 +1,6 @@
 //! Deadlines, all stretched by one setting for slow hosts.
 
+use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -30,9 +31,20 @@ pub fn secs(secs: u64) -> Duration {
     Duration::from_secs(secs).mul_f64(scale())
 }
 
-/// The error for a wait that ran out.
+/// A wait ran out, so the answer is unknown.
+#[derive(Debug)]
+pub struct Expired(String);
+
+impl fmt::Display for Expired {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Expired {}
+
 pub fn expired(limit: Duration, waiting_for: &str) -> Report {
-    eyre!("gave up after {}s of waiting for {waiting_for}", limit.as_secs())
+    Report::new(Expired(format!("gave up after {}s of waiting for {waiting_for}", limit.as_secs())))
         .hint(format!("on a slow or busy host, set {SCALE_VARIABLE}=3 to stretch every deadline"))
 }
 

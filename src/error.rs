@@ -82,6 +82,27 @@ pub fn combine(mut errors: Vec<Report>) -> Result<()> {
     Err(advice.into_iter().fold(eyre!(text), Hint::hint))
 }
 
+/// Goes through every result, and reports all the failures as one.
+pub fn all_ok<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<()> {
+    combine(results.into_iter().filter_map(Result::err).collect())
+}
+
+/// The result of some work, given that of cleaning up after it. The first error stays the cause.
+pub fn with_cleanup<T>(work: Result<T>, cleanup: Result<()>) -> Result<T> {
+    match (work, cleanup) {
+        (Err(first), Err(later)) => {
+            let error = first.hint(format!("cleaning up failed too: {}", message(&later)));
+            Err(hints(&later).into_iter().fold(error, Hint::hint))
+        }
+        (work, cleanup) => cleanup.and(work),
+    }
+}
+
+/// Whether an error of this type is among the causes.
+pub fn is<E: std::error::Error + 'static>(error: &Report) -> bool {
+    error.chain().any(|cause| cause.is::<E>())
+}
+
 /// Drops `work` once `interrupt` is cancelled.
 pub async fn unless_interrupted<T>(
     interrupt: &CancellationToken,
@@ -99,6 +120,14 @@ mod tests {
         let error = eyre!("disk full").hint("free space").wrap_err("cannot write").hint("retry");
         assert_eq!(message(&error), "cannot write: disk full");
         assert_eq!(hints(&error), ["free space", "retry"]);
+    }
+
+    #[test]
+    fn a_failed_cleanup_is_added_to_the_first_error() {
+        let error = with_cleanup::<()>(Err(eyre!("a")), Err(eyre!("b").hint("x"))).unwrap_err();
+        assert_eq!(message(&error), "a");
+        assert_eq!(hints(&error), ["cleaning up failed too: b", "x"]);
+        assert_eq!(message(&with_cleanup(Ok(()), Err(eyre!("b"))).unwrap_err()), "b");
     }
 
     #[test]

@@ -11,33 +11,37 @@
 //! # }
 //! ```
 
-mod actions;
 #[cfg(target_os = "linux")]
 mod agent;
-mod api;
 mod cli;
-mod cluster;
-mod cni;
 mod config;
-mod containerd;
 mod deadline;
 mod engine;
 mod error;
 mod etcd;
-mod fault;
 mod image;
-mod kubeadm;
+mod kube;
 mod kubeconfig;
+#[cfg(test)]
+mod layers;
 mod library;
 mod node;
+mod ops;
 mod pipeline;
 mod pki;
+mod plan;
+mod render;
+mod script;
 mod secrets;
 #[cfg(test)]
 mod seeded;
+mod services;
 mod snapshot;
 mod state;
+mod tasks;
 mod ui;
+mod verbose;
+mod wait;
 mod yaml;
 
 #[doc(hidden)]

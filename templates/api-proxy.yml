@@ -11,13 +11,13 @@ spec:
   terminationGracePeriodSeconds: 1
   containers:
     - name: haproxy
-      image: {{ self::IMAGE }}
+      image: {{ self::API_PROXY_IMAGE }}
       imagePullPolicy: Never
-      command: [haproxy, -W, -db, -f, {{ self::CONFIG }}]
+      command: [haproxy, -W, -db, -f, {{ self::API_PROXY_CONFIG }}]
       resources:
         requests: {cpu: 10m, memory: 10Mi}
       volumeMounts:
-        - {name: config, mountPath: {{ self::DIRECTORY }}, readOnly: true}
+        - {name: config, mountPath: {{ self::API_PROXY_DIRECTORY }}, readOnly: true}
   volumes:
     - name: config
-      hostPath: {path: {{ self::DIRECTORY }}}
+      hostPath: {path: {{ self::API_PROXY_DIRECTORY }}}

@@ -18,7 +18,9 @@ impl Cluster {
     #[track_caller]
     pub fn assert_data_kept(&self) {
         eventually("the ConfigMap", || self.kubectl("get configmap kept").attempt());
-        eventually("the file", || same(self.in_pod("keeper", "cat /data/file").attempt()?, "precious"));
+        eventually("the file", || {
+            same(self.in_pod("keeper", "cat /data/file").attempt()?, "precious")
+        });
     }
 
     /// Every container runs and would outlast a reboot, and containers, Nodes and etcd's members agree.

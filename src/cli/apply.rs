@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use super::args::{Drain, Kubeconfig, Name, Wishes};
 use super::create;
 use super::session::{Session, Subject, print};
-use crate::cluster::Request;
-use crate::cluster::apply::{self, Options};
-use crate::cluster::create::for_engine;
 use crate::error::Result;
+use crate::ops::Request;
+use crate::ops::apply::{self, Options};
+use crate::ops::create::for_engine;
 
 #[derive(clap::Args)]
 #[command(mut_arg("name", |arg| arg.help("The cluster's name [default: $KIND_CLUSTER_NAME, the config's name, or kind]")))]
@@ -47,9 +47,10 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     };
     let options =
         Options { dry_run: args.dry_run, workers_only: args.workers_only, prune: args.prune };
-    let changes = apply::apply(&request, spec, options, |changes| print(changes)).await?;
+    let differs =
+        apply::apply(&request, spec, options, |entry| print(format_args!("{entry}\n"))).await?;
     let name = &subject.name;
-    if changes.is_empty() {
+    if !differs {
         session.events.notice(format!("Nothing to do: cluster {name:?} matches the config."));
     } else if !args.dry_run {
         session.events.notice(format!("Cluster {name:?} now matches the config."));

@@ -7,11 +7,12 @@ use super::args::{self, Kubeconfig, Output};
 use super::persona::Persona;
 use super::session::{Session, print, print_json};
 use super::{nodes, ports, snapshot};
-use crate::cluster::create::{self, Created, Options};
-use crate::cluster::preview::preview;
 use crate::config::{self, Loaded, Overrides};
 use crate::error::{Result, ensure, message};
 use crate::kubeconfig::entry_name;
+use crate::ops::Request;
+use crate::ops::create::{self, Created, OnFailure};
+use crate::ops::preview::preview;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -96,13 +97,12 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     let name = spec.name.to_string();
     events.notice(format!("Creating cluster {name:?} ..."));
     let registry = spec.extras.local_registry.as_ref().map(|local| local.port);
-    let options = Options {
+    let executor = session.executor();
+    let request = Request {
         wait: args.wait,
-        retain: args.retain,
-        kubeconfig: args.kubeconfig.path(),
-        logs: None,
+        ..Request::new(&engine, &executor, &name, args.kubeconfig.path())
     };
-    match create::create(&engine, &session.executor(), spec, &options).await? {
+    match create::create(&request, spec, OnFailure { retain: args.retain, logs: None }).await? {
         Created::Usable(timings) if args.timings => print(timings)?,
         Created::Usable(_) => {}
         Created::WaitExpired(error) if session.persona == Persona::Kind => {
@@ -114,7 +114,7 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
         events.notice(format!("Push images to localhost:{port}, and use the same names in pods."));
     }
     let context = entry_name(&name);
-    let file = options
+    let file = request
         .kubeconfig
         .map(|path| format!(" --kubeconfig {}", path.display()))
         .unwrap_or_default();

@@ -4,10 +4,10 @@ use super::args::{Kubeconfig, Name};
 use super::persona::Persona;
 use super::session::Session;
 use super::{nodes, ports, snapshot};
-use crate::cluster::delete::delete;
-use crate::cluster::registries;
 use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, combine, ensure, eyre, message};
+use crate::ops::delete::delete;
+use crate::ops::registries;
 use crate::state::Cluster;
 
 #[derive(clap::Subcommand)]

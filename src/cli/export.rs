@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::args::{Kubeconfig, Name};
 use super::session::{Session, print};
 use super::snapshot;
-use crate::cluster::{access, logs};
 use crate::error::Result;
 use crate::kubeconfig::entry_name;
+use crate::ops::{access, logs};
 use crate::state::Cluster;
 
 #[derive(clap::Subcommand)]

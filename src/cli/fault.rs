@@ -2,8 +2,8 @@
 
 use super::args::Name;
 use super::session::Session;
-use crate::cluster::faults;
 use crate::error::Result;
+use crate::ops::faults;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
 use super::{ports, snapshot};
-use crate::cluster::{access, registries};
 use crate::error::Result;
+use crate::ops::{access, registries};
 use crate::state::{Cluster, Member, labels};
 use crate::{config, yaml};
 
@@ -127,7 +127,7 @@ fn node_row(cluster: &Cluster, member: &Member) -> Value {
         "name": member.name(),
         "cluster": cluster.name,
         "role": member.container.labels.get(labels::ROLE),
-        "state": member.state(),
+        "state": member.container.state,
         "image": member.container.image,
         "addresses": member.addresses(),
     })

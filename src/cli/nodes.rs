@@ -4,9 +4,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::args::{Drain, Kubeconfig, Name};
 use super::session::Session;
-use crate::cluster::{Request, grow, shrink};
 use crate::config::Role;
 use crate::error::Result;
+use crate::ops::{Request, nodes};
 
 #[derive(clap::Args)]
 pub struct CreateArgs {
@@ -35,7 +35,7 @@ pub async fn create(session: &Session, args: CreateArgs) -> Result<()> {
     let subject = session.subject(&args.name, &[]).await?;
     let request = subject.request(args.kubeconfig.path());
     let image = args.image.as_deref().filter(|image| !image.is_empty());
-    let names = grow::create_nodes(&request, args.role, args.count.into(), image).await?;
+    let names = nodes::create(&request, args.role, args.count.into(), image).await?;
     session.events.notice(format!("Added {}.", names.join(", ")));
     Ok(())
 }
@@ -54,16 +54,16 @@ pub struct DeleteArgs {
 pub async fn delete(session: &Session, args: DeleteArgs) -> Result<()> {
     let subject = session.subject(&args.name, &args.nodes).await?;
     let request = Request { drain_limit: args.drain.drain_timeout, ..subject.request(None) };
-    shrink::delete_nodes(&request, &args.nodes).await?;
+    nodes::delete(&request, &args.nodes).await?;
     session.events.notice(format!("Deleted {}.", args.nodes.join(", ")));
     Ok(())
 }
 
 pub async fn delete_workers(session: &Session, name: &Name) -> Result<()> {
     let subject = session.subject(name, &[]).await?;
-    session.events.notice(match shrink::delete_workers(&subject.request(None)).await? {
-        0 => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
-        _ => format!("Deleted the workers of cluster {:?}.", subject.name),
+    session.events.notice(match nodes::delete_workers(&subject.request(None)).await? {
+        false => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
+        true => format!("Deleted the workers of cluster {:?}.", subject.name),
     });
     Ok(())
 }

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::args::Name;
 use super::session::Session;
-use crate::cluster::ports::{self, Mapping};
 use crate::engine::Engine;
 use crate::error::Result;
+use crate::ops::ports::{self, Mapping};
 
 #[derive(clap::Args)]
 pub struct CreateArgs {

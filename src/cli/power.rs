@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Name};
 use super::session::Session;
-use crate::cluster::power;
 use crate::error::Result;
+use crate::ops::{Request, power};
 
 #[derive(clap::Subcommand)]
 pub enum Scope<A: clap::Args> {
@@ -61,14 +61,14 @@ fn tell(
     session: &Session,
     cluster: &str,
     nodes: &[String],
-    changed: usize,
+    changed: bool,
     [done, state]: [&str; 2],
 ) {
     let what = if nodes.is_empty() { format!("cluster {cluster:?}") } else { nodes.join(", ") };
     let verb = if nodes.len() > 1 { "are" } else { "is" };
     session.events.notice(match changed {
-        0 => format!("Nothing to do: {what} {verb} already {state}."),
-        _ => format!("{done} {what}."),
+        false => format!("Nothing to do: {what} {verb} already {state}."),
+        true => format!("{done} {what}."),
     });
 }
 
@@ -83,7 +83,8 @@ pub async fn stop(session: &Session, scope: Scope<Name>) -> Result<()> {
 pub async fn start(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
     let (nodes, args) = scope.split();
     let subject = session.subject(&args.name, &nodes).await?;
-    let started = power::start(&subject.request(args.kubeconfig.path()), &nodes, args.wait).await?;
+    let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
+    let started = power::start(&request, &nodes).await?;
     tell(session, &subject.name, &nodes, started, ["Started", "running"]);
     Ok(())
 }
@@ -94,8 +95,8 @@ pub async fn restart(session: &Session, what: Restart) -> Result<()> {
         Restart::Workers { name } => return restart_workers(session, &name).await,
     };
     let subject = session.subject(&args.name, &nodes).await?;
-    let started =
-        power::restart(&subject.request(args.kubeconfig.path()), &nodes, args.wait).await?;
+    let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
+    let started = power::restart(&request, &nodes).await?;
     tell(session, &subject.name, &nodes, started, ["Restarted", "running"]);
     Ok(())
 }
@@ -103,8 +104,8 @@ pub async fn restart(session: &Session, what: Restart) -> Result<()> {
 async fn restart_workers(session: &Session, name: &Name) -> Result<()> {
     let subject = session.subject(name, &[]).await?;
     session.events.notice(match power::restart_workers(&subject.request(None)).await? {
-        0 => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
-        _ => format!("Restarted the workers of cluster {:?}.", subject.name),
+        false => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
+        true => format!("Restarted the workers of cluster {:?}.", subject.name),
     });
     Ok(())
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::args::{self, Kubeconfig};
 use super::session::{Session, print};
-use crate::cluster::prune;
 use crate::error::{Hint, Result, eyre};
+use crate::ops::prune::Prune;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,19 +24,21 @@ pub struct Args {
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let engine = session.engine().await?;
-    let litter = prune::survey(&engine, args.older_than, args.kubeconfig.path()).await?;
-    if litter.is_empty() {
+    let prune =
+        Prune { engine: &engine, older_than: args.older_than, kubeconfig: args.kubeconfig.path() };
+    let items = prune.survey().await?;
+    if items.is_empty() {
         session.events.notice("Nothing to prune.");
         return Ok(());
     }
-    litter.iter().try_for_each(|item| print(format_args!("{item}\n")))?;
+    items.iter().try_for_each(|item| print(format_args!("{item}\n")))?;
     if args.dry_run {
         return Ok(());
     }
     if !args.yes && !tokio::task::spawn_blocking(agrees).await?? {
         return Err(eyre!("nothing was removed").hint("answer y, or pass --yes"));
     }
-    prune::clear(&engine, &litter, args.kubeconfig.path()).await?;
+    prune.clear(&items, &session.events).await?;
     session.events.notice("Removed.");
     Ok(())
 }

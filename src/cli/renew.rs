@@ -2,8 +2,8 @@
 
 use super::args::{Kubeconfig, Name};
 use super::session::Session;
-use crate::cluster::renew;
 use crate::error::Result;
+use crate::ops::renew;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

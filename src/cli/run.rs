@@ -13,9 +13,9 @@ use tokio::process::{Child, Command};
 use super::args::{self, Wishes};
 use super::create;
 use super::session::Session;
-use crate::cluster::create::for_engine;
-use crate::cluster::throwaway::{Throwaway, fresh_name};
 use crate::error::{Result, WrapErr, eyre, message};
+use crate::ops::create::for_engine;
+use crate::ops::throwaway::{Throwaway, fresh_name};
 use crate::{deadline, ui};
 
 #[derive(clap::Args)]

@@ -10,10 +10,10 @@ use serde::Serialize;
 use super::args::Name;
 use super::interrupt::Interrupts;
 use super::persona::Persona;
-use crate::cluster::Request;
 use crate::engine::Engine;
 use crate::error::{Result, WrapErr};
 use crate::image;
+use crate::ops::Request;
 use crate::pipeline::{Events, Executor};
 use crate::state::Cluster;
 
@@ -32,7 +32,7 @@ pub struct Subject {
 impl Subject {
     pub fn request<'a>(&'a self, kubeconfig: Option<&'a Path>) -> Request<'a> {
         let Self { engine, executor, name } = self;
-        Request { engine, executor, name, kubeconfig, drain_limit: None }
+        Request::new(engine, executor, name, kubeconfig)
     }
 }
 

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::args::{Kubeconfig, Name};
 use super::session::{Session, Subject};
-use crate::cluster::{restore, save};
 use crate::engine::Engine;
-use crate::error::{Result, WrapErr, message};
+use crate::error::{Hint, Result, WrapErr, eyre, message};
+use crate::ops::snapshots;
 use crate::snapshot::{self, Snapshot, transfer};
 
 #[derive(clap::Args)]
@@ -22,9 +22,12 @@ pub struct Which {
 #[derive(clap::Subcommand)]
 pub enum Restore {
     /// Bring a cluster back to a snapshot, also a deleted one, and wait until it is usable
+    #[command(mut_arg("name", |arg| arg.help("Refuse a snapshot of any other cluster [default: $KIND_CLUSTER_NAME]")))]
     Snapshot {
         #[command(flatten)]
         which: Which,
+        #[command(flatten)]
+        name: Name,
         #[command(flatten)]
         kubeconfig: Kubeconfig,
     },
@@ -44,7 +47,7 @@ pub enum Import {
 
 pub async fn create(session: &Session, Which { snapshot }: Which, cluster: &Name) -> Result<()> {
     let subject = session.subject(cluster, &[]).await?;
-    let size = HumanBytes(save::save(&subject.request(None), &snapshot).await?.bytes());
+    let size = HumanBytes(snapshots::save(&subject.request(None), &snapshot).await?.bytes());
     session
         .events
         .notice(format!("Saved cluster {:?} as snapshot {snapshot:?} ({size}).", subject.name));
@@ -53,14 +56,23 @@ pub async fn create(session: &Session, Which { snapshot }: Which, cluster: &Name
 
 pub async fn restore(
     session: &Session,
-    Restore::Snapshot { which, kubeconfig }: Restore,
+    Restore::Snapshot { which, name: named, kubeconfig }: Restore,
 ) -> Result<()> {
     let engine = session.engine().await?;
     let snapshot = Snapshot::open(&engine, &which.snapshot).await?;
     let name = snapshot.manifest.cluster.clone();
+    if let Some(other) = named.given().filter(|given| *given != name) {
+        return Err(eyre!(
+            "the snapshot {:?} is of cluster {name:?}, not of {other:?}",
+            which.snapshot
+        )
+        .hint(format!(
+            "a snapshot restores only its own cluster; to do that, pass --name {name}"
+        )));
+    }
     session.events.notice(format!("Restoring cluster {name:?} ..."));
     let subject = Subject { engine, executor: session.executor(), name };
-    restore::restore(&subject.request(kubeconfig.path()), snapshot).await?;
+    snapshots::restore(&subject.request(kubeconfig.path()), &snapshot).await?;
     session.events.notice(format!("Restored snapshot {:?}.", which.snapshot));
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
-use crate::cluster::status::status;
 use crate::error::{Result, ensure};
+use crate::ops::status::status;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,8 +2,8 @@
 
 use super::args::{Drain, Kubeconfig, Name};
 use super::session::Session;
-use crate::cluster::{Request, upgrade};
 use crate::error::Result;
+use crate::ops::{Request, upgrade};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,8 +31,8 @@ pub async fn run(
     let name = &subject.name;
     session.events.notice(
         match upgrade::upgrade(&request, &image, &session.image_progress()).await? {
-            0 => format!("Nothing to do: cluster {name:?} already runs {image}."),
-            _ => format!("Upgraded cluster {name:?} to {image}."),
+            false => format!("Nothing to do: cluster {name:?} already runs {image}."),
+            true => format!("Upgraded cluster {name:?} to {image}."),
         },
     );
     Ok(())

@@ -104,7 +104,7 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
         kubeadm_patches: patch::read_kubeadm(reader, &fields),
         containerd_patches: patch::read_containerd(reader, &fields),
         keeps_load_balancer: false,
-        founder: None,
+        original_control_plane: None,
         service_addresses: Vec::new(),
     };
     reader.check(name_line, names::check_host_names(&spec));

@@ -3,6 +3,7 @@
 mod cluster;
 mod content;
 pub mod diff;
+pub mod edits;
 mod extras;
 mod files;
 mod names;
@@ -30,6 +31,8 @@ use reader::Reader;
 use source::Source;
 pub use spec::*;
 
+/// The version of a cluster that names no image.
+pub const DEFAULT_KUBERNETES: &str = "v1.34.3";
 const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
 const OWN_API_VERSION: &str = "kindrs/v1alpha1";
 /// The JSON Schema of both formats.

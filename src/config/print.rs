@@ -120,7 +120,7 @@ fn node(node: &NodeSpec) -> Result<Value> {
     })))
 }
 
-fn port_number(port: HostPort) -> i32 {
+pub(super) fn port_number(port: HostPort) -> i32 {
     match port {
         HostPort::Ephemeral => -1,
         HostPort::Free => 0,

@@ -44,10 +44,10 @@ impl ClusterSpec {
     pub fn with_nodes(&self, nodes: &[NodeSpec]) -> Result<Self> {
         let mut spec = self.clone();
         for node in nodes {
-            let is_founder = |founder: &mut NodeSpec| {
-                founder.name == node.name && founder.kubeadm_patches == node.kubeadm_patches
+            let is_original = |original: &mut NodeSpec| {
+                original.name == node.name && original.kubeadm_patches == node.kubeadm_patches
             };
-            spec.founder.take_if(is_founder);
+            spec.original_control_plane.take_if(is_original);
             let is_later = |other: &NodeSpec| {
                 (other.role, node_number(&other.name)) > (node.role, node_number(&node.name))
             };
@@ -70,7 +70,7 @@ impl ClusterSpec {
         spec.keeps_load_balancer = self.has_load_balancer();
         if let Some(first) = self.control_planes().find(|node| self.is_first(node) && is_gone(node))
         {
-            spec.founder = Some(first.clone());
+            spec.original_control_plane = Some(first.clone());
         }
         if let [only] = &mut spec.nodes[..] {
             only.schedulable = false;
@@ -80,13 +80,14 @@ impl ClusterSpec {
 
     /// Whether patches reach this node as they do kind's first control plane.
     pub fn is_first(&self, node: &NodeSpec) -> bool {
-        self.founder.is_none() && self.control_planes().next().is_some_and(|n| n.name == node.name)
+        self.original_control_plane.is_none()
+            && self.control_planes().next().is_some_and(|n| n.name == node.name)
     }
 
     /// The patches of the whole cluster, with those that a removed first control plane left to it.
     pub(super) fn shared_patches(&self) -> KubeadmPatches {
         let mut patches = self.kubeadm_patches.clone();
-        if let Some(NodeSpec { kubeadm_patches: left, .. }) = &self.founder {
+        if let Some(NodeSpec { kubeadm_patches: left, .. }) = &self.original_control_plane {
             patches.merge.extend(left.merge.iter().cloned());
             patches.json.extend(left.json.iter().cloned());
         }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
@@ -55,8 +55,8 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "is_default")]
     pub keeps_load_balancer: bool,
     /// The first control plane, after it was removed. Its patches shaped the whole cluster.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub founder: Option<NodeSpec>,
+    #[serde(rename = "founder", default, skip_serializing_if = "is_default")]
+    pub original_control_plane: Option<NodeSpec>,
     /// The blocks of the nodes' network that were chosen for `networking.load_balancer`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_addresses: Vec<IpNet>,
@@ -82,6 +82,11 @@ impl ClusterSpec {
 
     pub fn node(&self, name: &str) -> Option<&NodeSpec> {
         self.nodes.iter().find(|node| node.name == name)
+    }
+
+    /// Like `node`, for one that has to be there.
+    pub fn get(&self, name: &str) -> Result<&NodeSpec> {
+        self.node(name).ok_or_else(|| eyre!("{name} is not in the cluster's spec"))
     }
 
     /// The load balancer's container name, whether or not the cluster has one.
@@ -121,6 +126,13 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
+}
+
+impl NodeSpec {
+    /// Whether `path` in the node is really a file on the host.
+    pub fn is_mounted(&self, path: &str) -> bool {
+        self.mounts.iter().any(|mount| Path::new(path).starts_with(&mount.container_path))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -49,6 +49,8 @@ pub struct Container {
     pub env: BTreeMap<String, String>,
     pub state: State,
     pub created: Option<OffsetDateTime>,
+    /// The time of its latest start.
+    pub started: Option<OffsetDateTime>,
     /// Whether the engine starts it again after a crash or a reboot.
     pub keeps_running: bool,
     /// The network that it was created on.
@@ -223,6 +225,8 @@ impl From<ContainerInspectResponse> for Container {
         let config = details.config.unwrap_or_default();
         let host = details.host_config.unwrap_or_default();
         let settings = details.network_settings.unwrap_or_default();
+        let started =
+            details.state.as_ref().and_then(|state| timestamp(state.started_at.as_ref()?));
         let state = match details.state.and_then(|state| state.status) {
             Some(Status::CREATED) => State::Created,
             Some(Status::RUNNING) => State::Running,
@@ -254,6 +258,7 @@ impl From<ContainerInspectResponse> for Container {
             labels: config.labels.into_iter().flatten().collect(),
             state,
             created: details.created.as_deref().and_then(timestamp),
+            started,
             ipv4: endpoint.ip_address.and_then(|text| text.parse().ok()),
             ipv6: endpoint.global_ipv6_address.and_then(|text| text.parse().ok()),
             mac: endpoint.mac_address.filter(|text| !text.is_empty()),

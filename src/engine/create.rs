@@ -10,16 +10,7 @@ use serde::Serialize;
 use super::{ContainerId, Engine, Facts, Image, Port, call_within, refused_with};
 use crate::deadline;
 use crate::error::{Hint, Result, WrapErr, eyre};
-
-/// Does by hand what `--privileged` would have done, then runs the real entrypoint.
-const UNLOCK: &str = r#"set -e
-mount -o remount,rw /sys/fs/cgroup
-while read -r _ path type _; do
-  if [ "$type" = cgroup ]; then mount -o remount,bind,rw "$path"; fi
-done <<<"$(</proc/self/mounts)"
-[ -e /dev/kmsg ] || mknod -m 644 /dev/kmsg c 1 11
-[ -e /dev/fuse ] || mknod -m 666 /dev/fuse c 10 229
-exec "$@""#;
+use crate::script::script;
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -252,7 +243,7 @@ fn imitate_privileged(body: &mut ContainerCreateBody, image: Image) {
         Some(entrypoint) => (entrypoint, body.cmd.take().unwrap_or_default()),
         None => (image.entrypoint, body.cmd.take().unwrap_or(image.cmd)),
     };
-    body.entrypoint = Some(["bash", "-c", UNLOCK, "unlock"].map(String::from).into());
+    body.entrypoint = Some(script!("imitate-privileged").map(String::from).into());
     body.cmd = Some([entrypoint, command].concat());
 }
 

@@ -1,20 +1,25 @@
 //! Containers that cannot outlive this process, however it ends.
 
 use std::pin::Pin;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use bollard::query_parameters::AttachContainerOptions;
+use futures::StreamExt;
 use tokio::io::AsyncWrite;
+use tokio_util::sync::CancellationToken;
 
-use super::{ContainerId, ContainerSpec, Engine, call, create};
-use crate::error::Result;
+use super::{ContainerId, ContainerSpec, Engine, call, create, found};
+use crate::error::{Result, with_cleanup};
 
 /// A container whose program waits for the end of its input, which this value keeps open. When the
 /// connection closes, the program ends and the engine removes the container.
+#[derive(Clone)]
 pub struct Held {
     pub id: ContainerId,
+    /// Cancelled when the container ends, or the connection to it does.
+    pub ended: CancellationToken,
     engine: Engine,
-    _input: Mutex<Pin<Box<dyn AsyncWrite + Send>>>,
+    _input: Arc<Mutex<Pin<Box<dyn AsyncWrite + Send>>>>,
 }
 
 impl Engine {
@@ -34,13 +39,31 @@ impl Engine {
         };
         let attach = self.docker.attach_container(&id, Some(options));
         match call(&format!("attach to container {}", spec.name), attach).await {
-            Ok(streams) => Ok(Held { id, engine: self.clone(), _input: Mutex::new(streams.input) }),
-            Err(error) => self.remove(&id).await.and(Err(error)),
+            Ok(streams) => {
+                let ended = CancellationToken::new();
+                let (mut output, at_end) = (streams.output, ended.clone().drop_guard());
+                tokio::spawn(async move {
+                    while let Some(Ok(_)) = output.next().await {}
+                    drop(at_end);
+                });
+                Ok(Held {
+                    id,
+                    ended,
+                    engine: self.clone(),
+                    _input: Arc::new(Mutex::new(streams.input)),
+                })
+            }
+            Err(error) => with_cleanup(Err(error), self.remove(&id).await),
         }
     }
 }
 
 impl Held {
+    /// Returns false if the container has been removed.
+    pub async fn start(&self) -> Result<bool> {
+        Ok(found(self.engine.start(&self.id).await)?.is_some())
+    }
+
     /// Removes the container now.
     pub async fn release(&self) -> Result<()> {
         self.engine.remove(&self.id).await

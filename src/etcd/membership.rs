@@ -1,15 +1,16 @@
 //! Adding and removing members, through etcd's JSON gateway.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::api::Tls;
 use crate::deadline;
 use crate::error::{Result, WrapErr, ensure, eyre, message};
+use crate::kube::Tls;
 use crate::node::Node;
 use crate::pki::Credential;
+use crate::wait::{self, Check};
 
 const CLIENT_PORT: u16 = 2379;
 
@@ -33,10 +34,10 @@ pub struct Peer {
 }
 
 impl Membership {
-    /// `certificates` is kubeadm's directory on that node.
-    pub async fn through(node: &Node, certificates: &str) -> Result<Self> {
+    /// `certificates` is the directory of etcd's certificates on that node.
+    pub(super) async fn through(node: &Node, certificates: &str) -> Result<Self> {
         let read = async |file: &str| {
-            let path = format!("{certificates}/etcd/{file}");
+            let path = format!("{certificates}/{file}");
             node.read_text(&path).await?.ok_or_else(|| eyre!("{} has no {path}", node.name()))
         };
         let (ca, cert, key) = tokio::try_join!(
@@ -70,26 +71,18 @@ impl Membership {
         url: &str,
         next: impl Fn(Option<&Peer>) -> Option<(&'static str, Value)>,
     ) -> Result<()> {
-        let (began, limit) = (Instant::now(), deadline::secs(120));
-        loop {
-            let round = async {
-                let peers = self.peers().await?;
-                match next(peers.iter().find(|peer| peer.urls.iter().any(|own| own == url))) {
-                    Some((method, request)) => self.call(method, request).await.map(drop),
-                    None => Ok(()),
-                }
-            };
-            match round.await {
-                Ok(()) => return Ok(()),
-                Err(error) if began.elapsed() > limit => {
-                    return Err(deadline::expired(
-                        limit,
-                        &format!("etcd to {what}: {}", message(&error)),
-                    ));
-                }
-                Err(_) => tokio::time::sleep(Duration::from_millis(400)).await,
+        let round = async || {
+            let peers = self.peers().await?;
+            match next(peers.iter().find(|peer| peer.urls.iter().any(|own| own == url))) {
+                Some((method, request)) => self.call(method, request).await.map(drop),
+                None => Ok(()),
             }
-        }
+        };
+        let check = async || {
+            Ok(round().await.map_or_else(|error| Check::NotYet(message(&error)), Check::Done))
+        };
+        let pause = Duration::from_millis(400);
+        wait::until(&format!("etcd to {what}"), deadline::secs(120), pause, check).await
     }
 
     /// A learner has no vote, so one that never starts costs no quorum.
@@ -116,9 +109,4 @@ impl Membership {
         let heir = heir.ok_or_else(|| eyre!("{url} is not a member"))?;
         self.call("maintenance/transfer-leadership", json!({"targetID": heir.id})).await.map(drop)
     }
-}
-
-/// Whether the healthy among the members that stay are a majority of them.
-pub fn keeps_quorum(healthy: usize, staying: usize) -> bool {
-    2 * healthy > staying
 }

@@ -11,9 +11,7 @@ pub use self::build::{
     BuildOptions, Source, build, clear_downloads, downloads, offer_this_program, short_name, stale,
 };
 pub use self::find::{ensure_haproxy, ensure_node, ensure_registry};
-
-/// The version of a cluster that names no image.
-pub const DEFAULT_KUBERNETES: &str = "v1.34.3";
+pub use crate::config::DEFAULT_KUBERNETES;
 
 pub type Progress = Arc<dyn Fn(Report) + Send + Sync>;
 

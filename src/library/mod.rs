@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 pub use self::error::Error;
 use self::job::Job;
-use crate::cluster::create::for_engine;
-use crate::cluster::throwaway::{Throwaway, fresh_name};
 use crate::config::{self, Overrides};
 use crate::error::unless_interrupted;
+use crate::ops::create::for_engine;
+use crate::ops::throwaway::{Throwaway, fresh_name};
 use crate::{image, state};
 
 /// Says what a [`Cluster`] is to be like. By default it is one node with a new name.

@@ -9,7 +9,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Node;
 use crate::deadline;
-use crate::engine::{ByteStream, Exec, Frame, last_lines};
+use crate::engine::{ByteStream, Exec, Frame, State, last_lines};
 use crate::error::{Hint, Report, Result, WrapErr, eyre, hints, message};
 
 /// How much of a streamed output is kept for an error message.
@@ -35,6 +35,22 @@ impl Node {
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Command {
         let limit = deadline::secs(120);
         Command { node: self.clone(), args: Vec::new(), stdin: None, limit }.args(args)
+    }
+
+    /// Returns once the container is found paused, in which a program would never end.
+    pub async fn until_frozen(&self) -> Report {
+        loop {
+            // Few programs run this long, so they pay nothing for the check.
+            tokio::time::sleep(deadline::secs(10)).await;
+            if self.engine.inspect(&self.id).await.is_ok_and(|now| now.state == State::Paused) {
+                return self.frozen();
+            }
+        }
+    }
+
+    pub fn frozen(&self) -> Report {
+        let name = &self.name;
+        eyre!("{name} is frozen").hint(format!("run `kindrs start node {name}`"))
     }
 }
 
@@ -102,6 +118,7 @@ impl Command {
             let drained = tokio::select! {
                 drained = drain => drained,
                 Err(error) = feed(stdin, &mut input) => return Err(error),
+                frozen = node.until_frozen() => return Err(frozen),
             };
             drop((input, output));
             // A program that fails before it has read its input resets the connection.

@@ -1,14 +1,18 @@
 //! Files in a node, moved through the engine so that the node need not be running.
 
+use std::collections::BTreeMap;
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 use std::time::SystemTime;
 
 use futures::TryStreamExt;
+use semver::Version;
 use tar::{EntryType, Header};
 
 use super::Node;
-use crate::error::{Result, WrapErr, bail, ensure, eyre};
+use crate::error::{Hint, Result, WrapErr, bail, ensure, eyre};
+use crate::render::FileSet;
+use crate::render::paths::VERSION;
 
 /// Files to write together, owned by root. Missing directories are made; others stay as they are.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +35,10 @@ impl Files {
     pub fn file(mut self, path: impl Into<PathBuf>, mode: u32, bytes: impl Into<Vec<u8>>) -> Self {
         self.entries.push((path.into(), Content::File { mode, bytes: bytes.into() }));
         self
+    }
+
+    pub fn all(self, files: FileSet) -> Self {
+        files.into_iter().fold(self, |files, (path, (mode, bytes))| files.file(path, mode, bytes))
     }
 
     pub fn symlink(mut self, path: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
@@ -95,6 +103,43 @@ impl Node {
     pub async fn read_text(&self, path: &str) -> Result<Option<String>> {
         let text = self.read(path).await?.map(String::from_utf8).transpose();
         text.wrap_err_with(|| format!("{path} on {} is not text", self.name))
+    }
+
+    /// Reads a text file that every node image has.
+    pub async fn read_from_image(&self, path: &str) -> Result<String> {
+        self.read_text(path).await?.ok_or_else(|| {
+            eyre!("the image has no {path}, so it is not a node image")
+                .hint("use a kindest/node image, or one from `kindrs build node-image`")
+        })
+    }
+
+    /// The Kubernetes version of the node's image.
+    pub async fn version(&self) -> Result<Version> {
+        let text = self.read_from_image(VERSION).await?;
+        Version::parse(text.trim().trim_start_matches('v'))
+            .wrap_err_with(|| format!("{VERSION} holds {:?}, which is no version", text.trim()))
+    }
+
+    /// The regular files in a small directory and below it, by their last name. A missing directory has none.
+    pub async fn read_directory(&self, path: &str) -> Result<BTreeMap<String, Vec<u8>>> {
+        let read = async {
+            let mut files = BTreeMap::new();
+            // The dot has the engine follow a link to the directory.
+            let Some(tar) = self.engine.download(&self.id, &format!("{path}/.")).await? else {
+                return Ok(files);
+            };
+            let tar = tar.map_ok(Vec::from).try_concat().await?;
+            for entry in tar::Archive::new(tar.as_slice()).entries()? {
+                let (mut entry, mut bytes) = (entry?, Vec::new());
+                let name = entry.path()?.file_name().map(|name| name.display().to_string());
+                if let Some(name) = name.filter(|_| entry.header().entry_type().is_file()) {
+                    entry.read_to_end(&mut bytes)?;
+                    files.insert(name, bytes);
+                }
+            }
+            Result::<_>::Ok(files)
+        };
+        read.await.wrap_err_with(|| format!("cannot read {path} on {}", self.name))
     }
 
     async fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {

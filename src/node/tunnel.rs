@@ -10,19 +10,8 @@ use super::Node;
 use crate::deadline;
 use crate::engine::{Exec, Frame};
 use crate::error::{Result, WrapErr, bail};
+use crate::script::script;
 
-/// Connects, swaps one byte with the host, then copies both ways until either way ends.
-/// The first job ends a connection attempt that the host has given up on. A bare `wait -n` would
-/// sometimes take that job for one of the copies, and so close a healthy connection.
-const RELAY: &str = r#"trap '{ kill -KILL $(jobs -p); wait; } 2>/dev/null' EXIT
-{ read -rn1 || kill -KILL $$; } <&0 &
-exec 3<>"/dev/tcp/$1/$2" || exit
-printf '\1'
-wait $!
-cat <&3 &
-inward=$!
-cat <&0 >&3 &
-wait -n $inward $!"#;
 const CONNECTED: &[u8] = b"\x01";
 
 /// Shutting down the writing side closes the whole connection, as bash cannot close half of one.
@@ -37,7 +26,9 @@ impl Node {
     }
 
     async fn relay(&self, host: &str, port: u16) -> Result<Tunnel> {
-        let args = ["bash", "-c", RELAY, "relay", host, &port.to_string()].map(String::from);
+        let port = port.to_string();
+        let args: Vec<_> =
+            script!("relay").into_iter().chain([host, &port]).map(String::from).collect();
         let Exec { mut input, mut output, .. } = self.engine.exec(&self.id, &args, true).await?;
         let mut complaint = Vec::new();
         loop {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Step;
+use super::graph::{Id, Summary};
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    /// A run begins with these steps.
-    Planned(Vec<Step>),
+    /// A run begins with these tasks.
+    Planned(Vec<Summary>),
     Started {
         task: &'static str,
         node: Option<String>,
@@ -28,8 +28,6 @@ pub enum Event {
     Finished,
     Notice(String),
     Warning(String),
-    /// Shown from the given verbosity up.
-    Detail(u8, String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,11 +58,7 @@ impl Events {
         self.send(Event::Warning(text.into()));
     }
 
-    pub fn detail(&self, verbosity: u8, text: impl Into<String>) {
-        self.send(Event::Detail(verbosity, text.into()));
-    }
-
-    pub fn status(&self, task: &'static str, text: impl Into<String>) {
-        self.send(Event::Status { task, text: text.into() });
+    pub fn status(&self, task: impl Id, text: impl Into<String>) {
+        self.send(Event::Status { task: task.info().name, text: text.into() });
     }
 }

@@ -1,4 +1,4 @@
-//! Runs each job of a plan as soon as its own dependencies are met.
+//! Runs each job of a graph as soon as its own dependencies are met.
 
 use std::time::{Duration, Instant};
 
@@ -6,8 +6,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use super::timings::Span;
-use super::{Event, Events, Outcome, Plan, Timings};
+use super::event::{Event, Events, Outcome};
+use super::graph::{Graph, Id, Job};
+use super::timings::{Span, Timings};
 use crate::deadline;
 use crate::error::{Report, Result, combine, eyre};
 
@@ -39,38 +40,44 @@ impl Executor {
 
     /// After a failure, tasks that have begun still reach their remaining nodes and no other task
     /// starts. The error names every job that failed. Nothing is running when this returns.
-    pub async fn run<C: Sync>(&self, plan: &Plan<C>, context: &C) -> Result<Timings> {
-        self.events.send(Event::Planned(plan.steps()));
+    ///
+    /// `work` gets the task and its node's name, which is empty for a task that runs once.
+    pub async fn run<I: Id>(
+        &self,
+        graph: &Graph<I>,
+        work: impl AsyncFn(I, &str) -> Result<()>,
+    ) -> Result<Timings> {
+        self.events.send(Event::Planned(graph.summaries()));
         let begin = Instant::now();
         let failed = CancellationToken::new();
-        let mut states = vec![State::Pending; plan.jobs.len()];
-        let mut begun = vec![false; plan.tasks.len()];
-        let mut spans = vec![None; plan.jobs.len()];
+        let mut states = vec![State::Pending; graph.jobs.len()];
+        let mut begun = Vec::new();
+        let mut spans = vec![None; graph.jobs.len()];
         let mut errors = Vec::new();
         let mut running = FuturesUnordered::new();
         let mut working = 0;
         loop {
-            for (index, job) in plan.jobs.iter().enumerate() {
-                let task = &plan.tasks[job.task];
+            for (index, job) in graph.jobs.iter().enumerate() {
+                let task = job.task.info();
                 let due = states[index] == State::Pending
                     && job.needs.iter().all(|&need| states[need] == State::Ended(Outcome::Done))
                     && (task.waits || working < self.pool)
-                    && (errors.is_empty() || begun[job.task])
+                    && (errors.is_empty() || begun.contains(&job.task))
                     && !self.interrupt.is_cancelled();
                 if due {
                     states[index] = State::Running;
-                    begun[job.task] = true;
+                    begun.push(job.task);
                     working += usize::from(!task.waits);
-                    let failed = &failed;
+                    let (failed, work) = (&failed, &work);
                     running.push(async move {
                         let start = begin.elapsed();
-                        (index, start, self.run_job(plan, index, context, failed).await)
+                        (index, start, self.run_job(job, work, failed).await)
                     });
                 }
             }
             let Some((index, start, result)) = running.next().await else { break };
-            let job = &plan.jobs[index];
-            let task = &plan.tasks[job.task];
+            let job = &graph.jobs[index];
+            let task = job.task.info();
             let outcome = match result {
                 Some(Ok(())) => Outcome::Done,
                 Some(Err(error)) => {
@@ -84,8 +91,8 @@ impl Executor {
             states[index] = State::Ended(outcome);
             working -= usize::from(!task.waits);
             let needs = job.needs.clone();
-            spans[index] = Some(Span { task: task.id, node: node.clone(), start, end, needs });
-            self.events.send(Event::Ended { task: task.id, node, outcome, took: end - start });
+            spans[index] = Some(Span { task: task.name, node: node.clone(), start, end, needs });
+            self.events.send(Event::Ended { task: task.name, node, outcome, took: end - start });
         }
         self.events.send(Event::Finished);
         errors.sort_by_key(|(index, _)| *index);
@@ -97,17 +104,15 @@ impl Executor {
     }
 
     /// `None` means that the job was cancelled.
-    async fn run_job<C>(
+    async fn run_job<I: Id>(
         &self,
-        plan: &Plan<C>,
-        index: usize,
-        context: &C,
+        job: &Job<I>,
+        work: &impl AsyncFn(I, &str) -> Result<()>,
         failed: &CancellationToken,
     ) -> Option<Result<()>> {
-        let job = &plan.jobs[index];
-        let task = &plan.tasks[job.task];
-        self.events.send(Event::Started { task: task.id, node: job.node.clone() });
-        let work = task.run(context, job.node.as_deref());
+        let task = job.task.info();
+        self.events.send(Event::Started { task: task.name, node: job.node.clone() });
+        let work = Box::pin(work(job.task, job.node.as_deref().unwrap_or_default()));
         let interrupt_grace = if task.waits { Duration::ZERO } else { INTERRUPT_GRACE };
         tokio::select! {
             result = deadline::within(task.deadline, "this step to end", work) => Some(result),
@@ -131,103 +136,105 @@ fn describe(error: Report, description: &str, node: Option<&str>) -> Report {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Mutex;
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
-    use futures::FutureExt;
+    use std::cell::{Cell, RefCell};
 
     use super::*;
     use crate::error::{bail, message};
-    use crate::pipeline::{Group, Selector, Target, Task};
+    use crate::pipeline::graph::{Info, Task};
 
-    #[derive(Default)]
-    struct Log {
-        lines: Mutex<Vec<String>>,
-        active: AtomicUsize,
-        peak: AtomicUsize,
-        release: tokio::sync::Notify,
+    #[derive(Clone, Copy, PartialEq)]
+    enum Named {
+        First,
+        Second,
+        Last,
+        Waiting,
+        Hurried,
     }
+    use Named::*;
 
-    impl Log {
-        async fn note(&self, line: String) -> Result<()> {
-            self.peak.fetch_max(self.active.fetch_add(1, SeqCst) + 1, SeqCst);
-            tokio::task::yield_now().await;
-            self.active.fetch_sub(1, SeqCst);
-            self.lines.lock().unwrap().push(line);
-            Ok(())
+    impl Id for Named {
+        fn info(self) -> Info {
+            let name = ["a", "b", "c", "Waiting", "Hurried"][self as usize];
+            let deadline = Duration::from_millis(if self == Hurried { 1 } else { 60_000 });
+            Info { name, description: name, deadline, waits: self == Waiting }
         }
     }
 
-    async fn run(workers: usize, tasks: Vec<Task<Log>>) -> (Log, Result<Timings>) {
-        let worker = |n| Target { name: format!("w{n}"), group: Group::Worker };
-        let targets: Vec<_> = (0..workers).map(worker).collect();
-        let executor =
-            Executor { events: Events::new(drop), interrupt: Default::default(), pool: 2 };
-        let log = Log::default();
-        let result = executor.run(&Plan::of_tasks(&targets, tasks).unwrap(), &log).await;
-        (log, result)
+    fn on(workers: usize, id: Named) -> Task<Named> {
+        Task::on(&(0..workers).map(|n| format!("w{n}")).collect::<Vec<_>>(), id)
     }
 
-    fn noting(id: &'static str) -> Task<Log> {
-        Task::on(Selector::Workers, id, id, |log: &Log, node| log.note(node.to_owned()).boxed())
+    async fn run(
+        tasks: Vec<Task<Named>>,
+        work: impl AsyncFn(Named, &str) -> Result<()>,
+    ) -> Result<Timings> {
+        let executor =
+            Executor { events: Events::new(drop), interrupt: Default::default(), pool: 2 };
+        executor.run(&Graph::new(tasks).unwrap(), work).await
     }
 
     #[tokio::test]
     async fn the_pool_is_bounded() {
-        let (log, result) = run(7, vec![noting("a")]).await;
-        result.unwrap();
-        assert_eq!((log.lines.lock().unwrap().len(), log.peak.load(SeqCst)), (7, 2));
+        let (active, seen) = (Cell::new(0), RefCell::new(Vec::new()));
+        let work = async |_, _: &str| {
+            active.set(active.get() + 1);
+            seen.borrow_mut().push(active.get());
+            tokio::task::yield_now().await;
+            active.set(active.get() - 1);
+            Ok(())
+        };
+        run(vec![on(7, First)], work).await.unwrap();
+        let seen = seen.take();
+        assert_eq!((seen.len(), seen.iter().max()), (7, Some(&2)));
     }
 
     #[tokio::test]
     async fn a_node_does_not_wait_for_its_siblings() {
+        let (log, release) = (RefCell::new(Vec::new()), tokio::sync::Notify::new());
         // w0 ends its first task only once w1 has ended its second.
-        let first = Task::on(Selector::Workers, "a", "a", |log: &Log, node| {
-            Box::pin(async move {
-                if node == "w0" {
-                    log.release.notified().await;
-                }
-                log.note(format!("a {node}")).await
-            })
-        });
-        let second = Task::on(Selector::Workers, "b", "b", |log: &Log, node| {
-            log.note(format!("b {node}")).inspect(|_| log.release.notify_one()).boxed()
-        });
-        let last = Task::once("c", "c", |log: &Log| log.note("c".into()).boxed());
-        let (log, _) = run(2, vec![first, second.after_own(&["a"]), last.after(&["b"])]).await;
-        assert_eq!(*log.lines.lock().unwrap(), ["a w1", "b w1", "a w0", "b w0", "c"]);
+        let work = async |id: Named, node: &str| {
+            match (id, node) {
+                (First, "w0") => release.notified().await,
+                (Second, _) => release.notify_one(),
+                _ => {}
+            }
+            log.borrow_mut().push(format!("{} {node}", id.info().name));
+            Ok(())
+        };
+        let second = on(2, Second).after_own(&[First]);
+        run(vec![on(2, First), second, Task::once(Last).after(&[Second])], work).await.unwrap();
+        assert_eq!(log.take(), ["a w1", "b w1", "a w0", "b w0", "c "]);
     }
 
     #[tokio::test]
     async fn every_failure_is_reported_and_dependents_never_start() {
-        let failing = Task::on(Selector::Workers, "a", "Joining", |_: &Log, node| {
-            Box::pin(async move { bail!("{node} broke") })
-        });
-        let (log, result) = run(5, vec![failing, noting("b").after_own(&["a"])]).await;
-        let text = message(&result.unwrap_err());
+        let tasks = vec![on(5, First), on(5, Second).after_own(&[First])];
+        let text = message(&run(tasks, async |_, node| bail!("{node} broke")).await.unwrap_err());
         for n in 0..5 {
-            assert!(text.contains(&format!("Joining failed on w{n}: w{n} broke")), "{text}");
+            assert!(text.contains(&format!("a failed on w{n}: w{n} broke")), "{text}");
         }
-        assert!(log.lines.lock().unwrap().is_empty());
+        assert!(!text.contains("b failed"), "{text}");
     }
 
     #[tokio::test]
     async fn a_failure_cancels_waits() {
-        let forever = Task::once("a", "a", |_: &Log| std::future::pending().boxed()).waits();
-        let failing = Task::once("b", "Writing", |_: &Log| Box::pin(async { bail!("no") }));
-        let (_, result) = run(0, vec![forever, failing]).await;
-        assert_eq!(message(&result.unwrap_err()), "Writing failed: no");
+        let work = async |id, _: &str| match id {
+            Waiting => std::future::pending().await,
+            _ => bail!("no"),
+        };
+        let result = run(vec![Task::once(Waiting), Task::once(First)], work).await;
+        assert_eq!(message(&result.unwrap_err()), "a failed: no");
     }
 
     #[tokio::test]
     async fn a_deadline_ends_a_task() {
-        let forever = Task::once("a", "Waiting", |_: &Log| std::future::pending().boxed());
-        let (_, result) = run(0, vec![forever.deadline(Duration::from_millis(1))]).await;
-        assert!(message(&result.unwrap_err()).starts_with("Waiting failed: gave up"));
+        let result =
+            run(vec![Task::once(Hurried)], async |_, _| std::future::pending().await).await;
+        assert!(message(&result.unwrap_err()).starts_with("Hurried failed: gave up"));
     }
 
     #[test]
     fn a_dependency_must_come_first() {
-        assert!(Plan::of_tasks(&[], vec![noting("a").after(&["b"]), noting("b")]).is_err());
+        assert!(Graph::new([on(1, First).after(&[Second]), on(1, Second)]).is_err());
     }
 }

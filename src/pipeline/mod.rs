@@ -1,15 +1,13 @@
-//! Tasks with dependencies, and the executor that runs them.
+//! Tasks with dependencies, and the executor that runs them. Nothing here knows of Kubernetes.
 
 mod event;
 mod executor;
-mod plan;
+mod graph;
 #[cfg(test)]
 mod properties;
-mod target;
 mod timings;
 
 pub use event::{Event, Events, Outcome};
 pub use executor::Executor;
-pub use plan::{Action, Plan, Step, Task};
-pub use target::{Group, Selector, Target};
+pub use graph::{Graph, Id, Info, Summary, Task};
 pub use timings::Timings;

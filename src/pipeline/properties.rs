@@ -1,9 +1,8 @@
-//! The executor, on random plans with random failures and interrupts.
+//! The executor, on random graphs with random failures and interrupts.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
-use futures::FutureExt;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use tokio_util::sync::CancellationToken;
@@ -63,8 +62,15 @@ impl World {
     }
 }
 
-fn task<const N: usize>() -> Task<World> {
-    Task::on(Selector::Workers, IDS[N], IDS[N], |world: &World, node| world.work(N, node).boxed())
+/// A task's index, and whether it mostly waits.
+#[derive(Clone, Copy, PartialEq)]
+struct Numbered(usize, bool);
+
+impl Id for Numbered {
+    fn info(self) -> Info {
+        let (name, deadline) = (IDS[self.0], std::time::Duration::from_secs(60));
+        Info { name, description: name, deadline, waits: self.1 }
+    }
 }
 
 proptest! {
@@ -80,19 +86,18 @@ proptest! {
         pool in 1..5usize,
     ) {
         let earlier = |of: usize, kind| (0..of).filter(|&on| edges[of][on] == kind).collect::<Vec<_>>();
-        let ids = |tasks: Vec<usize>| tasks.into_iter().map(|task| IDS[task]).collect::<Vec<_>>();
-        let tasks = [task::<0>(), task::<1>(), task::<2>(), task::<3>(), task::<4>()];
-        let tasks = tasks.into_iter().enumerate().map(|(index, task)| {
-            let task = task.after_own(&ids(earlier(index, 1))).after(&ids(earlier(index, 2)));
-            if waits[index] { task.waits() } else { task }
+        let id = |task: usize| Numbered(task, waits[task]);
+        let ids = |tasks: Vec<usize>| tasks.into_iter().map(id).collect::<Vec<_>>();
+        let tasks = (0..IDS.len()).map(|task| {
+            Task::on(&NODES, id(task)).after_own(&ids(earlier(task, 1))).after(&ids(earlier(task, 2)))
         });
-        let targets = NODES.map(|name| Target { name: name.into(), group: Group::Worker });
-        let plan = Plan::of_tasks(&targets, tasks.collect()).unwrap();
+        let graph = Graph::new(tasks).unwrap();
         let interrupt = CancellationToken::new();
         let executor = Executor { events: Events::new(drop), interrupt: interrupt.clone(), pool };
         let world = World { script, interrupter, interrupt, seen: Mutex::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let error = runtime.block_on(executor.run(&plan, &world)).err().map(|e| message(&e));
+        let run = executor.run(&graph, async |task, node| world.work(task.0, node).await);
+        let error = runtime.block_on(run).err().map(|e| message(&e));
 
         let (mut alive, mut done) = (BTreeSet::new(), BTreeSet::new());
         for seen in world.seen.lock().unwrap().iter() {

@@ -8,38 +8,71 @@ use k8s_openapi::jiff::Timestamp;
 use tokio_util::io::ReaderStream;
 
 use super::manifest::{FORMAT, PINS, SPEC, SavedImage, root_file, volume_file};
-use super::{Manifest, PREFIX, Vault, ensure_absent, taken, volume_of};
+use super::{Manifest, PREFIX, SnapshotVolume, ensure_absent, taken, volume_of};
 use crate::config::ClusterSpec;
-use crate::engine::{Engine, Volume};
-use crate::error::{Result, eyre};
-use crate::state::{Cluster, Member, STATE, labels, stored};
+use crate::engine::{Container, Engine, Volume};
+use crate::error::{Result, ensure, eyre, with_cleanup};
+use crate::render::paths::STATE;
+use crate::state::{Cluster, Member, labels, stored};
 
 pub struct Draft {
     engine: Engine,
     files: String,
-    pub(super) vault: Vault,
+    pub(super) storage: SnapshotVolume,
+}
+
+/// The tag that keeps a container's image on the engine.
+fn pin(container: &Container) -> Result<String> {
+    let digest = container.image_id.trim_start_matches("sha256:").get(..16);
+    Ok(format!("{PINS}{}", digest.ok_or_else(|| eyre!("an image has no ID"))?))
 }
 
 impl Draft {
     pub async fn of(engine: &Engine, name: &str, cluster: &Cluster) -> Result<Self> {
         ensure_absent(engine, name).await?;
         let volumes = cluster.nodes().map(|member| volume_of(&member.container));
+        let volumes = volumes.collect::<Result<Vec<_>>>()?;
         let image = &cluster.control_plane()?.container.image_id;
-        Self::begin(engine, &cluster.name, image, &volumes.collect::<Result<Vec<_>>>()?).await
+        let pins = cluster.members.iter().map(|member| pin(&member.container));
+        let labels = [(labels::SNAPSHOT_IMAGES, pins.collect::<Result<Vec<_>>>()?.join(","))];
+        Self::begin(engine, &cluster.name, &labels, async |files| {
+            SnapshotVolume::open(engine, &cluster.name, image, files, &volumes).await
+        })
+        .await
     }
 
-    pub(super) async fn begin(
+    /// `load` puts the manifest's images on the engine. The volume comes first, and keeps them from
+    /// `prune`.
+    pub(super) async fn importing(
+        engine: &Engine,
+        manifest: &Manifest,
+        load: impl Future<Output = Result<()>>,
+    ) -> Result<Self> {
+        let labels = [
+            (labels::SNAPSHOT_IMAGES, manifest.pins().join(",")),
+            (labels::SNAPSHOT_IMPORTED, Timestamp::now().to_string()),
+        ];
+        Self::begin(engine, &manifest.cluster, &labels, async |files| {
+            load.await?;
+            SnapshotVolume::open(engine, &manifest.cluster, manifest.node_image()?, files, &[])
+                .await
+        })
+        .await
+    }
+
+    async fn begin(
         engine: &Engine,
         cluster: &str,
-        image: &str,
-        volumes: &[&str],
+        labels: &[(&str, String)],
+        open: impl AsyncFnOnce(&str) -> Result<SnapshotVolume>,
     ) -> Result<Self> {
         let files = format!("kindrs-vault-{:016x}", rand::random::<u64>());
-        let labels = [(labels::VAULT.to_owned(), cluster.to_owned())].into();
+        let labels = labels.iter().cloned().chain([(labels::SNAPSHOT_VOLUME, cluster.to_owned())]);
+        let labels = labels.map(|(key, value)| (key.to_owned(), value)).collect();
         engine.create_volume(&Volume { name: files.clone(), labels }).await?;
-        match Vault::open(engine, cluster, image, &files, volumes).await {
-            Ok(vault) => Ok(Self { engine: engine.clone(), files, vault }),
-            Err(error) => engine.remove_volume(&files).await.and(Err(error)),
+        match open(&files).await {
+            Ok(storage) => Ok(Self { engine: engine.clone(), files, storage }),
+            Err(error) => with_cleanup(Err(error), engine.remove_volume(&files).await),
         }
     }
 
@@ -52,12 +85,12 @@ impl Draft {
         let root = async {
             let is_own = |path: &Path| !member.container.mounts.keys().any(|m| path.starts_with(m));
             let tar = tokio::fs::File::from_std(member.node.pack(&STATE, is_own).await?);
-            self.vault
+            self.storage
                 .put(&root_file(member.name()), ReaderStream::with_capacity(tar, 1 << 18))
                 .await
         };
         let (volume, file) = (volume_of(&member.container)?, volume_file(member.name()));
-        tokio::try_join!(root, self.vault.pack(volume, &file)).map(drop)
+        tokio::try_join!(root, self.storage.pack(volume, &file)).map(drop)
     }
 
     /// Describes what was copied, and keeps its images on the engine.
@@ -67,13 +100,14 @@ impl Draft {
         cluster: &Cluster,
         spec: &ClusterSpec,
     ) -> Result<Manifest> {
-        self.vault.put(SPEC, futures::stream::iter([Ok(stored::encode(spec)?.into())])).await?;
+        self.storage.put(SPEC, futures::stream::iter([Ok(stored::encode(spec)?.into())])).await?;
         let files = cluster.nodes().flat_map(|m| [root_file(m.name()), volume_file(m.name())]);
-        let files = self.vault.checksums(files.chain([SPEC.to_owned()]).collect()).await?;
+        let names: Vec<_> = files.chain([SPEC.to_owned()]).collect();
+        let files = self.storage.checksums(names.clone()).await?;
+        ensure!(files.len() == names.len(), "a file of the snapshot was not written");
         let mut images = BTreeMap::new();
         for Member { container, .. } in &cluster.members {
-            let digest = container.image_id.trim_start_matches("sha256:").get(..16);
-            let pin = format!("{PINS}{}", digest.ok_or_else(|| eyre!("an image has no ID"))?);
+            let pin = pin(container)?;
             self.engine.tag_image(&container.image_id, &pin).await?;
             images
                 .insert(container.name.clone(), SavedImage { name: container.image.clone(), pin });
@@ -91,7 +125,7 @@ impl Draft {
 
     /// Makes it a snapshot, or after a failure removes it.
     pub async fn end(self, manifest: Result<Manifest>) -> Result<Manifest> {
-        let Self { engine, files, vault } = self;
+        let Self { engine, files, storage } = self;
         let list = async {
             let manifest = manifest?;
             let labels = [
@@ -108,7 +142,7 @@ impl Draft {
         };
         let listed = list.await;
         let is_listed = listed.is_ok();
-        let result = vault.close(listed).await;
+        let result = storage.close(listed).await;
         if !is_listed {
             // If this fails too, `prune` finds it.
             drop(engine.remove_volume(&files).await);

@@ -6,19 +6,20 @@
 mod archive;
 mod draft;
 mod manifest;
+mod orphans;
 pub mod transfer;
-mod vault;
+mod volume;
 
 use std::io::Seek;
 
 pub use self::draft::Draft;
 pub use self::manifest::Manifest;
-use self::manifest::{PINS, SPEC, check_name, root_file, volume_file};
-use self::vault::Vault;
+use self::manifest::{SPEC, check_name, root_file, volume_file};
+pub use self::orphans::{Orphans, orphans};
+use self::volume::SnapshotVolume;
 use crate::config::ClusterSpec;
-use crate::engine::{Container, Engine, Occupant, Volume};
-use crate::error::{Hint, Report, Result, WrapErr, ensure, eyre};
-use crate::image;
+use crate::engine::{Container, Engine, Volume};
+use crate::error::{Hint, Report, Result, WrapErr, eyre};
 use crate::node::Node;
 use crate::state::{labels, stored};
 
@@ -87,40 +88,55 @@ impl Snapshot {
         Ok(Self { manifest, files: label(entry, labels::SNAPSHOT_FILES).to_owned() })
     }
 
-    async fn vault(&self, engine: &Engine, others: &[&str]) -> Result<Vault> {
-        // The engine would make up for a missing volume with an empty one.
-        let vaults = engine.list_volumes(labels::VAULT).await?;
-        ensure!(vaults.iter().any(|v| v.name == self.files), "its volume has been removed");
+    /// Names what has been removed from the engine.
+    async fn missing_part(&self, engine: &Engine) -> Result<Option<String>> {
+        let volumes = engine.list_volumes(labels::SNAPSHOT_VOLUME).await?;
+        if volumes.iter().all(|volume| volume.name != self.files) {
+            return Ok(Some("its volume".to_owned()));
+        }
         for pin in self.manifest.pins() {
-            ensure!(
-                engine.inspect_image(&pin).await?.is_some(),
-                "its image {pin} has been removed"
-            );
+            if engine.inspect_image(&pin).await?.is_none() {
+                return Ok(Some(format!("its image {pin}")));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Only for what was read and found wrong: a failure to read proves nothing.
+    fn damaged(&self, cause: Report) -> Report {
+        let name = &self.manifest.name;
+        cause.wrap_err(format!("the snapshot {name:?} is damaged")).hint(format!(
+            "remove it with `kindrs delete snapshot {name}`, then create or import it again"
+        ))
+    }
+
+    async fn open_volume(&self, engine: &Engine, others: &[&str]) -> Result<SnapshotVolume> {
+        // The engine would put an empty volume in the place of a missing one.
+        if let Some(part) = self.missing_part(engine).await? {
+            return Err(self.damaged(eyre!("{part} has been removed")));
         }
         let Self { manifest, files } = self;
-        Vault::open(engine, &manifest.cluster, manifest.node_image()?, files, others).await
+        SnapshotVolume::open(engine, &manifest.cluster, manifest.node_image()?, files, others).await
     }
 
     /// Checks every file, and returns the cluster's spec.
     pub async fn verify(&self, engine: &Engine) -> Result<ClusterSpec> {
-        let verify = async {
-            let vault = self.vault(engine, &[]).await?;
-            let read = async {
-                let found = vault.checksums(self.manifest.files.keys().cloned().collect()).await?;
-                self.manifest.check(&found)?;
-                let mut spec = Vec::new();
-                vault.get(SPEC, &mut spec).await?;
-                let spec = stored::decode(&spec)?;
-                ensure!(spec.name.as_str() == self.manifest.cluster, "it names two clusters");
-                Ok(spec)
-            };
-            let spec = read.await;
-            vault.close(spec).await
+        let storage = self.open_volume(engine, &[]).await?;
+        let unread = || format!("cannot check the snapshot {:?}", self.manifest.name);
+        let read = async {
+            let found = storage.checksums(self.manifest.files.keys().cloned().collect()).await;
+            let checked = self.manifest.check(&found.wrap_err_with(unread)?);
+            checked.map_err(|cause| self.damaged(cause))?;
+            let mut spec = Vec::new();
+            storage.get(SPEC, &mut spec).await.wrap_err_with(unread)?;
+            let spec = stored::decode(&spec).wrap_err_with(unread)?;
+            if spec.name.as_str() != self.manifest.cluster {
+                return Err(self.damaged(eyre!("it names two clusters")));
+            }
+            Ok(spec)
         };
-        let name = &self.manifest.name;
-        verify.await.wrap_err_with(|| format!("the snapshot {name:?} is damaged")).hint(format!(
-            "remove it with `kindrs delete snapshot {name}`, then create or import it again"
-        ))
+        let spec = read.await;
+        storage.close(spec).await
     }
 
     /// What to make a container from: its image's old name if that still holds, or else its ID.
@@ -135,60 +151,36 @@ impl Snapshot {
     pub async fn fill(&self, node: &Node) -> Result<()> {
         let container = node.engine().inspect(node.id()).await?;
         let volume = volume_of(&container)?;
-        let vault = self.vault(node.engine(), &[volume]).await?;
+        let storage = self.open_volume(node.engine(), &[volume]).await?;
         let root = async {
             let mut spool = tokio::fs::File::from_std(tempfile::tempfile()?);
-            vault.get(&root_file(node.name()), &mut spool).await?;
+            storage.get(&root_file(node.name()), &mut spool).await?;
             let mut spool = spool.into_std().await;
             spool.rewind()?;
             node.unpack(spool).await
         };
         let file = volume_file(node.name());
-        let filled = tokio::try_join!(root, vault.unpack(&file, volume));
-        vault.close(filled).await.map(drop)
+        let filled = tokio::try_join!(root, storage.unpack(&file, volume));
+        storage.close(filled).await.map(drop)
     }
 }
 
 /// Works on a snapshot of any format. Returns whether there was one.
 pub async fn delete(engine: &Engine, name: &str) -> Result<bool> {
-    let (doomed, rest): (Vec<_>, Vec<_>) =
-        entries(engine).await?.into_iter().partition(|(other, _)| other == name);
-    let Some((_, entry)) = doomed.first() else { return Ok(false) };
+    let entries = entries(engine).await?;
+    let Some((_, entry)) = entries.iter().find(|(other, _)| other == name) else {
+        return Ok(false);
+    };
     let (files, occupants) = (label(entry, labels::SNAPSHOT_FILES), engine.occupants().await?);
     if occupants.iter().any(|other| other.volumes.iter().any(|volume| volume == files)) {
         return Err(eyre!("another command is reading the snapshot {name:?}").hint("try again"));
     }
     engine.remove_volume(&entry.name).await?;
     engine.remove_volume(files).await?;
-    for pin in unused_pins(engine, &rest, &occupants).await? {
+    for pin in orphans(engine, &occupants).await?.images {
         if label(entry, labels::SNAPSHOT).contains(&pin) {
             engine.remove_image(&pin).await?;
         }
     }
     Ok(true)
-}
-
-/// The last name of an image stays while a container uses that.
-async fn unused_pins(
-    engine: &Engine,
-    entries: &[(String, Volume)],
-    occupants: &[Occupant],
-) -> Result<Vec<String>> {
-    let mut images = engine.list_images().await?;
-    images.retain(|image| image.tags.len() > 1 || occupants.iter().all(|c| c.image_id != image.id));
-    let needed = |pin: &str| entries.iter().any(|(_, e)| label(e, labels::SNAPSHOT).contains(pin));
-    let tags = images.iter().flat_map(|image| &image.tags).map(|tag| image::short_name(tag));
-    Ok(tags.filter(|tag| tag.starts_with(PINS) && !needed(tag)).map(str::to_owned).collect())
-}
-
-/// The volumes and the images that belong to no snapshot.
-pub async fn orphans(engine: &Engine, occupants: &[Occupant]) -> Result<[Vec<String>; 2]> {
-    let vaults = engine.list_volumes(labels::VAULT).await?;
-    let entries = entries(engine).await?;
-    let is_orphan = |name: &String| {
-        entries.iter().all(|(_, entry)| label(entry, labels::SNAPSHOT_FILES) != name)
-            && occupants.iter().all(|container| !container.volumes.contains(name))
-    };
-    let volumes = vaults.into_iter().map(|volume| volume.name).filter(is_orphan).collect();
-    Ok([volumes, unused_pins(engine, &entries, occupants).await?])
 }

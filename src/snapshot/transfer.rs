@@ -25,12 +25,12 @@ pub async fn export(
     let directory = std::path::absolute(path)?.with_file_name("");
     // Temporary files start as 0600.
     let file = tempfile::Builder::new().prefix(".kindrs-").tempfile_in(directory)?;
-    let (manifest, vault) = (&snapshot.manifest, snapshot.vault(engine, &[]).await?);
+    let (manifest, storage) = (&snapshot.manifest, snapshot.open_volume(engine, &[]).await?);
     let write = async {
         let mut archive = Archive::empty(file.path());
         archive.append_text(MANIFEST, serde_json::to_string_pretty(manifest)?).await?;
         for name in manifest.files.keys() {
-            archive.append(name, async |file| vault.get(name, file).await).await?;
+            archive.append(name, async |file| storage.get(name, file).await).await?;
         }
         let mut images = StreamReader::new(engine.save(&manifest.pins()).await?);
         archive
@@ -41,7 +41,7 @@ pub async fn export(
         manifest.check(&archive.seal().await?).wrap_err(DAMAGED)
     };
     let written = unless_interrupted(interrupt, write).await;
-    vault.close(written).await?;
+    storage.close(written).await?;
     Ok(file.persist(path).map(drop).map_err(|failure| failure.error)?)
 }
 
@@ -62,20 +62,23 @@ pub async fn import(
         ensure!(arch == own, "it was made on {arch}, and this engine runs on {own}");
         manifest.name = name.map_or(manifest.name, str::to_owned);
         ensure_absent(engine, &manifest.name).await?;
+        Ok(manifest)
+    };
+    let manifest = unless_interrupted(interrupt, prepare).await?;
+    let load = async {
         for pin in manifest.pins() {
             if engine.inspect_image(&pin).await?.is_none() {
                 engine.load(archive.stream(IMAGES).await?).await?;
             }
         }
-        Ok(manifest)
+        Ok(())
     };
-    let manifest = unless_interrupted(interrupt, prepare).await?;
-    let draft = Draft::begin(engine, &manifest.cluster, manifest.node_image()?, &[]).await?;
+    let draft = Draft::importing(engine, &manifest, unless_interrupted(interrupt, load)).await?;
     let copy = async {
         for name in manifest.files.keys() {
-            draft.vault.put(name, archive.stream(name).await?).await?;
+            draft.storage.put(name, archive.stream(name).await?).await?;
         }
-        let found = draft.vault.checksums(manifest.files.keys().cloned().collect()).await?;
+        let found = draft.storage.checksums(manifest.files.keys().cloned().collect()).await?;
         manifest.check(&found).wrap_err(DAMAGED)
     };
     let copied = unless_interrupted(interrupt, copy).await;

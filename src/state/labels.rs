@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use super::group::Group;
 use crate::config::ClusterName;
-use crate::pipeline::Group;
 
 pub const CLUSTER: &str = "io.x-k8s.kind.cluster";
 pub const ROLE: &str = "io.x-k8s.kind.role";
@@ -11,6 +11,8 @@ pub const ROLE: &str = "io.x-k8s.kind.role";
 pub const FORMAT: &str = "io.kindrs.format";
 /// Names the command that made a container, so that a rollback removes nobody else's.
 pub const RUN: &str = "io.kindrs.run";
+/// Names the snapshot from which a container was made.
+pub const RESTORED: &str = "io.kindrs.restored";
 
 /// Marks a container that serves the named cluster, and is none of its members.
 pub const HELPER: &str = "io.kindrs.helper";
@@ -24,7 +26,11 @@ pub const SNAPSHOT: &str = "io.kindrs.snapshot";
 /// On the same volume: the name of the one that holds the files.
 pub const SNAPSHOT_FILES: &str = "io.kindrs.snapshot.files";
 /// Marks a volume with a snapshot's files.
-pub const VAULT: &str = "io.kindrs.vault";
+pub const SNAPSHOT_VOLUME: &str = "io.kindrs.vault";
+/// On such a volume: the tags of the images that it needs.
+pub const SNAPSHOT_IMAGES: &str = "io.kindrs.snapshot.images";
+/// On such a volume: when its import began.
+pub const SNAPSHOT_IMPORTED: &str = "io.kindrs.snapshot.imported";
 
 /// Marks a registry that clusters share. The value is the host that begins its images' names.
 pub const REGISTRY: &str = "io.kindrs.registry";

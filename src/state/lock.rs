@@ -10,11 +10,11 @@ use tokio_util::sync::CancellationToken;
 use super::labels;
 use crate::deadline;
 use crate::engine::{Container, ContainerSpec, Engine, Held, NameInUse, State};
-use crate::error::{Hint, Report, Result, eyre};
+use crate::error::{self, Hint, Report, Result, eyre};
 
 pub struct Lock {
     held: Held,
-    start: JoinHandle<()>,
+    watch: JoinHandle<()>,
     released: CancellationToken,
 }
 
@@ -39,29 +39,46 @@ fn taken(cluster: &str) -> Report {
 }
 
 impl Lock {
-    /// `image` is any node image that the engine has.
-    pub async fn acquire(engine: &Engine, cluster: &str, image: &str) -> Result<Self> {
-        Self::take(engine, cluster, image, Duration::ZERO).await
+    /// `image` is any node image that the engine has. `on_loss` is called if the lock ends before it is
+    /// released, after which another command may take it.
+    pub async fn acquire(
+        engine: &Engine,
+        cluster: &str,
+        image: &str,
+        on_loss: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
+        Self::take(engine, cluster, image, Duration::ZERO, on_loss).await
     }
 
     /// For deleting, which mostly ends before the container need start, and which has to work where
     /// none can be made, as on a full disk.
     pub async fn if_possible(engine: &Engine, cluster: &str, image: &str) -> Result<Option<Self>> {
-        match Self::take(engine, cluster, image, Duration::from_secs(3)).await {
+        match Self::take(engine, cluster, image, Duration::from_secs(3), || ()).await {
             Ok(lock) => Ok(Some(lock)),
-            Err(error) if error.chain().any(|cause| cause.is::<Taken>()) => Err(error),
+            Err(error) if Self::is_refusal(&error) => Err(error),
             Err(_) => Self::ensure_free(engine, cluster).await.map(|()| None),
         }
     }
 
+    /// Whether this error says that another command holds the lock.
+    pub fn is_refusal(error: &Report) -> bool {
+        error::is::<Taken>(error)
+    }
+
     pub async fn is_held(engine: &Engine, cluster: &str) -> Result<bool> {
         match Self::ensure_free(engine, cluster).await {
-            Err(error) if error.chain().any(|cause| cause.is::<Taken>()) => Ok(true),
+            Err(error) if Self::is_refusal(&error) => Ok(true),
             other => other.map(|()| false),
         }
     }
 
-    async fn take(engine: &Engine, cluster: &str, image: &str, delay: Duration) -> Result<Self> {
+    async fn take(
+        engine: &Engine,
+        cluster: &str,
+        image: &str,
+        delay: Duration,
+        on_loss: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
         let spec = ContainerSpec {
             name: container_name(cluster),
             image: image.to_owned(),
@@ -70,22 +87,15 @@ impl Lock {
             ..ContainerSpec::default()
         };
         let held = match engine.hold(&spec).await {
-            Err(error) if error.chain().any(|cause| cause.is::<NameInUse>()) => {
+            Err(error) if error::is::<NameInUse>(&error) => {
                 Self::ensure_free(engine, cluster).await?;
                 engine.hold(&spec).await.map_err(|_| taken(cluster))?
             }
             held => held?,
         };
-        // The name is the lock, so work need not wait for the start. An image in which `cat` does not
-        // run fails that work with a better message.
-        let (engine, id, released) = (engine.clone(), held.id.clone(), CancellationToken::new());
-        let wait = tokio::time::timeout(delay, released.clone().cancelled_owned());
-        let start = tokio::spawn(async move {
-            if wait.await.is_err() {
-                drop(engine.start(&id).await);
-            }
-        });
-        Ok(Self { held, start, released })
+        let released = CancellationToken::new();
+        let watch = watch(engine.clone(), held.clone(), delay, released.clone(), on_loss);
+        Ok(Self { held, watch: tokio::spawn(watch), released })
     }
 
     /// Fails if a command holds the lock, and clears one whose holder died before it had started.
@@ -118,7 +128,34 @@ impl Lock {
     /// If this fails, the lock still ends with the process.
     pub async fn release(self) {
         self.released.cancel();
-        drop(self.start.await);
+        drop(self.watch.await);
         drop(self.held.release().await);
     }
+}
+
+/// Starts the container after `delay`, and calls `on_loss` if it ends before it is released.
+async fn watch(
+    engine: Engine,
+    held: Held,
+    delay: Duration,
+    released: CancellationToken,
+    on_loss: impl FnOnce(),
+) {
+    // The name is the lock, so work need not wait for the start.
+    if tokio::time::timeout(delay, released.cancelled()).await.is_ok() {
+        return;
+    }
+    // An image in which `cat` does not run fails that work with a better message.
+    let Ok(exists) = held.start().await else { return };
+    let ended = async {
+        if exists {
+            held.ended.cancelled().await;
+        }
+        // An engine may close the output of a container that runs on.
+        while engine.inspect(&held.id).await.is_ok_and(|lock| lock.state == State::Running) {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+        on_loss();
+    };
+    released.run_until_cancelled(ended).await;
 }

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use crate::config::ClusterSpec;
 use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::node::{Files, Node};
+use crate::render::paths::SPEC;
 
-pub const PATH: &str = "/kind/kindrs/spec.json";
 pub(super) const FORMAT: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
@@ -29,10 +29,12 @@ pub fn decode(bytes: &[u8]) -> Result<ClusterSpec> {
     Ok(serde_json::from_value(spec)?)
 }
 
-/// Stopped nodes get it too.
-pub async fn write(nodes: impl Iterator<Item = &Node>, spec: &ClusterSpec) -> Result<()> {
-    let files = Files::new().file(PATH, 0o600, encode(spec)?);
-    try_join_all(nodes.map(|node| node.write(&files))).await.map(drop)
+/// Stopped nodes get it too. The first node's copy is the one that counts, so it changes last.
+pub(super) async fn write(nodes: &[&Node], spec: &ClusterSpec) -> Result<()> {
+    let Some((first, others)) = nodes.split_first() else { return Ok(()) };
+    let files = Files::new().file(SPEC, 0o600, encode(spec)?);
+    try_join_all(others.iter().map(|node| node.write(&files))).await?;
+    first.write(&files).await
 }
 
 /// The first readable copy.
@@ -40,8 +42,8 @@ pub(super) async fn read(nodes: impl Iterator<Item = &Node>) -> Result<ClusterSp
     let mut failure = eyre!("no node holds the cluster's spec")
         .hint("its creation was cut short; delete the cluster and create it again");
     for node in nodes {
-        let spec = node.read(PATH).await.and_then(|bytes| bytes.as_deref().map(decode).transpose());
-        match spec.wrap_err_with(|| format!("cannot read {PATH} of {}", node.name())) {
+        let spec = node.read(SPEC).await.and_then(|bytes| bytes.as_deref().map(decode).transpose());
+        match spec.wrap_err_with(|| format!("cannot read {SPEC} of {}", node.name())) {
             Ok(Some(spec)) => return Ok(spec),
             Ok(None) => {}
             Err(error) => failure = error,

@@ -1,18 +1,21 @@
 //! Progress, warnings and errors, all on stderr.
 
 mod progress;
+mod screen;
 
 use std::collections::HashSet;
 use std::io::{IsTerminal, Write};
 use std::sync::{Arc, Mutex};
 
-use console::Style;
 use indicatif::{MultiProgress, ProgressDrawTarget};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use self::progress::Progress;
+use self::screen::{Screen, style};
 use crate::error::{self, Report};
 use crate::pipeline::{Event, Events};
-use crate::secrets;
+use crate::{secrets, verbose};
 
 #[derive(Clone)]
 pub struct Ui(Arc<Mutex<State>>);
@@ -21,29 +24,6 @@ struct State {
     screen: Screen,
     progress: Progress,
     warned: HashSet<String>,
-}
-
-struct Screen {
-    quiet: bool,
-    verbosity: u8,
-    /// Present on a terminal that can redraw lines.
-    live: Option<MultiProgress>,
-}
-
-impl Screen {
-    fn line(&self, text: impl std::fmt::Display) {
-        // With stderr closed there is nobody left to tell.
-        let write = || drop(writeln!(std::io::stderr(), "{}", secrets::hide(&text.to_string())));
-        match &self.live {
-            _ if self.quiet => {}
-            Some(live) => live.suspend(write),
-            None => write(),
-        }
-    }
-}
-
-fn style() -> Style {
-    Style::new().for_stderr()
 }
 
 impl Ui {
@@ -56,6 +36,7 @@ impl Ui {
         let live = (capable && !quiet)
             .then(|| MultiProgress::with_draw_target(ProgressDrawTarget::stderr()));
         let screen = Screen { quiet, verbosity, live };
+        show_details(screen.clone());
         Self(Arc::new(Mutex::new(State {
             screen,
             progress: Progress::default(),
@@ -78,8 +59,7 @@ impl Ui {
                 screen
                     .line(format_args!("{} {text}", style().yellow().bold().apply_to("WARNING:")));
             }
-            Event::Detail(level, text) if level <= screen.verbosity => screen.line(text),
-            Event::Warning(_) | Event::Detail(..) => {}
+            Event::Warning(_) => {}
             Event::Planned(steps) => *progress = Progress::new(steps),
             Event::Started { task, node } => progress.started(screen, task, node),
             Event::Status { task, text } => progress.status(screen, task, text),
@@ -89,6 +69,17 @@ impl Ui {
             Event::Finished => std::mem::take(progress).finish(screen),
         }
     }
+}
+
+/// Prints the `tracing` events that the verbosity asks for, as plain lines.
+fn show_details(screen: Screen) {
+    let shown = verbose::BY_LEVEL.into_iter().take(screen.verbosity.into());
+    let targets = Targets::new().with_targets(shown.map(|target| (target, LevelFilter::DEBUG)));
+    let lines =
+        tracing_subscriber::fmt::layer().without_time().with_level(false).with_target(false);
+    let lines = lines.with_writer(move || screen.clone());
+    // This fails only if the process has a subscriber already, which then gets the events.
+    drop(tracing_subscriber::registry().with(lines).with(targets).try_init());
 }
 
 /// Shows why the command failed, then what to try.

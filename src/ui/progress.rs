@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{Screen, style};
-use crate::pipeline::{Outcome, Step};
+use super::screen::{Screen, style};
+use crate::pipeline::{Outcome, Summary};
 
 /// A download reports many times a second, which a log should not repeat.
 const PLAIN_STATUS_GAP: Duration = Duration::from_secs(2);
@@ -16,7 +16,7 @@ pub(super) struct Progress {
 }
 
 struct Line {
-    step: Step,
+    step: Summary,
     began: Option<Instant>,
     bar: Option<ProgressBar>,
     running: Vec<String>,
@@ -27,7 +27,7 @@ struct Line {
 }
 
 impl Progress {
-    pub fn new(steps: Vec<Step>) -> Self {
+    pub fn new(steps: Vec<Summary>) -> Self {
         let line = |step| Line {
             step,
             began: None,

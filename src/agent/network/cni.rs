@@ -4,8 +4,8 @@ use std::fs;
 
 use ipnet::IpNet;
 
-use crate::cni::{self, PATH};
 use crate::error::{Result, WrapErr};
+use crate::render::cni::{self, PATH};
 
 /// The runtime ignores files with this extension.
 const DRAFT: &str = "/etc/cni/net.d/10-kindnet.draft";

@@ -70,5 +70,5 @@ fn the_first_control_planes_patches_and_the_load_balancer_outlive_it() {
     assert_eq!(diff(&left, &printed, false).unwrap(), Diff::default());
 
     let again = left.with_nodes(&diff(&left, &whole, false).unwrap().add).unwrap();
-    assert_eq!((again.founder, again.nodes), (None, whole.nodes));
+    assert_eq!((again.original_control_plane, again.nodes), (None, whole.nodes));
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::process::Command;
 
-use super::workshop::Staged;
+use super::container::Staged;
 use super::{elf, tool};
 use crate::error::{Hint, Result, eyre};
 

@@ -3,13 +3,13 @@
 mod agent;
 mod cache;
 mod conda;
+mod container;
 mod debian;
 mod elf;
 mod embedded;
 mod names;
 mod tarball;
 mod tool;
-mod workshop;
 
 use std::path::PathBuf;
 
@@ -18,10 +18,10 @@ use semver::Version;
 pub use self::agent::offer_this_program;
 use self::cache::Cache;
 pub use self::cache::{clear_downloads, downloads};
+use self::container::{BuildContainer, Staged};
 use self::names::Server;
 pub use self::names::short_name;
 pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, default_version};
-use self::workshop::{Staged, Workshop};
 use super::{Progress, Report};
 use crate::engine::{Engine, ImageSettings};
 use crate::error::{Result, WrapErr};
@@ -141,49 +141,53 @@ impl Builder<'_> {
         let tag = options.tag.unwrap_or_else(|| Recipe::Node(version.clone()).tag());
         let standard =
             matches!(options.source, Source::Packages(_)) && options.containerd_suite.is_none();
-        let workshop = self.open_workshop(&base, staged).await?;
+        let container = self.open_container(&base, staged).await?;
         let built = async {
             if !Recipe::Server(HAPROXY).is_built(self.engine).await? {
-                self.server(HAPROXY, &workshop).await?;
+                self.server(HAPROXY, &container).await?;
             }
             self.status("assembling the node and its preloaded images");
-            workshop.run("node.sh", &format!("v{version}")).await?;
+            container.run("node.sh", &format!("v{version}")).await?;
             self.status(&format!("saving {tag}"));
             let settings = node_settings(standard);
-            self.replace(&tag, self.engine.commit(workshop.id(), &tag, &settings)).await
+            self.replace(&tag, self.engine.commit(container.id(), &tag, &settings)).await
         };
         let built = built.await;
-        built.and(workshop.close().await).map(|()| tag)
+        built.and(container.close().await).map(|()| tag)
     }
 
     async fn server_alone(&self, server: Server) -> Result<()> {
         let base = debian::Base::new(&self.engine.facts().arch, None)?;
-        let workshop = self.open_workshop(&base, Vec::new()).await?;
-        let built = self.server(server, &workshop).await;
-        built.and(workshop.close().await)
+        let container = self.open_container(&base, Vec::new()).await?;
+        let built = self.server(server, &container).await;
+        built.and(container.close().await)
     }
 
-    async fn server(&self, server: Server, workshop: &Workshop) -> Result<()> {
+    async fn server(&self, server: Server, container: &BuildContainer) -> Result<()> {
         let tag = Recipe::Server(server).tag();
         self.status(&format!("assembling {tag}"));
-        let tar = workshop.run(&format!("{}.sh", server.name), server.version).await?;
+        let tar = container.run(&format!("{}.sh", server.name), server.version).await?;
         let settings = settings(server.entrypoint, true);
         let tar = futures::stream::iter([Ok(tar.into())]);
         self.replace(&tag, self.engine.import_rootfs(tar, &tag, &settings)).await
     }
 
-    async fn open_workshop(&self, base: &debian::Base, staged: Vec<Staged>) -> Result<Workshop> {
+    async fn open_container(
+        &self,
+        base: &debian::Base,
+        staged: Vec<Staged>,
+    ) -> Result<BuildContainer> {
         let tag = base.tag();
         if self.engine.inspect_image(&tag).await?.is_none() {
             self.status("installing Debian packages");
             let rootfs = tokio::fs::File::open(base.rootfs(&self.cache).await?).await?;
             self.status("importing the Debian packages");
             self.engine
-                .import_rootfs(workshop::chunks(rootfs), &tag, &ImageSettings::default())
+                .import_rootfs(container::chunks(rootfs), &tag, &ImageSettings::default())
                 .await?;
         }
         self.status("copying files to the engine");
-        Workshop::open(self.engine, &self.cache.container_name(), &tag, staged).await
+        BuildContainer::open(self.engine, &self.cache.container_name(), &tag, staged).await
     }
 
     /// Runs `make`, which moves `tag`, and removes the image of ours that this leaves nameless.

@@ -93,13 +93,15 @@ pub(super) async fn read(archive: &Archive, arch: &str) -> Result<Vec<Packed>> {
     let (archive, arch) = (archive.clone(), arch.to_owned());
     tokio::task::spawn_blocking(move || {
         let mut images = from_index(&archive, &arch)?;
-        if images.is_empty() {
-            let entries: Vec<DockerEntry> =
-                parse_file(&archive, "manifest.json")?.unwrap_or_default();
-            images = entries
-                .into_iter()
-                .map(|entry| from_docker(&archive, entry))
-                .collect::<Result<_>>()?;
+        let has_index = !images.is_empty();
+        let entries: Option<Vec<DockerEntry>> = parse_file(&archive, "manifest.json")?;
+        for entry in entries.unwrap_or_default() {
+            // Of the images that were saved by ID, Docker puts only one in its index.
+            let is_nameless = entry.repo_tags.as_ref().is_none_or(Vec::is_empty);
+            let is_indexed = images.iter().any(|image| blob_path(&image.id) == entry.config);
+            if !has_index || (is_nameless && !is_indexed) {
+                images.push(from_docker(&archive, entry)?);
+            }
         }
         if images.is_empty() {
             return Err(eyre!("it holds no Linux image"))

@@ -12,8 +12,8 @@ use crate::deadline;
 use crate::error::{Result, WrapErr, eyre, message};
 use crate::image::{Progress, Report};
 use crate::node::{Command, Node};
+use crate::script::script;
 
-const IMPORT: &str = include_str!("import.sh");
 const IMPORT_SECONDS: u64 = 3600;
 /// Below this, a request of its own costs a layer more than it saves.
 const LARGE_LAYER: u64 = 16 << 20;
@@ -139,7 +139,7 @@ impl Store {
             }
             Ok(rest.tar)
         };
-        let script = self.node.command(["bash", "-c", IMPORT, "import", root, snapshotter, &stage]);
+        let script = self.node.command(script!("import-images")).args([root, snapshotter, &stage]);
         let import = script.stdin_stream(input.try_flatten_stream());
         import.deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
         Ok(sent)

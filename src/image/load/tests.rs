@@ -69,6 +69,21 @@ async fn open(bytes: &[u8]) -> Result<(Archive, Vec<Packed>)> {
     Ok((archive, images))
 }
 
+#[tokio::test]
+async fn nameless_images_that_the_index_lacks_are_found() {
+    let mut sample = Sample::default();
+    let indexed = ["a", "b"].map(|layer| sample.image("linux", "amd64", &[layer]));
+    sample.file("index.json", json!({"manifests": [indexed[1]]}).to_string());
+    let path = |text: String| blob_path(&digest_of(text));
+    let entries = ["a", "b"].map(|layer| {
+        let config = config("linux", "amd64", &[layer]).to_string();
+        json!({"Config": path(config), "RepoTags": null, "Layers": [path(layer.into())]})
+    });
+    sample.file("manifest.json", json!(entries).to_string());
+    let layers: Vec<_> = sample.open().await.unwrap().1.into_iter().map(|i| i.diff_ids).collect();
+    assert_eq!(layers, [[digest_of("b")], [digest_of("a")]]);
+}
+
 #[test]
 fn names_are_spelled_as_the_kubelet_asks() {
     for (given, full) in [

@@ -1,0 +1,95 @@
+//! The etcd member on one node.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::membership::Membership;
+use crate::deadline::{self, Expired};
+use crate::error::{self, Result, WrapErr, eyre, message};
+use crate::kube::{StaticPod, plain_get};
+use crate::node::Node;
+use crate::render::paths::MANIFESTS;
+
+pub struct Local {
+    node: Node,
+    pub pod: StaticPod,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Health {
+    /// It can serve a read through the quorum.
+    Healthy { leader: bool },
+    /// It said that it cannot, or it does not run.
+    Down(String),
+    /// It may only be slow.
+    NoAnswer,
+}
+
+impl Health {
+    pub fn is_healthy(&self) -> bool {
+        matches!(self, Self::Healthy { .. })
+    }
+
+    pub fn is_leader(&self) -> bool {
+        *self == Self::Healthy { leader: true }
+    }
+}
+
+impl Local {
+    pub fn new(node: &Node, pod: StaticPod) -> Self {
+        Self { node: node.clone(), pod }
+    }
+
+    /// `None` if the node runs no etcd.
+    pub async fn of(node: &Node) -> Result<Option<Self>> {
+        let manifest = node.read(&format!("{MANIFESTS}/etcd.yaml")).await?;
+        let pod = manifest.as_deref().map(StaticPod::parse).transpose();
+        let pod =
+            pod.wrap_err_with(|| format!("cannot read etcd's manifest on {}", node.name()))?;
+        Ok(pod.map(|pod| Self::new(node, pod)))
+    }
+
+    fn data_directory(&self) -> &str {
+        self.pod.flag("data-dir").unwrap_or("/var/lib/etcd")
+    }
+
+    /// Whether stopping the node would lose the member's data.
+    pub async fn lives_in_memory(&self) -> Result<bool> {
+        let command = self.node.command(["stat", "--file-system", "--format=%T", "--"]);
+        let kind = command.args([self.data_directory()]).output().await?.stdout;
+        Ok(matches!(kind.trim(), "tmpfs" | "ramfs"))
+    }
+
+    /// The same as far as the path shows it, for a node that cannot be asked.
+    pub fn is_on_a_known_tmpfs(&self) -> bool {
+        let directory = Path::new(self.data_directory());
+        ["/tmp", "/run", "/var/run", "/dev/shm"].iter().any(|mount| directory.starts_with(mount))
+    }
+
+    pub async fn health(&self, limit: Duration) -> Health {
+        match deadline::within(limit, "etcd", self.ask_health()).await {
+            Ok(health) => health,
+            Err(error) if error::is::<Expired>(&error) => Health::NoAnswer,
+            Err(error) => Health::Down(message(&error)),
+        }
+    }
+
+    async fn ask_health(&self) -> Result<Health> {
+        let url = self.pod.flag("listen-metrics-urls").and_then(|urls| urls.split(',').next());
+        let url: http::Uri = url.ok_or_else(|| eyre!("etcd has no metrics listener"))?.parse()?;
+        let host = url.host().unwrap_or("127.0.0.1").trim_matches(['[', ']']);
+        let get = |path| plain_get(&self.node, host, url.port_u16().unwrap_or(2381), path);
+        let ((status, _), (_, metrics)) = tokio::try_join!(get("/health"), get("/metrics"))?;
+        let leader = metrics.lines().any(|line| line == "etcd_server_is_leader 1");
+        Ok(match status.is_success() {
+            true => Health::Healthy { leader },
+            false => Health::Down("it cannot serve reads".to_owned()),
+        })
+    }
+
+    /// The cluster as this member sees it.
+    pub async fn membership(&self) -> Result<Membership> {
+        let ca = self.pod.flag("peer-trusted-ca-file").and_then(|path| path.rsplit_once('/'));
+        Membership::through(&self.node, ca.map_or("/etc/kubernetes/pki/etcd", |ca| ca.0)).await
+    }
+}

@@ -1,0 +1,81 @@
+//! Node objects.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DeleteParams, Patch, PatchParams};
+use serde_json::Value;
+
+use super::Api;
+use super::objects::persist;
+use crate::error::{Result, WrapErr};
+
+/// The annotation that tells our cordons from the user's, which we never lift.
+pub const CORDONED: &str = "kindrs.io/cordoned";
+
+pub fn is_ready(node: &Node) -> bool {
+    let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// The container that a Node stands for. A patch can change the Node's name, but its provider ID stays.
+pub fn container_of<'a>(node: &'a Node, cluster: &str) -> Option<&'a str> {
+    let provider = node.spec.as_ref()?.provider_id.as_ref()?.strip_prefix("kind://")?;
+    let (_engine, path) = provider.split_once('/')?;
+    path.strip_prefix(cluster)?.strip_prefix('/')
+}
+
+impl Api {
+    fn node_api(&self) -> kube::Api<Node> {
+        kube::Api::all(self.client.clone())
+    }
+
+    pub async fn node(&self, name: &str) -> Result<Option<Node>> {
+        let nodes = self.node_api();
+        persist(|| nodes.get_opt(name))
+            .await
+            .wrap_err_with(|| format!("cannot read the node {name}"))
+    }
+
+    /// Waits until the node has registered. The caller sets the bound.
+    pub async fn await_node(&self, name: &str) {
+        let exists = |node: Option<&Node>| node.is_some();
+        while kube::runtime::wait::await_condition(self.node_api(), name, exists).await.is_err() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    /// Applies a merge patch.
+    pub async fn patch_node(&self, name: &str, patch: &Value) -> Result<()> {
+        let (nodes, params, patch) = (self.node_api(), PatchParams::default(), Patch::Merge(patch));
+        let patched = persist(|| nodes.patch(name, &params, &patch)).await;
+        patched.map(drop).wrap_err_with(|| format!("cannot change the node {name}"))
+    }
+
+    /// Applies a merge patch that depends on what the node has, again if that changes meanwhile. An
+    /// absent node is fine.
+    pub async fn edit_node(&self, name: &str, patch: impl Fn(&Node) -> Value) -> Result<()> {
+        let (nodes, params) = (self.node_api(), PatchParams::default());
+        let mut attempts = 20;
+        while let Some(node) = self.node(name).await? {
+            let mut patch = patch(&node);
+            patch["metadata"]["resourceVersion"] = node.metadata.resource_version.into();
+            let patch = Patch::Merge(patch);
+            match persist(|| nodes.patch(name, &params, &patch)).await {
+                Err(kube::Error::Api(status)) if status.code == 409 && attempts > 0 => {
+                    attempts -= 1
+                }
+                done => return done.map(drop).wrap_err(format!("cannot change the node {name}")),
+            }
+        }
+        Ok(())
+    }
+
+    /// An absent node is fine.
+    pub async fn delete_node(&self, name: &str) -> Result<()> {
+        let (nodes, params) = (self.node_api(), DeleteParams::default());
+        let deleted =
+            persist(async || super::objects::unless_gone(nodes.delete(name, &params).await));
+        deleted.await.wrap_err_with(|| format!("cannot delete the node {name}"))
+    }
+}

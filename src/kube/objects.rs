@@ -1,0 +1,104 @@
+//! Creating the objects of a manifest.
+
+use std::time::{Duration, Instant};
+
+use futures::future::try_join_all;
+use kube::ResourceExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use serde_json::Value;
+
+use super::Api;
+use super::transport::REQUEST_SECS;
+use crate::deadline;
+use crate::error::{Result, WrapErr, eyre};
+
+/// Asking the server would cost a round of discovery, and a namespace in the manifest proves nothing.
+const CLUSTER_SCOPED: [&str; 8] = [
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CSIDriver",
+    "CustomResourceDefinition",
+    "Namespace",
+    "PersistentVolume",
+    "PriorityClass",
+    "StorageClass",
+];
+
+impl Api {
+    /// Creates the objects that do not exist yet.
+    pub async fn create_missing(&self, objects: &[Value]) -> Result<()> {
+        // A workload made before its account or its rights would fail once and back off.
+        let stage = |object: &Value| match object["kind"].as_str() {
+            Some("Namespace" | "CustomResourceDefinition") => 0,
+            Some("DaemonSet" | "Deployment" | "StatefulSet" | "Job" | "Pod") => 2,
+            _ => 1,
+        };
+        for current in 0..=2 {
+            let due = objects.iter().filter(|object| stage(object) == current);
+            try_join_all(due.map(|object| self.create(object))).await?;
+        }
+        Ok(())
+    }
+
+    async fn create(&self, object: &Value) -> Result<()> {
+        let (api, object, what) = self.locate(object)?;
+        let params = PostParams::default();
+        match persist(|| api.create(&params, &object)).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            result => result.map(drop).wrap_err_with(|| format!("cannot create the {what}")),
+        }
+    }
+
+    /// Puts the object in the place of its namesake. One that the user has deleted stays so.
+    pub async fn replace(&self, object: &Value) -> Result<()> {
+        let (api, object, what) = self.locate(object)?;
+        let (name, params) = (object.name_any(), PostParams::default());
+        let replaced = persist(async || unless_gone(api.replace(&name, &params, &object).await));
+        replaced.await.wrap_err_with(|| format!("cannot replace the {what}"))
+    }
+
+    /// Also gives the object's kind and name, for messages.
+    fn locate(&self, object: &Value) -> Result<(kube::Api<DynamicObject>, DynamicObject, String)> {
+        let object: DynamicObject = serde_json::from_value(object.clone())?;
+        let types = object.types.as_ref().ok_or_else(|| eyre!("an add-on object has no kind"))?;
+        let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
+        let client = self.client.clone();
+        let api = if CLUSTER_SCOPED.contains(&types.kind.as_str()) {
+            kube::Api::all_with(client, &resource)
+        } else {
+            let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
+            kube::Api::namespaced_with(client, namespace, &resource)
+        };
+        let what = format!("{} {}", types.kind, object.name_any());
+        Ok((api, object, what))
+    }
+}
+
+pub(super) fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+/// Repeats a request that a server still starting, or an etcd election, may have spoilt.
+pub(super) async fn persist<T, F>(request: impl Fn() -> F) -> kube::Result<T>
+where
+    F: Future<Output = kube::Result<T>>,
+{
+    let began = Instant::now();
+    for pause in [50, 100, 200, 400, 800, 1600, 3200] {
+        match request().await {
+            Err(kube::Error::Api(status))
+                if status.code < 500 && !matches!(status.code, 404 | 429) =>
+            {
+                return Err(kube::Error::Api(status));
+            }
+            Err(_) if began.elapsed() < deadline::secs(REQUEST_SECS) => {
+                tokio::time::sleep(Duration::from_millis(pause)).await;
+            }
+            done => return done,
+        }
+    }
+    request().await
+}

@@ -1,0 +1,142 @@
+//! HTTP over a tunnel into a node.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, Uri};
+use http_body_util::combinators::BoxBody;
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use kube::client::Body;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::sync::Mutex;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+
+use crate::deadline;
+use crate::error::{Result, WrapErr, message};
+use crate::node::Node;
+use crate::pki::Credential;
+
+/// A name in every API server's certificate.
+const SERVER_NAME: &str = "kubernetes";
+/// An admission webhook may take 30 seconds.
+pub(super) const REQUEST_SECS: u64 = 35;
+
+/// One HTTP/2 connection carries all requests and watches, so a client costs a single exec.
+struct Link {
+    node: Node,
+    port: u16,
+    tls: TlsConnector,
+    sender: Mutex<Option<http2::SendRequest<Body>>>,
+}
+
+fn connector(ca: &str, login: &Credential, protocol: &str) -> Result<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    for cert in CertificateDer::pem_slice_iter(ca.as_bytes()) {
+        roots.add(cert?)?;
+    }
+    let chain = CertificateDer::pem_slice_iter(login.cert.as_bytes()).collect::<Result<_, _>>()?;
+    let key = PrivateKeyDer::from_pem_slice(login.key.as_bytes())?;
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange; the tunnel ends on loopback"
+    )]
+    let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
+    let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+    let mut config = config.with_client_auth_cert(chain, key)?;
+    config.alpn_protocols = vec![protocol.into()];
+    Ok(TlsConnector::from(Arc::new(config)))
+}
+
+pub(super) fn client(node: &Node, port: u16, ca: &str, login: &Credential) -> Result<kube::Client> {
+    let tls = connector(ca, login, "h2")?;
+    let link = Arc::new(Link { node: node.clone(), port, tls, sender: Mutex::default() });
+    let service = tower::service_fn(move |request| {
+        let link = Arc::clone(&link);
+        async move { link.send(request).await.map_err(|error| tower::BoxError::from(message(&error))) }
+    });
+    Ok(kube::Client::new(service, "default"))
+}
+
+impl Link {
+    async fn send(
+        &self,
+        mut request: Request<Body>,
+    ) -> Result<Response<BoxBody<Bytes, hyper::Error>>> {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        let uri = Uri::builder().scheme("https").authority(SERVER_NAME).path_and_query(path);
+        *request.uri_mut() = uri.build()?;
+        let is_watch = request.uri().query().is_some_and(|query| query.contains("watch=true"));
+        let exchange = async {
+            let (head, body) = self.sender().await?.send_request(request).await?.into_parts();
+            // A watch may stay silent, so its caller sets the bound.
+            if is_watch {
+                return Ok(Response::from_parts(head, body.boxed()));
+            }
+            let whole = Full::new(body.collect().await?.to_bytes());
+            Ok(Response::from_parts(head, whole.map_err(|never| match never {}).boxed()))
+        };
+        let server = format!("the API server of {}", self.node.name());
+        deadline::within(deadline::secs(REQUEST_SECS), &server, exchange).await
+    }
+
+    async fn sender(&self) -> Result<http2::SendRequest<Body>> {
+        let mut current = self.sender.lock().await;
+        if let Some(sender) = current.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok(sender.clone());
+        }
+        let tunnel = self.node.dial("127.0.0.1", self.port).await?;
+        let stream = self.tls.connect(ServerName::try_from(SERVER_NAME)?, tunnel).await;
+        let stream = TokioIo::new(stream.wrap_err("no TLS session with the API server")?);
+        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        tokio::spawn(connection);
+        Ok(current.insert(sender).clone())
+    }
+}
+
+/// An unencrypted GET made from inside `node`.
+pub async fn plain_get(
+    node: &Node,
+    host: &str,
+    port: u16,
+    path: &str,
+) -> Result<(StatusCode, String)> {
+    let request = Request::get(path).header("host", host).body(Full::default())?;
+    exchange(node.dial(host, port).await?, request).await
+}
+
+/// A client of servers on a node's loopback address that ask for a certificate.
+pub struct Tls(TlsConnector);
+
+impl Tls {
+    pub fn new(ca: &str, login: &Credential) -> Result<Self> {
+        connector(ca, login, "http/1.1").map(Self)
+    }
+
+    pub async fn post(
+        &self,
+        node: &Node,
+        port: u16,
+        path: &str,
+        body: String,
+    ) -> Result<(StatusCode, String)> {
+        let tunnel = node.dial("127.0.0.1", port).await?;
+        let stream = self.0.connect(ServerName::try_from("localhost")?, tunnel).await?;
+        exchange(stream, Request::post(path).header("host", "localhost").body(body.into())?).await
+    }
+}
+
+async fn exchange(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+    request: Request<Full<Bytes>>,
+) -> Result<(StatusCode, String)> {
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    Ok((head.status, String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned()))
+}

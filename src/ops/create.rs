@@ -1,0 +1,155 @@
+//! Creating a cluster.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use super::transaction::{self, Request, Transaction};
+use super::{access, doctor, logs};
+use crate::config::{ClusterSpec, Extras, Loaded};
+use crate::engine::Engine;
+use crate::error::{Hint, Report, Result, message};
+use crate::plan::Step;
+use crate::services::addresses;
+use crate::state::{Cluster, HostSettings, Member, labels, remove_containers};
+pub use crate::tasks::bootstrap::Created;
+use crate::tasks::{Env, bootstrap};
+use crate::{kubeconfig, render};
+
+/// What becomes of a failed attempt.
+#[derive(Clone, Copy, Default)]
+pub struct OnFailure<'a> {
+    /// Keep its containers.
+    pub retain: bool,
+    /// Where its logs go, if not to a temporary directory.
+    pub logs: Option<&'a Path>,
+}
+
+/// The only failure that leaves the cluster.
+#[derive(Debug)]
+pub struct NoKubeconfig(Report);
+
+impl fmt::Display for NoKubeconfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the cluster is up, but its kubeconfig was not written")
+    }
+}
+
+impl std::error::Error for NoKubeconfig {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.as_ref())
+    }
+}
+
+pub fn for_engine(
+    Loaded { mut spec, states_api_address, .. }: Loaded,
+    engine: &Engine,
+) -> ClusterSpec {
+    // Another machine's loopback is of no use to this one.
+    if engine.remote_host().is_some() && !states_api_address {
+        spec.networking.api_server_address = Ipv4Addr::UNSPECIFIED.into();
+    }
+    spec
+}
+
+/// A wait of zero ends it once all nodes have joined. Unless it fails, the kubeconfig has its entry.
+pub async fn create(
+    request: &Request<'_>,
+    mut spec: ClusterSpec,
+    on_failure: OnFailure<'_>,
+) -> Result<Created> {
+    let &Request { engine, name, kubeconfig, .. } = request;
+    spec.extras.fill_stored(&Extras::default())?;
+    check(request, &spec).await?;
+    addresses::reserve(engine, &HostSettings::from_environment(None).network, &mut spec).await?;
+    let tx = Transaction::new(request);
+    let lock = async |image: &str| {
+        tx.lock(image).await?;
+        Cluster::ensure_absent(engine, name).await
+    };
+    let created = match Box::pin(bootstrap::create(&tx.env, &spec, lock)).await {
+        Ok(Created::WaitExpired(error)) => Created::WaitExpired(transaction::kept(error, name)),
+        Ok(created) => created,
+        Err(error) => {
+            let error = roll_back(&tx.env, error, on_failure).await;
+            return tx.end(Err(error)).await;
+        }
+    };
+    let export = async {
+        access::export(engine, &Cluster::open(engine, name).await?, false, kubeconfig).await
+    };
+    let (exported, created) = tokio::join!(export, tx.end(Ok(created)));
+    exported
+        .map_err(|cause| Report::new(NoKubeconfig(cause)))
+        .hint(format!("once that is fixed, run `kindrs export kubeconfig --name {name}`"))?;
+    created
+}
+
+/// Carries out a plan's `Step::CreateCluster`, which takes a transaction of its own.
+pub(super) async fn if_planned(request: &Request<'_>, steps: &[Step]) -> Result<()> {
+    let Some(Step::CreateCluster(spec)) = steps.last() else { return Ok(()) };
+    match create(request, (**spec).clone(), OnFailure::default()).await? {
+        Created::Usable(_) => Ok(()),
+        Created::WaitExpired(error) => Err(error),
+    }
+}
+
+/// Everything that can be refused before anything is made.
+async fn check(request: &Request<'_>, spec: &ClusterSpec) -> Result<()> {
+    let (engine, events) = (request.engine, &request.executor.events);
+    Cluster::ensure_absent(engine, request.name).await?;
+    kubeconfig::check(request.kubeconfig)?;
+    render::check::check(spec)?;
+    doctor::preflight(engine, spec, events).await?;
+    let address = spec.networking.api_server_address;
+    if !address.is_loopback() {
+        events.warn(format!(
+            "the API server listens on {address}, where other machines can reach it"
+        ));
+    }
+    Ok(())
+}
+
+/// Removes what this run made, and only that: another may have won a race for the name.
+async fn roll_back(
+    env: &Env,
+    mut error: Report,
+    OnFailure { retain, logs }: OnFailure<'_>,
+) -> Report {
+    let name = &env.name;
+    let remove = format!("`kindrs delete cluster --name {name}`");
+    if !retain
+        && let Some(Some(dir)) =
+            env.executor.interrupt.run_until_cancelled(save_logs(env, logs)).await
+    {
+        error = error.hint(format!("the nodes' logs are in {}", dir.display()));
+    }
+    let cleanup = async {
+        let made = env.engine.list_containers(labels::RUN, Some(&env.run)).await?;
+        if !retain {
+            remove_containers(&env.engine, &made).await?;
+        }
+        Result::<_>::Ok(made.len())
+    };
+    match cleanup.await {
+        Ok(0) => error,
+        Ok(_) if retain => error.hint(format!(
+            "the nodes were kept: collect their logs with `kindrs export logs --name {name}`, and \
+             remove them with {remove}"
+        )),
+        Ok(_) => error.hint("the nodes were removed; --retain keeps them for inspection"),
+        Err(failure) => {
+            error.hint(format!("some containers are left ({}); run {remove}", message(&failure)))
+        }
+    }
+}
+
+async fn save_logs(env: &Env, dir: Option<&Path>) -> Option<PathBuf> {
+    let cluster = Cluster::find(&env.engine, &env.name).await.ok()??;
+    let has_logs = |m: &&Member| m.label(labels::RUN) == Some(&env.run) && !m.never_started();
+    let nodes: Vec<_> = cluster.nodes().filter(has_logs).map(|m| m.node.clone()).collect();
+    if nodes.is_empty() {
+        return None;
+    }
+    logs::salvage(&env.engine, &nodes, dir).await.ok()
+}

@@ -1,0 +1,208 @@
+//! Collecting a cluster's logs into a directory, laid out as kind lays them out.
+
+use std::fs::Permissions;
+use std::io::{BufReader, Read, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use futures::FutureExt;
+use futures::future::join_all;
+use serde_json::Value;
+use tokio::fs;
+use tokio_util::io::StreamReader;
+
+use crate::engine::{Engine, State};
+use crate::error::{Result, WrapErr, all_ok, eyre};
+use crate::node::Node;
+use crate::script::script;
+use crate::{deadline, secrets};
+
+const COMMANDS: [(&str, &[&str]); 4] = [
+    ("journal.log", &["journalctl", "--no-pager"]),
+    ("kubelet.log", &["journalctl", "--no-pager", "--unit=kubelet.service"]),
+    ("containerd.log", &["journalctl", "--no-pager", "--unit=containerd.service"]),
+    ("images.log", &script!("list-images")),
+];
+
+/// Goes on past failures and reports them all at the end.
+pub async fn export(engine: &Engine, nodes: &[Node], dir: &Path, version_line: &str) -> Result<()> {
+    create_dir(dir).await?;
+    let mut jobs = vec![
+        save(dir, "kind-version.txt", async { Ok(version_line) }).boxed(),
+        save(dir, "docker-info.txt", engine.info_text()).boxed(),
+    ];
+    jobs.extend(nodes.iter().map(|node| export_node(node, dir).boxed()));
+    all(jobs).await
+}
+
+/// A new directory that only this user can read.
+pub fn temporary_directory() -> Result<PathBuf> {
+    let mut builder = tempfile::Builder::new();
+    let made = builder.prefix("kindrs-logs-").permissions(Permissions::from_mode(0o700)).tempdir();
+    Ok(made.wrap_err("cannot make a temporary directory")?.keep())
+}
+
+/// Saves what it can from a cluster that is about to go, and returns where.
+pub async fn salvage(engine: &Engine, nodes: &[Node], dir: Option<&Path>) -> Result<PathBuf> {
+    let dir = dir.map_or_else(temporary_directory, |dir| Ok(dir.to_owned()))?;
+    create_dir(&dir).await?;
+    let export = export(engine, nodes, &dir, concat!("kindrs v", env!("CARGO_PKG_VERSION")));
+    // A broken cluster seldom gives everything.
+    drop(deadline::within(deadline::secs(20 + 2 * nodes.len() as u64), "logs", export).await);
+    Ok(dir)
+}
+
+/// A stopped node has no journal or image list to give, and that is no failure.
+async fn export_node(node: &Node, dir: &Path) -> Result<()> {
+    let dir = &dir.join(node.name());
+    create_dir(dir).await?;
+    let (engine, id) = (node.engine(), node.id());
+    let running = engine.inspect(id).await?.state == State::Running;
+    let inspect = async {
+        let mut details = engine.inspect_json(id).await?;
+        hide_proxy_logins(&mut details);
+        Ok(serde_json::to_string_pretty(&[details])? + "\n")
+    };
+    let version = async {
+        node.read("/kind/version").await?.ok_or_else(|| eyre!("the node has no /kind/version"))
+    };
+    let mut jobs = vec![
+        save(dir, "inspect.json", inspect).boxed(),
+        save(dir, "serial.log", engine.logs(id)).boxed(),
+        save(dir, "kubernetes-version.txt", version).boxed(),
+        async move {
+            let copied = copy_var_log(node, running, dir).await;
+            copied.wrap_err_with(|| format!("cannot collect /var/log of {}", node.name()))
+        }
+        .boxed(),
+    ];
+    if running {
+        jobs.extend(COMMANDS.map(|(file, args)| save_output(node, args, dir, file).boxed()));
+    }
+    all(jobs).await
+}
+
+async fn all(jobs: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
+    all_ok(join_all(jobs).await)
+}
+
+async fn create_dir(dir: &Path) -> Result<()> {
+    fs::create_dir_all(dir).await.wrap_err_with(|| format!("cannot create {}", dir.display()))
+}
+
+async fn save(
+    dir: &Path,
+    file: &str,
+    content: impl Future<Output = Result<impl AsRef<[u8]>>>,
+) -> Result<()> {
+    let path = dir.join(file);
+    let save = async { write(content.await?.as_ref(), &path) };
+    save.await.wrap_err_with(|| format!("cannot collect {}", path.display()))
+}
+
+fn write(log: impl Read, path: &Path) -> Result<()> {
+    Ok(secrets::copy_hiding(BufReader::new(log), std::fs::File::create(path)?)?)
+}
+
+async fn save_output(node: &Node, args: &[&str], dir: &Path, file: &str) -> Result<()> {
+    let mut spool = fs::File::from_std(tempfile::tempfile_in(dir)?);
+    let received = node.command(args).deadline(deadline::secs(600)).stream_to(&mut spool).await;
+    let (mut spool, path) = (spool.into_std().await, dir.join(file));
+    spool.rewind()?;
+    let save =
+        move || write(spool, &path).wrap_err_with(|| format!("cannot write {}", path.display()));
+    received.and(tokio::task::spawn_blocking(save).await?)
+}
+
+async fn copy_var_log(node: &Node, running: bool, dir: &Path) -> Result<()> {
+    let mut spool = fs::File::from_std(tempfile::tempfile_in(dir)?);
+    let received = async {
+        if running {
+            let pack = node.command(script!("pack-logs")).deadline(deadline::secs(600));
+            pack.stream_to(&mut spool).await?;
+        } else if let Some(tar) = node.engine().download(node.id(), "/var/log").await? {
+            tokio::io::copy(&mut StreamReader::new(tar), &mut spool).await?;
+        }
+        Ok(())
+    };
+    let received = received.await;
+    // What did arrive is worth having.
+    let (mut spool, dir) = (spool.into_std().await, dir.to_owned());
+    spool.rewind()?;
+    let unpacked = tokio::task::spawn_blocking(move || unpack(spool, &dir)).await?;
+    received.and(unpacked)
+}
+
+/// Takes only regular files with plain names under `log/`, so nothing can land outside `dir`.
+fn unpack(tar: impl Read, dir: &Path) -> Result<()> {
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        let Ok(name) = path.strip_prefix("log") else { continue };
+        let (Some(parent), true) = (name.parent(), entry.header().entry_type().is_file()) else {
+            continue;
+        };
+        if name.iter().all(|part| part != "..") {
+            std::fs::create_dir_all(dir.join(parent))?;
+            write(&mut entry, &dir.join(name))?;
+        }
+    }
+    Ok(())
+}
+
+/// Log bundles end up in bug reports and CI artifacts.
+fn hide_proxy_logins(details: &mut Value) {
+    let env = details.pointer_mut("/Config/Env").and_then(Value::as_array_mut);
+    for variable in env.into_iter().flatten() {
+        if let Some((name, url)) = variable.as_str().and_then(|text| text.split_once('='))
+            && name.to_lowercase().ends_with("_proxy")
+            && let Some((login, host)) = url.rsplit_once('@')
+        {
+            let scheme = login.find("://").map_or("", |at| &login[..at + 3]);
+            *variable = format!("{name}={scheme}redacted@{host}").into();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use tar::{EntryType, Header};
+
+    use super::*;
+
+    #[test]
+    fn proxy_logins_are_hidden() {
+        let env = ["HTTP_PROXY=http://u:p@ss@h:1", "https_proxy=u:p@h", "NO_PROXY=h", "A=b@c"];
+        let mut details = json!({"Config": {"Env": env}});
+        hide_proxy_logins(&mut details);
+        let hidden = ["HTTP_PROXY=http://redacted@h:1", "https_proxy=redacted@h", env[2], env[3]];
+        assert_eq!(details["Config"]["Env"], json!(hidden));
+    }
+
+    #[test]
+    fn an_archive_cannot_write_outside_its_directory() {
+        let outer = tempfile::tempdir().unwrap();
+        let dir = outer.path().join("node");
+        let mut tar = tar::Builder::new(Vec::new());
+        let absolute = outer.path().join("absolute");
+        for (name, kind) in [
+            ("log/link", EntryType::Symlink),
+            ("log/link/through", EntryType::Regular),
+            ("log/../above", EntryType::Regular),
+            (absolute.to_str().unwrap(), EntryType::Regular),
+            ("log/pods/a.log", EntryType::Regular),
+        ] {
+            let mut header = Header::new_gnu();
+            header.as_old_mut().name[..name.len()].copy_from_slice(name.as_bytes());
+            header.set_entry_type(kind);
+            header.set_link_name("..").unwrap();
+            header.set_size(0);
+            header.set_cksum();
+            tar.append(&header, std::io::empty()).unwrap();
+        }
+        unpack(tar.into_inner().unwrap().as_slice(), &dir).unwrap();
+        assert!(dir.join("pods/a.log").is_file());
+        assert_eq!(std::fs::read_dir(outer.path()).unwrap().count(), 1);
+    }
+}

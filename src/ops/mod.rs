@@ -1,0 +1,23 @@
+//! What users do with clusters: take the lock, observe, plan, and run the plan.
+
+pub mod access;
+pub mod apply;
+pub mod create;
+pub mod delete;
+pub mod doctor;
+pub mod faults;
+pub mod logs;
+pub mod nodes;
+pub mod ports;
+pub mod power;
+pub mod preview;
+pub mod prune;
+pub mod registries;
+pub mod renew;
+pub mod snapshots;
+pub mod status;
+pub mod throwaway;
+mod transaction;
+pub mod upgrade;
+
+pub use transaction::Request;

@@ -1,0 +1,129 @@
+//! What `create` would do, worked out without an engine.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use crate::config::{ClusterSpec, DEFAULT_KUBERNETES, Role};
+use crate::engine::ContainerSpec;
+use crate::error::Result;
+use crate::pipeline::Summary;
+use crate::render::check::{default_version, tagged_version, warnings};
+use crate::render::kubeadm::{self, Facts};
+use crate::render::paths::{BOOTSTRAP, CONFIG, HAPROXY_CONFIG};
+use crate::render::{haproxy, managed};
+use crate::state::HostSettings;
+use crate::tasks::bootstrap;
+use crate::tasks::common::containers::{self, Draft, Placement};
+
+/// Addresses, tokens and hashes in it are placeholders.
+#[derive(Serialize)]
+pub struct Preview {
+    name: String,
+    nodes: Vec<Node>,
+    containers: Vec<Container>,
+    steps: Vec<Summary>,
+    files: Vec<File>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Node {
+    name: String,
+    role: Role,
+    image: String,
+}
+
+#[derive(Serialize)]
+struct Container {
+    name: String,
+    image: String,
+    /// As `docker run --publish` takes them; a free port is left blank.
+    ports: Vec<String>,
+    /// As `docker run --volume` takes them.
+    mounts: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct File {
+    node: String,
+    path: &'static str,
+    content: String,
+}
+
+pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
+    managed::check(spec)?;
+    let host = HostSettings::from_environment(None);
+    let at = Placement { host: &host, subnets: &[], run: "" };
+    let version = |node| tagged_version(node).map_or_else(default_version, Ok);
+    let mut preview = Preview {
+        name: spec.name.to_string(),
+        nodes: Vec::new(),
+        containers: Vec::new(),
+        steps: bootstrap::summaries(spec, wait != Some(Duration::ZERO))?,
+        files: Vec::new(),
+        warnings: warnings(spec, spec.nodes.iter().map(version).collect::<Result<_>>()?)?,
+    };
+    for node in &spec.nodes {
+        let default = || format!("kindrs/node:{DEFAULT_KUBERNETES}");
+        let image = node.image.clone().unwrap_or_else(default);
+        let rendered = kubeadm::render(spec, node, &Facts::placeholder(spec, version(node)?))?;
+        let file = |path, content| File { node: node.name.clone(), path, content };
+        preview.files.push(file(CONFIG, rendered.config));
+        preview.files.push(file(BOOTSTRAP, rendered.bootstrap));
+        preview.containers.push(summary(&containers::node(spec, node, &image, &at)));
+        preview.nodes.push(Node { name: node.name.clone(), role: node.role, image });
+    }
+    if spec.has_load_balancer() {
+        preview.containers.push(summary(&containers::load_balancer(spec, "haproxy", &at)));
+        let (node, content) = (spec.load_balancer_name(), haproxy::balancer(spec)?);
+        preview.files.push(File { node, path: HAPROXY_CONFIG, content });
+    }
+    Ok(preview)
+}
+
+fn summary(draft: &Draft) -> Container {
+    let ContainerSpec { name, image, ports, binds, .. } = draft.with_ports(|_| None);
+    let ports = ports.iter().map(|port| {
+        let address = if port.host_ip.is_ipv6() {
+            format!("[{}]", port.host_ip)
+        } else {
+            port.host_ip.to_string()
+        };
+        let host = port.host_port.map(|number| number.to_string()).unwrap_or_default();
+        format!("{address}:{host}:{}/{}", port.container, port.protocol)
+    });
+    let mounts = binds.iter().map(|bind| {
+        format!("{}:{}:{}", bind.host, bind.container, bind.options.join(","))
+            .trim_end_matches(':')
+            .to_owned()
+    });
+    Container { name, image, ports: ports.collect(), mounts: mounts.collect() }
+}
+
+impl fmt::Display for Preview {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Cluster {:?}\n\nContainers:", self.name)?;
+        for container in &self.containers {
+            writeln!(f, "  {} ({})", container.name, container.image)?;
+            container.ports.iter().try_for_each(|port| writeln!(f, "    port  {port}"))?;
+            container.mounts.iter().try_for_each(|mount| writeln!(f, "    mount {mount}"))?;
+        }
+        writeln!(f, "\nSteps:")?;
+        for step in &self.steps {
+            writeln!(f, "  {}: {}", step.id, step.description)?;
+            if !step.nodes.is_empty() {
+                writeln!(f, "    on    {}", step.nodes.join(", "))?;
+            }
+            if !step.after.is_empty() {
+                writeln!(f, "    after {}", step.after.join(", "))?;
+            }
+        }
+        writeln!(f, "\nFiles (addresses, tokens and hashes are placeholders):")?;
+        for File { node, path, content } in &self.files {
+            writeln!(f, "\n# {node}:{path}\n{}", content.trim_end())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! Taking a snapshot, and bringing a cluster back to one.
+
+use super::access;
+use super::transaction::{Request, Transaction};
+use crate::error::{Hint, Result, WrapErr, message};
+use crate::plan::{self, Step};
+use crate::snapshot::{Manifest, Snapshot};
+use crate::state::{Cluster, Depth};
+use crate::tasks::lifecycle::{restore, save};
+use crate::{kubeconfig, tasks};
+
+pub async fn save(request: &Request<'_>, name: &str) -> Result<Manifest> {
+    request
+        .locked(async |tx| {
+            tx.converge(Depth::members(), plan::snapshot::before_saving).await?;
+            let manifest = save::save(&tx.env, name).await?;
+            let settled = tx.converge(Depth::Containers, plan::snapshot::after_saving).await;
+            settled.hint("the snapshot was saved").map(|()| manifest)
+        })
+        .await
+}
+
+/// The request names the snapshot's cluster, which need not exist.
+pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
+    let &Request { engine, name, kubeconfig, .. } = request;
+    kubeconfig::check(kubeconfig)?;
+    let spec = snapshot.verify(engine).await?;
+    let tx = Transaction::new(request);
+    tx.lock(snapshot.manifest.node_image()?).await?;
+    let perform = async |step: &Step| match step {
+        Step::Restore => restore::restore(&tx.env, snapshot, spec.clone()).await,
+        other => tasks::perform(&tx.env, other).await,
+    };
+    let restore = async {
+        Cluster::find(engine, name).await?.iter().try_for_each(Cluster::ensure_ours)?;
+        if let Err(error) =
+            tx.converge_with(Depth::Containers, plan::snapshot::restore, perform).await
+        {
+            let had_cluster =
+                tx.first().is_some_and(|first| !first.nodes.is_empty() && !first.never_served());
+            return Err(match tx.roll_back().await {
+                Ok(()) if had_cluster && !tx.has_begun(|step| *step == Step::CommitRestore) => {
+                    error.hint("the cluster is as it was before")
+                }
+                Ok(()) => error,
+                Err(also) => error.hint(format!(
+                    "going back failed too ({}); `kindrs start cluster --name {name}` tries again",
+                    message(&also)
+                )),
+            });
+        }
+        let exported = access::export(engine, &tx.env.cluster().await?, false, kubeconfig).await;
+        exported.map(drop).wrap_err("the cluster is restored, but its kubeconfig was not written")
+    };
+    let result = Box::pin(restore).await;
+    tx.end(result).await
+}

@@ -1,0 +1,163 @@
+//! The health of a cluster. Questions have deadlines and are asked side by side.
+
+mod problems;
+mod report;
+
+use futures::FutureExt;
+use futures::future::{join_all, select_ok};
+use time::OffsetDateTime;
+
+pub use report::Status;
+use report::{Backend, Certificate, EtcdMember, NodeStatus};
+
+use super::faults::rules;
+use crate::engine::{Engine, Usage};
+use crate::error::{Result, eyre, message};
+use crate::etcd::Health;
+use crate::render::haproxy::STATS_PORT;
+use crate::state::{Cluster, Depth, Group, Member, Observed, ObservedNode, observe};
+use crate::{deadline, kube, pki};
+
+const CONTROL_PLANE_CERTIFICATES: [&str; 8] = [
+    "/etc/kubernetes/admin.conf",
+    "/etc/kubernetes/controller-manager.conf",
+    "/etc/kubernetes/scheduler.conf",
+    "/etc/kubernetes/pki/ca.crt",
+    "/etc/kubernetes/pki/apiserver.crt",
+    "/etc/kubernetes/pki/apiserver-etcd-client.crt",
+    "/etc/kubernetes/pki/apiserver-kubelet-client.crt",
+    "/etc/kubernetes/pki/etcd/peer.crt",
+];
+const KUBELET_CERTIFICATES: [&str; 2] =
+    ["/var/lib/kubelet/pki/kubelet.crt", "/var/lib/kubelet/pki/kubelet-client-current.pem"];
+
+async fn ask<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
+    let limit = deadline::secs(20);
+    let answer = tokio::time::timeout(limit, question).await;
+    answer.unwrap_or_else(|_| Err(eyre!("no answer within {}s", limit.as_secs())))
+}
+
+pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
+    let cluster = Cluster::open(engine, name).await?;
+    // The engine locks a container to read a file from it, which would starve its measurements.
+    let containers = async {
+        let certificates = join_all(cluster.nodes().map(certificates)).await;
+        (certificates, join_all(cluster.members.iter().map(|member| usage(engine, member))).await)
+    };
+    let (now, (certificates, usages), backends, faults) = tokio::join!(
+        observe(engine, name, Depth::members()),
+        containers,
+        ask(backends(&cluster)),
+        join_all(cluster.members.iter().map(|member| ask(rules::of(member)))),
+    );
+    let now = now?;
+    let node = |node: &ObservedNode| {
+        let found =
+            cluster.members.iter().zip(&usages).find(|(member, _)| member.name() == node.name);
+        let usage = found.and_then(|(_, usage)| *usage);
+        NodeStatus {
+            name: node.name.clone(),
+            role: node.group,
+            state: node.state.map_or("missing".to_owned(), |state| state.to_string()),
+            phase: node.phase.to_string(),
+            ready: (node.group.is_node() && now.api.is_ok()).then(|| node.is_ready()),
+            addresses: found.map(|(member, _)| member.addresses()).unwrap_or_default(),
+            version: node.files.version.as_ref().map(|version| format!("v{version}")),
+            cpu_cores: usage.map(|usage| usage.cpu_cores),
+            memory_bytes: usage.map(|usage| usage.memory_bytes),
+        }
+    };
+    let mut problems = problems::of(&now, cluster.is_ours());
+    let backends = backends.unwrap_or_else(|error| {
+        problems.push(format!("the load balancer: {}", message(&error)));
+        Vec::new()
+    });
+    let nodes = now.nodes.iter().map(node).collect();
+    let status = Status::judge(
+        now.name.clone(),
+        nodes,
+        etcd(&now),
+        backends,
+        certificates.concat(),
+        problems,
+    );
+    Ok(status.with_faults(faults.into_iter().flatten().flatten().collect()))
+}
+
+async fn usage(engine: &Engine, member: &Member) -> Option<Usage> {
+    if member.is_running() { ask(engine.usage(&member.container.id)).await.ok() } else { None }
+}
+
+/// Those of etcd's own list, or without one, those that the nodes should have.
+fn etcd(now: &Observed) -> Vec<EtcdMember> {
+    let mut names: Vec<_> = match &now.etcd {
+        Ok(members) => members.iter().map(|member| member.name.clone()).collect(),
+        Err(_) => now.names(|node| {
+            node.files.etcd_tag.is_some() || (node.is_missing() && node.group == now.etcd_group())
+        }),
+    };
+    names.sort_by_key(|name| (name.len(), name.clone()));
+    let member = |name: String| {
+        let node = now.node(&name).filter(|node| !node.is_missing());
+        let health = node.and_then(|node| node.etcd.clone()).unwrap_or_else(|| {
+            Health::Down(
+                match node {
+                    None => "it has no container",
+                    Some(node) if node.is_running() => "it has not started",
+                    Some(_) => "its node is not running",
+                }
+                .to_owned(),
+            )
+        });
+        let error = match &health {
+            Health::Healthy { .. } => None,
+            Health::Down(reason) => Some(reason.clone()),
+            Health::NoAnswer => Some("no answer yet".to_owned()),
+        };
+        let answered = health != Health::NoAnswer;
+        EtcdMember {
+            name,
+            healthy: health.is_healthy(),
+            leader: health.is_leader(),
+            answered,
+            error,
+        }
+    };
+    names.into_iter().map(member).collect()
+}
+
+/// Empty without a running haproxy of ours, or a running node from which to ask it.
+async fn backends(cluster: &Cluster) -> Result<Vec<Backend>> {
+    let balancer = cluster.group(Group::LoadBalancer).find(|m| m.is_running() && cluster.is_ours());
+    let askers: Vec<_> = cluster.nodes().filter(|member| member.is_running()).take(3).collect();
+    let Some(balancer) = balancer.filter(|_| !askers.is_empty()) else { return Ok(Vec::new()) };
+    let ask_from = |m: &&Member| {
+        let node = m.node.clone();
+        async move { kube::plain_get(&node, balancer.name(), STATS_PORT, "/;csv").await }.boxed()
+    };
+    let ((_, table), _) = select_ok(askers.iter().map(ask_from)).await?;
+    Ok(report::parse_backends(&table))
+}
+
+async fn certificates(member: &Member) -> Vec<Certificate> {
+    let own: &[_] = match member.group {
+        Group::ControlPlane => &CONTROL_PLANE_CERTIFICATES,
+        Group::Etcd => {
+            &["/etc/kubernetes/pki/etcd/server.crt", "/etc/kubernetes/pki/etcd/peer.crt"]
+        }
+        _ => &[],
+    };
+    let read = async |path: &'static str| -> Result<Option<OffsetDateTime>> {
+        let Some(mut bytes) = member.node.read(path).await? else { return Ok(None) };
+        if path.ends_with(".conf") {
+            bytes = pki::embedded(&String::from_utf8_lossy(&bytes))?.1.cert.into_bytes();
+        }
+        pki::expiry(&bytes).map(Some)
+    };
+    let certificate = async |path: &'static str| {
+        let expires = ask(read(path)).await.ok().flatten()?;
+        Some(Certificate::new(member.name(), path, expires))
+    };
+    let paths = own.iter().chain(&KUBELET_CERTIFICATES).copied();
+    join_all(paths.map(certificate)).await.into_iter().flatten().collect()
+}

@@ -1,0 +1,259 @@
+//! One command's hold on a cluster: the lock, the rounds of planning, the rollback and the errors.
+
+use std::cell::{OnceCell, RefCell};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::access;
+use crate::engine::Engine;
+use crate::error::{self, Hint, Result, WrapErr, bail, ensure, with_cleanup};
+use crate::pipeline::Executor;
+use crate::plan::{self, Planner, Step};
+use crate::state::{Cluster, Depth, Lock, Observed, observe};
+use crate::tasks::common::ready::NotUsable;
+use crate::tasks::{self, Env};
+use crate::{deadline, verbose};
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub engine: &'a Engine,
+    pub executor: &'a Executor,
+    pub name: &'a str,
+    pub kubeconfig: Option<&'a Path>,
+    /// The bound on each wait for a usable cluster.
+    pub wait: Option<Duration>,
+    /// How long pods get to leave a node.
+    pub drain_limit: Option<Duration>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        executor: &'a Executor,
+        name: &'a str,
+        kubeconfig: Option<&'a Path>,
+    ) -> Self {
+        Self { engine, executor, name, kubeconfig, wait: None, drain_limit: None }
+    }
+
+    /// Runs `work` under the lock of a cluster that kindrs made.
+    pub(super) async fn locked<T>(
+        &self,
+        work: impl AsyncFnOnce(&Transaction<'a>) -> Result<T>,
+    ) -> Result<T> {
+        let cluster = Cluster::open(self.engine, self.name).await?;
+        cluster.ensure_ours()?;
+        let tx = Transaction::new(self);
+        tx.lock(&cluster.any_image().await?).await?;
+        let before = tx.api_address().await;
+        let result = Box::pin(work(&tx)).await;
+        let refreshed = tx.refresh_kubeconfig(before).await;
+        tx.end(with_cleanup(result, refreshed)).await
+    }
+
+    /// Like `locked`, and a failure of `work` is rolled back.
+    pub(super) async fn change<T>(
+        &self,
+        work: impl AsyncFnOnce(&Transaction<'a>) -> Result<T>,
+    ) -> Result<T> {
+        self.locked(async |tx| match work(tx).await {
+            Err(error) => with_cleanup(Err(error), tx.roll_back().await),
+            done => done,
+        })
+        .await
+    }
+}
+
+pub(super) struct Transaction<'a> {
+    request: Request<'a>,
+    /// Its executor is also interrupted when the lock is lost.
+    pub env: Env,
+    /// With the image that it was made from.
+    lock: RefCell<Option<(Lock, String)>>,
+    lost_lock: CancellationToken,
+    first: OnceCell<Observed>,
+    /// The last of these may have failed.
+    begun: RefCell<Vec<Step>>,
+}
+
+impl<'a> Transaction<'a> {
+    /// It holds no lock yet.
+    pub fn new(request: &Request<'a>) -> Self {
+        let &Request { engine, executor, name, wait, drain_limit, .. } = request;
+        let env = Env {
+            engine: engine.clone(),
+            executor: Executor { interrupt: executor.interrupt.child_token(), ..executor.clone() },
+            name: name.to_owned(),
+            run: hex::encode(rand::random::<[u8; 8]>()),
+            wait: wait.unwrap_or(deadline::secs(300)),
+            drain_limit: drain_limit.unwrap_or(deadline::secs(300)),
+        };
+        let (lock, lost_lock, first, begun) = Default::default();
+        Self { request: *request, env, lock, lost_lock, first, begun }
+    }
+
+    /// `image` is any node image that the engine has.
+    pub async fn lock(&self, image: &str) -> Result<()> {
+        let (lost, interrupt) = (self.lost_lock.clone(), self.env.executor.interrupt.clone());
+        let on_loss = move || {
+            lost.cancel();
+            interrupt.cancel();
+        };
+        let lock = Lock::acquire(&self.env.engine, &self.env.name, image, on_loss).await?;
+        self.lock.replace(Some((lock, image.to_owned())));
+        Ok(())
+    }
+
+    /// Releases the lock, and gives the error what only the transaction knows.
+    pub async fn end<T>(self, result: Result<T>) -> Result<T> {
+        let name = &self.env.name;
+        let mut result = with_cleanup(result, self.env.engine.finish_stops().await);
+        if let Some((lock, _)) = self.lock.take() {
+            lock.release().await;
+        }
+        if self.lost_lock.is_cancelled() {
+            let text = format!("this command lost its lock on cluster {name:?}");
+            if result.is_ok() {
+                self.env.events().warn(format!("{text} at its very end"));
+            }
+            result = result.wrap_err(text).hint(format!(
+                "the container {name}_lock was removed, or the engine restarted; see `kindrs status --name {name}`"
+            ));
+        }
+        match result {
+            Err(error)
+                if error::is::<NotUsable>(&error)
+                    && !self.has_begun(|step| *step == Step::Restore) =>
+            {
+                Err(kept(error, name))
+            }
+            other => other,
+        }
+    }
+
+    pub fn has_begun(&self, is_it: impl Fn(&Step) -> bool) -> bool {
+        self.begun.borrow().iter().any(is_it)
+    }
+
+    pub fn steps(&self) -> Vec<Step> {
+        self.begun.borrow().clone()
+    }
+
+    /// The cluster as the command found it.
+    pub fn first(&self) -> Option<&Observed> {
+        self.first.get()
+    }
+
+    /// Leaves every node with one container, for work that needs no plan of its own.
+    pub async fn recover(&self) -> Result<Cluster> {
+        let plan = |p: &mut Planner<'_>| {
+            plan::recover::containers(p);
+            Ok(())
+        };
+        self.converge(Depth::Containers, plan).await?;
+        self.env.cluster().await
+    }
+
+    /// Observes, plans and runs the steps, in as many rounds as the plan asks for.
+    pub async fn converge(
+        &self,
+        depth: Depth,
+        plan: impl Fn(&mut Planner<'_>) -> Result<()>,
+    ) -> Result<()> {
+        self.converge_with(depth, plan, async |step| tasks::perform(&self.env, step).await).await
+    }
+
+    /// The same for a plan with steps that only its operation can `perform`.
+    pub async fn converge_with(
+        &self,
+        depth: Depth,
+        plan: impl Fn(&mut Planner<'_>) -> Result<()>,
+        perform: impl AsyncFn(&Step) -> Result<()>,
+    ) -> Result<()> {
+        self.rounds(&self.env, depth, plan, perform).await
+    }
+
+    async fn rounds(
+        &self,
+        env: &Env,
+        depth: Depth,
+        plan: impl Fn(&mut Planner<'_>) -> Result<()>,
+        perform: impl AsyncFn(&Step) -> Result<()>,
+    ) -> Result<()> {
+        let interrupt = &env.executor.interrupt;
+        'rounds: for _ in 0..plan::MAX_ROUNDS {
+            let now = error::unless_interrupted(
+                interrupt,
+                Box::pin(observe(&env.engine, &env.name, depth)),
+            )
+            .await?;
+            let done = self.steps();
+            let mut planner = Planner::new(&now, self.first.get_or_init(|| now.clone()), &done);
+            plan(&mut planner)?;
+            for step in planner.into_steps() {
+                ensure!(!interrupt.is_cancelled(), "interrupted");
+                if step == Step::Observe {
+                    continue 'rounds;
+                }
+                tracing::debug!(target: verbose::STEPS, "step: {step}");
+                self.begun.borrow_mut().push(step.clone());
+                Box::pin(perform(&step)).await?;
+            }
+            return Ok(());
+        }
+        bail!("cluster {:?} keeps changing; see `kindrs status --name {0}`", env.name)
+    }
+
+    /// Puts the cluster back in working order. An interrupt does not stop this.
+    pub async fn roll_back(&self) -> Result<()> {
+        if !self.has_begun(Step::changes_something) {
+            return Ok(());
+        }
+        if self.lost_lock.is_cancelled()
+            && let Some((lost, image)) = self.lock.take()
+        {
+            lost.release().await;
+            self.lock(&image).await?;
+        }
+        self.env.engine.finish_stops().await?;
+        let patient = !self.env.executor.interrupt.is_cancelled();
+        let executor =
+            Executor { interrupt: CancellationToken::new(), ..self.env.executor.clone() };
+        let env = &Env { executor, ..self.env.clone() };
+        let depth = if patient { Depth::members() } else { Depth::Members(deadline::secs(5)) };
+        let plan = |p: &mut Planner<'_>| plan::rollback::plan(p, &env.run, patient);
+        Box::pin(self.rounds(env, depth, plan, async |step| tasks::perform(env, step).await)).await
+    }
+
+    async fn api_address(&self) -> Option<SocketAddr> {
+        access::published(&self.env.engine, &self.env.cluster().await.ok()?).await.ok()
+    }
+
+    /// A cluster that was finished gets its entry, and one whose port has moved keeps a working one.
+    async fn refresh_kubeconfig(&self, before: Option<SocketAddr>) -> Result<()> {
+        let (engine, file) = (&self.env.engine, self.request.kubeconfig);
+        if !self.has_begun(Step::changes_something) {
+            return Ok(());
+        }
+        let Some(address) = self.api_address().await else { return Ok(()) };
+        if self.has_begun(|step| matches!(step, Step::FinishCreation | Step::CommitRestore)) {
+            access::export(engine, &self.env.cluster().await?, false, file).await.map(drop)
+        } else if Some(address) != before {
+            access::refresh(engine, &self.env.cluster().await?, file).await
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// For a wait that ran out.
+pub(super) fn kept(error: error::Report, name: &str) -> error::Report {
+    error
+        .hint(format!(
+            "the cluster was kept and may yet come up; see `kindrs status --name {name}`"
+        ))
+        .hint("a longer --wait gives it more time")
+}

@@ -1,0 +1,44 @@
+//! Moving a cluster to another node image.
+
+use super::access;
+use super::transaction::{Request, Transaction};
+use crate::error::{Hint, Result, unless_interrupted};
+use crate::plan::{self, Step};
+use crate::state::Depth;
+use crate::tasks::lifecycle::release::Release;
+use crate::tasks::lifecycle::{power, upgrade};
+use crate::{image, tasks};
+
+/// Returns whether there was anything to do. Run again after a failure, it goes on where it was.
+pub async fn upgrade(
+    request: &Request<'_>,
+    image: &str,
+    progress: &image::Progress,
+) -> Result<bool> {
+    request
+        .change(async |tx| {
+            let spec = tx.env.cluster().await?.spec().await?;
+            let opening = Release::open(request.engine, &spec, image, progress);
+            let release = unless_interrupted(&tx.env.executor.interrupt, opening).await?;
+            let result = roll_out(tx, &release).await;
+            release.close().await;
+            if !tx.has_begun(|step| matches!(step, Step::Upgrade(_))) {
+                return result.map(|()| false);
+            }
+            result.hint("the same command goes on from where this one stopped")?;
+            // kubeadm has renewed the admin's certificate.
+            access::refresh(request.engine, &tx.env.cluster().await?, request.kubeconfig).await?;
+            Ok(true)
+        })
+        .await
+}
+
+async fn roll_out(tx: &Transaction<'_>, release: &Release) -> Result<()> {
+    let perform = async |step: &Step| match step {
+        Step::Upgrade(step) => upgrade::perform(&tx.env, release, step).await,
+        other => tasks::perform(&tx.env, other).await,
+    };
+    tx.converge_with(Depth::members(), |p| plan::upgrade::plan(p, &release.target), perform)
+        .await?;
+    power::open_ports(&tx.env).await
+}

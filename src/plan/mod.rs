@@ -1,0 +1,20 @@
+//! What to do, decided from what is wanted and what was observed. Everything here is pure.
+
+pub mod apply;
+mod forecast;
+#[cfg(test)]
+mod model;
+mod planner;
+pub mod power;
+pub mod prune;
+mod quorum;
+pub mod recover;
+pub mod resize;
+pub mod rollback;
+pub mod snapshot;
+mod step;
+pub mod upgrade;
+pub mod usable;
+
+pub use self::planner::{MAX_ROUNDS, Planner};
+pub use self::step::{KubeadmCommand, Pods, Removal, Step, UpgradeStep};

@@ -1,0 +1,294 @@
+//! The things that a command can do to a cluster.
+
+use std::fmt;
+
+use crate::config::edits::Edit;
+use crate::config::{ClusterSpec, Extras};
+use crate::state::{Group, containers_of};
+
+/// Nodes are named by their containers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Look at the cluster again and plan anew. The steps after this one are a forecast.
+    Observe,
+    Warn(String),
+
+    /// Removes the containers of a cluster that never served.
+    RemoveRemains(Vec<String>),
+    CreateCluster(Box<ClusterSpec>),
+    /// Runs what is left of a `create`.
+    FinishCreation,
+    /// Records that these nodes are part of the cluster.
+    MarkFinished(Vec<String>),
+
+    /// Sets the containers aside, and starts new ones from a snapshot.
+    Restore,
+    /// Removes the containers that were set aside.
+    CommitRestore,
+    /// Removes the containers that this run made, and leaves the previous ones stopped.
+    UndoRestore {
+        run: String,
+    },
+
+    Start(Vec<String>),
+    Stop(Vec<String>),
+    /// Refuses nodes that would lose etcd's data by stopping.
+    CheckDurable(Vec<String>),
+    /// Waits for any API server. It gets longer if nodes have just started.
+    AwaitApi {
+        after_start: bool,
+    },
+    AwaitUsable(Vec<String>),
+
+    /// Gives a node or the load balancer the container that `spec` asks for, and stores `spec`.
+    Replace {
+        spec: Box<ClusterSpec>,
+        name: String,
+    },
+    KeepReplacement(String),
+    /// Leaves the old container stopped.
+    UndoReplacement(String),
+
+    /// Gives nodes the labels, taints and files of `spec`, and stores it.
+    Commit {
+        spec: Box<ClusterSpec>,
+        changes: Vec<Change>,
+    },
+    /// The same for the top-level fields, some of which need more than files.
+    Reconfigure {
+        spec: Box<ClusterSpec>,
+        changes: Vec<Change>,
+    },
+    StartRegistries {
+        extras: Box<Extras>,
+        stopped: Vec<String>,
+    },
+
+    /// Creates the container without starting it.
+    CreateBalancer(String),
+    RemoveBalancer(String),
+    PointAtBalancer,
+    /// Tells an API server of the etcd nodes in `spec`.
+    PointApiServer {
+        spec: Box<ClusterSpec>,
+        name: String,
+    },
+
+    /// Stores `spec`, and brings these new nodes of it into the cluster.
+    Join {
+        spec: Box<ClusterSpec>,
+        names: Vec<String>,
+    },
+    /// Runs what is left of the join of a node that has registered.
+    FinishJoin(String),
+    /// Lets a control plane take the pods of the nodes that go, or ends that.
+    SetSchedulable {
+        name: String,
+        schedulable: bool,
+    },
+    Drain {
+        names: Vec<String>,
+        pods: Pods,
+    },
+    Uncordon,
+    Remove {
+        names: Vec<String>,
+        why: Removal,
+    },
+    /// Takes back a node whose removal had only begun.
+    Reinstate(String),
+    /// Takes a node that has no container out of etcd, the API and the spec.
+    Forget {
+        name: String,
+        group: Group,
+    },
+
+    Upgrade(UpgradeStep),
+}
+
+/// A difference between a cluster and a config.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub title: String,
+    pub edits: Vec<Edit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pods {
+    /// For nodes that go for good.
+    All,
+    /// For nodes that come back. A pod that no controller would make again stays, and restarts there.
+    Replaceable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Removal {
+    /// By this command.
+    Asked,
+    /// By an earlier command, which got too far to go back.
+    Resumed,
+    /// The node never ran a pod, or this command has failed to add it.
+    Unfinished,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum UpgradeStep {
+    /// Gives nodes the new kubeadm, images and configs.
+    Prepare(Vec<String>),
+    Components {
+        name: String,
+        command: KubeadmCommand,
+    },
+    /// Goes by how the new image differs from the one that this node has.
+    Addons {
+        old_node: Option<String>,
+    },
+    /// The kubelet, which comes with a new container.
+    Node {
+        spec: Box<ClusterSpec>,
+        name: String,
+    },
+    Finish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum KubeadmCommand {
+    /// Upload the new config, then `kubeadm upgrade apply`.
+    Apply,
+    /// Upload it, then `kubeadm upgrade node`. A control plane that is ahead need not have uploaded it.
+    UploadAndNode,
+    Node,
+}
+
+impl Step {
+    /// The nodes whose data it destroys, and which no earlier command was told to remove.
+    pub fn destroys_data_of(&self) -> &[String] {
+        match self {
+            Self::Remove { names, why: Removal::Asked } => names,
+            _ => &[],
+        }
+    }
+
+    pub fn changes_something(&self) -> bool {
+        !matches!(
+            self,
+            Self::Observe
+                | Self::Warn(_)
+                | Self::CheckDurable(_)
+                | Self::AwaitApi { .. }
+                | Self::AwaitUsable(_)
+        )
+    }
+
+    /// Whether the cluster may be unusable for a while after it.
+    pub(super) fn disturbs(&self) -> bool {
+        matches!(
+            self,
+            Self::Start(_)
+                | Self::Replace { .. }
+                | Self::KeepReplacement(_)
+                | Self::Reconfigure { .. }
+                | Self::Join { .. }
+                | Self::FinishJoin(_)
+                | Self::Remove { .. }
+                | Self::Reinstate(_)
+                | Self::Forget { .. }
+                | Self::Upgrade(UpgradeStep::Components { .. } | UpgradeStep::Node { .. })
+        )
+    }
+
+    /// How `apply` shows it: one entry for each thing that changes. A step that only serves others has none.
+    pub fn entries(&self) -> Vec<String> {
+        let each = |verb: &str, names: &[String], note: &str| {
+            names.iter().map(|name| format!("{verb:6} {name}{note}")).collect()
+        };
+        let one = |verb, name: &str, note| each(verb, &[name.to_owned()], note);
+        match self {
+            Self::RemoveRemains(names) | Self::Remove { names, why: Removal::Unfinished } => {
+                each("remove", names, " (unfinished)")
+            }
+            Self::Remove { names, why: Removal::Resumed } => {
+                each("remove", names, " (half removed)")
+            }
+            Self::Remove { names, why: Removal::Asked } => each("remove", names, ""),
+            Self::CreateCluster(spec) => each(
+                "create",
+                &containers_of(spec).into_iter().map(|(name, _)| name).collect::<Vec<_>>(),
+                "",
+            ),
+            Self::FinishCreation => one("finish", "creating the cluster", ""),
+            Self::CommitRestore => one("finish", "restoring a snapshot", ""),
+            Self::UndoRestore { .. } => one("undo", "an unfinished restore", ""),
+            Self::Start(names) | Self::StartRegistries { stopped: names, .. } => {
+                each("start", names, "")
+            }
+            Self::KeepReplacement(name) => one("finish", name, " (its new container has started)"),
+            Self::UndoReplacement(name) => one("keep", name, " (its new container is unfinished)"),
+            Self::Commit { changes, .. } | Self::Reconfigure { changes, .. } => {
+                changes.iter().map(Change::to_string).collect()
+            }
+            Self::CreateBalancer(name) => one("create", name, ""),
+            Self::RemoveBalancer(name) => one("remove", name, " (unfinished)"),
+            Self::Join { names, .. } => each("create", names, ""),
+            Self::FinishJoin(name) => one("finish", name, " (it has joined)"),
+            Self::Reinstate(name) => one("keep", name, " (its removal was cut short)"),
+            Self::Forget { name, .. } => one("forget", name, " (its container is gone)"),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "update {}", self.title)?;
+        self.edits.iter().try_for_each(|edit| write!(f, "\n         {edit}"))
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self {
+            Self::Observe => "look at the cluster again".into(),
+            Self::Warn(_) => "warn".into(),
+            Self::RemoveRemains(_) => "remove the half-made cluster".into(),
+            Self::CreateCluster(_) => "create the cluster".into(),
+            Self::FinishCreation => "finish creating the cluster".into(),
+            Self::MarkFinished(names) => format!("mark {} as finished", names.join(", ")),
+            Self::Restore => "restore the snapshot".into(),
+            Self::CommitRestore => "remove the containers from before the restore".into(),
+            Self::UndoRestore { .. } => "undo the restore".into(),
+            Self::Start(names) => format!("start {}", names.join(", ")),
+            Self::Stop(names) => format!("stop {}", names.join(", ")),
+            Self::CheckDurable(_) => "check that etcd is on disk".into(),
+            Self::AwaitApi { .. } => "wait for the API".into(),
+            Self::AwaitUsable(names) => format!("wait until {} are usable", names.join(", ")),
+            Self::Replace { name, .. } => format!("replace the container of {name}"),
+            Self::KeepReplacement(name) => format!("remove the old container of {name}"),
+            Self::UndoReplacement(name) => format!("go back to the old container of {name}"),
+            Self::Commit { .. } => "update labels, taints and files".into(),
+            Self::Reconfigure { .. } => "update the cluster's settings".into(),
+            Self::StartRegistries { .. } => "start the registries".into(),
+            Self::CreateBalancer(name) => format!("create {name}"),
+            Self::RemoveBalancer(name) => format!("remove {name}"),
+            Self::PointAtBalancer => "point nodes and add-ons at the load balancer".into(),
+            Self::PointApiServer { name, .. } => format!("tell {name} of etcd's members"),
+            Self::Join { names, .. } => format!("add {}", names.join(", ")),
+            Self::FinishJoin(name) => format!("finish adding {name}"),
+            Self::SetSchedulable { name, schedulable: true } => format!("open {name} to pods"),
+            Self::SetSchedulable { name, schedulable: false } => format!("close {name} to pods"),
+            Self::Drain { names, .. } => format!("drain {}", names.join(", ")),
+            Self::Uncordon => "uncordon drained nodes".into(),
+            Self::Remove { names, .. } => format!("remove {}", names.join(", ")),
+            Self::Reinstate(name) => format!("take {name} back"),
+            Self::Forget { name, .. } => format!("forget {name}"),
+            Self::Upgrade(UpgradeStep::Prepare(_)) => "load the new components".into(),
+            Self::Upgrade(UpgradeStep::Components { name, .. }) => {
+                format!("upgrade the components of {name}")
+            }
+            Self::Upgrade(UpgradeStep::Addons { .. }) => "upgrade the add-ons".into(),
+            Self::Upgrade(UpgradeStep::Node { name, .. }) => format!("upgrade {name}"),
+            Self::Upgrade(UpgradeStep::Finish) => "end the upgrade".to_owned(),
+        };
+        f.write_str(&text)
+    }
+}

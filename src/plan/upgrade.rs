@@ -1,0 +1,169 @@
+//! An upgrade, in kubeadm's order: every control plane's components, then node by node the kubelet.
+//! What is due follows from what the nodes run, so the same command goes on after an interrupt.
+
+use semver::Version;
+
+use super::planner::Planner;
+use super::recover;
+use super::step::{KubeadmCommand, Pods, Step, UpgradeStep};
+use crate::config::Role;
+use crate::error::{Hint, Result, eyre};
+use crate::render::kubeadm;
+use crate::state::{Group, Observed, ObservedNode};
+
+/// How many minor versions a kubelet may be behind the API server.
+pub const KUBELET_SKEW: u64 = 3;
+
+/// The node image to move to.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub image: String,
+    pub image_id: String,
+    pub version: Version,
+    pub etcd_tag: Option<String>,
+}
+
+impl Target {
+    /// What a control plane records once kubeadm has taken it there.
+    pub fn stamp(&self) -> String {
+        format!("{} {}", self.version, self.etcd_tag.as_deref().unwrap_or_default())
+    }
+
+    fn components_are_due(&self, node: &ObservedNode) -> bool {
+        let files = &node.files;
+        let has_other_etcd = files
+            .etcd_tag
+            .as_ref()
+            .zip(self.etcd_tag.as_ref())
+            .is_some_and(|(old, new)| old != new);
+        node.group == Group::ControlPlane
+            && (self.is_ahead_of(node)
+                || files.upgraded.as_ref().map_or(has_other_etcd, |stamp| *stamp != self.stamp()))
+    }
+
+    fn is_ahead_of(&self, node: &ObservedNode) -> bool {
+        node.files.components.iter().any(|version| *version != self.version)
+    }
+}
+
+pub fn plan(p: &mut Planner<'_>, target: &Target) -> Result<()> {
+    recover::ensure_served(&p.now)?;
+    check(&p.now, target)?;
+    // Every node has to take part, and an earlier try may have left one stopped.
+    recover::prepare(p, |_| true, &[])?;
+    if p.is_forecast() {
+        return Ok(());
+    }
+    if let Some(lost) = p.now.nodes.iter().find(|node| node.is_missing() && node.group.is_server())
+    {
+        let name = &lost.name;
+        return Err(eyre!("{name} is missing, and an upgrade restarts the other members of etcd")
+            .hint(format!(
+                "first run `kindrs delete node {name}`, or `kindrs apply` to replace it"
+            )));
+    }
+    let is_old = |node: &ObservedNode| {
+        node.group.is_node() && !node.is_missing() && node.image_id != target.image_id
+    };
+    let (old, planes) = (p.now.names(is_old), p.now.names(|node| target.components_are_due(node)));
+    let due = p.now.names(|node| is_old(node) || target.components_are_due(node));
+    if due.is_empty() {
+        if p.now.upgrading().is_some() {
+            p.push(Step::Upgrade(UpgradeStep::Finish));
+        }
+        return Ok(());
+    }
+
+    let everyone = p.now.names(|node| node.group.is_node() && !node.is_missing());
+    p.push(Step::AwaitUsable(everyone));
+    p.on(
+        p.now.names(|node| node.group.is_server() && due.contains(&node.name)),
+        Step::CheckDurable,
+    );
+    p.push(Step::Upgrade(UpgradeStep::Prepare(due)));
+    let none_is_ahead = planes.len() == p.now.group(Group::ControlPlane).count();
+    let mut command =
+        if none_is_ahead { KubeadmCommand::Apply } else { KubeadmCommand::UploadAndNode };
+    for name in planes {
+        p.push(Step::Upgrade(UpgradeStep::Components { name, command }));
+        p.settle();
+        command = KubeadmCommand::Node;
+    }
+    p.push(Step::Upgrade(UpgradeStep::Addons { old_node: old.first().cloned() }));
+    for name in old {
+        let mut spec = p.now.spec()?;
+        spec.nodes
+            .iter_mut()
+            .filter(|node| node.name == name)
+            .for_each(|node| node.image = Some(target.image.clone()));
+        p.push(Step::Drain { names: vec![name.clone()], pods: Pods::Replaceable });
+        p.push(Step::Upgrade(UpgradeStep::Node { spec: spec.into(), name }));
+        p.settle();
+        p.push(Step::Uncordon);
+    }
+    p.push(Step::Upgrade(UpgradeStep::Finish));
+    Ok(())
+}
+
+/// Fails unless every component has arrived, whatever kubeadm has reported.
+pub fn verify(now: &Observed, target: &Target) -> Result<()> {
+    match now.nodes.iter().find(|node| target.is_ahead_of(node)) {
+        Some(node) => {
+            Err(eyre!("{} still has components that are not at v{}", node.name, target.version)
+                .hint("look for a patch that sets their image or `kubernetesVersion`"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Refuses a version that Kubernetes' skew policy does not allow.
+fn check(now: &Observed, target: &Target) -> Result<()> {
+    let spec = now.spec()?;
+    let minor = |tag: &str| Version::parse(tag).ok().map(|version| (version.major, version.minor));
+    let new_etcd = target.etcd_tag.as_deref().unwrap_or_default();
+    for node in &spec.nodes {
+        let Some(ObservedNode { files, .. }) = now.node(&node.name) else { continue };
+        if let Some(tag) = &files.etcd_tag
+            && minor(new_etcd).is_some_and(|new| minor(tag) > Some(new))
+        {
+            return Err(eyre!("{} runs etcd {tag}, which cannot go back to {new_etcd}", node.name)
+                .hint("choose an image of the same family as the cluster's"));
+        }
+        for version in files.version.iter().chain(&files.components) {
+            check_skew(&node.name, node.role, version, &target.version)?;
+        }
+        kubeadm::effective(&spec, node, &target.version)?;
+    }
+    Ok(())
+}
+
+fn check_skew(name: &str, role: Role, from: &Version, to: &Version) -> Result<()> {
+    let reach = from.minor + if role == Role::ControlPlane { 1 } else { KUBELET_SKEW };
+    if to < from {
+        Err(eyre!("{name} is at v{from}, and Kubernetes cannot go back to v{to}")
+            .hint("create a new cluster for an older version"))
+    } else if to.minor > reach {
+        Err(eyre!("{name} is at v{from}, too far behind v{to}")
+            .hint(format!("upgrade to 1.{} first", from.minor + 1)))
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_control_plane_moves_one_minor_version_and_never_back() {
+        let allowed = |role, from: &str, to: &str| {
+            check_skew("n", role, &from.parse().unwrap(), &to.parse().unwrap()).is_ok()
+        };
+        assert!(allowed(Role::ControlPlane, "1.33.4", "1.34.3"));
+        assert!(allowed(Role::ControlPlane, "1.34.3", "1.34.3"));
+        assert!(!allowed(Role::ControlPlane, "1.32.3", "1.34.3"));
+        assert!(!allowed(Role::ControlPlane, "1.34.3", "1.34.2"));
+        assert!(allowed(Role::Worker, "1.31.0", "1.34.3"));
+        assert!(!allowed(Role::Worker, "1.30.0", "1.34.3"));
+    }
+}

@@ -1,0 +1,129 @@
+//! The objects of kube-proxy, CoreDNS, the pod network and storage.
+
+use serde_json::{Value, json};
+
+use super::kubeadm::Effective;
+use crate::error::Result;
+use crate::yaml;
+
+/// Reads what `kubeadm --print-manifest` wrote. Its notices, such as `[patches] Reading ...`, share
+/// that output, and no line of a manifest begins as they do.
+pub fn printed_by_kubeadm(output: &str) -> Result<Vec<Value>> {
+    let lines = output.split_inclusive('\n').filter(|line| !line.starts_with('['));
+    yaml::documents(&lines.collect::<String>())
+}
+
+/// With an `endpoint`, CoreDNS goes there for the API. `tag` is that of its image.
+pub fn tune_dns(object: &mut Value, endpoint: Option<&String>, tag: Option<&str>) {
+    if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
+        // kubeadm's ten seconds between probes would be ten seconds without DNS.
+        container["readinessProbe"]["periodSeconds"] = json!(1);
+        container["readinessProbe"]["failureThreshold"] = json!(30);
+        // Going straight to the API, CoreDNS need not wait for kube-proxy.
+        if let Some((host, port)) = endpoint.and_then(|endpoint| endpoint.rsplit_once(':')) {
+            add_env(container, "KUBERNETES_SERVICE_HOST", host.trim_matches(['[', ']']));
+            add_env(container, "KUBERNETES_SERVICE_PORT", port);
+        }
+    }
+    fit_corefile(object, tag);
+}
+
+/// Drops what a CoreDNS of this tag cannot parse.
+pub fn fit_corefile(object: &mut Value, tag: Option<&str>) {
+    let version = tag.and_then(|tag| semver::Version::parse(tag.trim_start_matches('v')).ok());
+    let lacks_cache_disable =
+        version.is_some_and(|version| version < semver::Version::new(1, 10, 0));
+    if let (true, Some(Value::String(text))) =
+        (lacks_cache_disable, object.pointer_mut("/data/Corefile"))
+    {
+        *text = text
+            .split_inclusive('\n')
+            .filter(|line| !line.trim().starts_with("disable "))
+            .collect();
+    }
+}
+
+/// Fills in a CNI manifest as the markers of kind's image contract ask.
+pub fn cni(manifest: &str, effective: &Effective) -> Result<Vec<Value>> {
+    let mut text = manifest.to_owned();
+    if manifest.contains("would you kindly template this file") {
+        let subnets: Vec<_> = effective.pod_subnets.iter().map(ToString::to_string).collect();
+        for field in ["{{ .PodSubnet }}", "{{.PodSubnet}}"] {
+            text = text.replace(field, &subnets.join(","));
+        }
+    }
+    let mut objects = yaml::documents(&text)?;
+    if manifest.contains("would you kindly patch this file") {
+        for object in objects.iter_mut().filter(|object| object["kind"] == "DaemonSet") {
+            if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
+                add_env(container, "CONTROL_PLANE_ENDPOINT", &effective.node_endpoint);
+            }
+        }
+    }
+    Ok(objects)
+}
+
+fn add_env(container: &mut Value, name: &str, value: &str) {
+    let variable = json!({"name": name, "value": value});
+    match container["env"].as_array_mut() {
+        Some(env) if env.contains(&variable) => {}
+        Some(env) => env.push(variable),
+        None => container["env"] = json!([variable]),
+    }
+}
+
+/// A node may read a pod's ConfigMaps only once the authorizer has seen that pod. The kubelet often
+/// asks sooner, and then backs off for more than a second.
+pub fn config_readers() -> [Value; 2] {
+    let (version, name) = ("rbac.authorization.k8s.io/v1", "kindrs:add-on-configs");
+    let metadata = json!({"name": name, "namespace": "kube-system"});
+    let rule = json!({
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": ["coredns", "kube-proxy", "kube-root-ca.crt"],
+        "verbs": ["get", "list", "watch"],
+    });
+    [
+        json!({"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": [rule]}),
+        json!({
+            "apiVersion": version,
+            "kind": "RoleBinding",
+            "metadata": metadata,
+            "roleRef": {"kind": "Role", "name": name},
+            "subjects": [{"kind": "Group", "name": "system:nodes"}],
+        }),
+    ]
+}
+
+pub fn host_path_class() -> Value {
+    json!({
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {
+            "name": "standard",
+            "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+        },
+        "provisioner": "kubernetes.io/host-path",
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubeadms_notices_are_no_objects() {
+        let output = "[patches] Reading patches from path \"/p\"\n---\nkind: A\n[patches] Found\n";
+        assert_eq!(printed_by_kubeadm(output).unwrap(), [json!({"kind": "A"})]);
+    }
+
+    #[test]
+    fn only_an_old_coredns_loses_the_lines_it_cannot_parse() {
+        let corefile = "cache 30 {\n   disable success cluster.local\n}\nloop\n";
+        for (tag, expected) in [("v1.8.4", "cache 30 {\n}\nloop\n"), ("v1.12.1", corefile)] {
+            let mut object = json!({"data": {"Corefile": corefile}});
+            tune_dns(&mut object, None, Some(tag));
+            assert_eq!(object["data"]["Corefile"], expected);
+        }
+    }
+}

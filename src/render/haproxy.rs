@@ -1,0 +1,88 @@
+//! haproxy's configs: for the load balancer, for a node's own API proxy, and for a published port.
+
+use askama::Template;
+
+use super::FileSet;
+use super::kubeadm::API_PORT;
+use super::paths::{API_PROXY_CONFIG, API_PROXY_DIRECTORY, MANIFESTS};
+use crate::config::{ApiProxy, ClusterSpec, IpFamily, NodeSpec, Role};
+use crate::deadline;
+use crate::error::Result;
+
+/// Reachable on the nodes' network only.
+pub const STATS_PORT: u16 = 8404;
+/// The name under which nodes know whichever haproxy image the engine has.
+pub const API_PROXY_IMAGE: &str = "kindrs.local/api-proxy:local";
+
+#[derive(Template)]
+#[template(path = "haproxy.cfg", escape = "none")]
+struct Balancer<'a> {
+    control_planes: Vec<&'a str>,
+    /// For one node's own use.
+    local: bool,
+    ipv6: bool,
+    prefer: &'static str,
+    api_port: u16,
+    stats_port: u16,
+    check_timeout_secs: u64,
+}
+
+#[derive(Template)]
+#[template(path = "port.cfg", escape = "none")]
+struct Port<'a> {
+    nodes: Vec<&'a str>,
+    port: u16,
+    ipv6: bool,
+    prefer: &'static str,
+}
+
+#[derive(Template)]
+#[template(path = "api-proxy.yml", escape = "none")]
+struct ApiProxyPod;
+
+/// Whether haproxy listens on IPv6 too, and the family in which it prefers to resolve names.
+fn families(spec: &ClusterSpec) -> (bool, &'static str) {
+    let family = spec.networking.ip_family;
+    (family != IpFamily::Ipv4, if family == IpFamily::Ipv6 { "ipv6" } else { "ipv4" })
+}
+
+pub fn balancer(spec: &ClusterSpec) -> Result<String> {
+    before_control_planes(spec, false)
+}
+
+fn before_control_planes(spec: &ClusterSpec, local: bool) -> Result<String> {
+    let (ipv6, prefer) = families(spec);
+    let config = Balancer {
+        control_planes: spec.control_planes().map(|node| node.name.as_str()).collect(),
+        local,
+        ipv6,
+        prefer,
+        api_port: API_PORT,
+        stats_port: STATS_PORT,
+        check_timeout_secs: deadline::secs(5).as_secs(),
+    };
+    Ok(config.render()?)
+}
+
+/// Forwards to this port of every node that may run pods.
+pub fn port(spec: &ClusterSpec, port: u16) -> Result<String> {
+    let (ipv6, prefer) = families(spec);
+    let nodes = spec.nodes.iter().filter(|node| node.role != Role::Etcd);
+    Ok(Port { nodes: nodes.map(|node| node.name.as_str()).collect(), port, ipv6, prefer }
+        .render()?)
+}
+
+/// Control planes have an API server in that place.
+pub fn has_api_proxy(spec: &ClusterSpec, node: &NodeSpec) -> bool {
+    spec.networking.api_proxy == ApiProxy::PerNode && node.role != Role::ControlPlane
+}
+
+pub(super) fn api_proxy_files(spec: &ClusterSpec, node: &NodeSpec) -> Result<FileSet> {
+    if !has_api_proxy(spec, node) {
+        return Ok(FileSet::new());
+    }
+    Ok(FileSet::from([
+        (API_PROXY_CONFIG.into(), (0o644, before_control_planes(spec, true)?.into())),
+        (format!("{MANIFESTS}/api-proxy.yaml"), (0o600, ApiProxyPod.render()?.into())),
+    ]))
+}

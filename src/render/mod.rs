@@ -1,0 +1,23 @@
+//! The files and objects that follow from a spec. Everything here is pure.
+
+pub mod addons;
+pub mod check;
+pub mod cni;
+pub mod containerd;
+pub mod endpoint;
+pub mod haproxy;
+pub mod kubeadm;
+pub mod managed;
+pub mod marks;
+pub mod paths;
+pub mod pod_ranges;
+pub mod registries;
+
+use std::collections::BTreeMap;
+
+/// By path, the mode and the content.
+pub type FileSet = BTreeMap<String, (u32, Vec<u8>)>;
+
+pub fn lines<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| format!("{item}\n")).collect()
+}

@@ -1,0 +1,71 @@
+//! Paths inside containers.
+
+/// With the volume at `/var`, this is a node's state.
+pub const STATE: [&str; 5] =
+    ["/etc/kubernetes", "/kind", "/etc/containerd", "/etc/cni", "/opt/cni/bin"];
+
+// What every node image has.
+pub const VERSION: &str = "/kind/version";
+pub const CNI_MANIFEST: &str = "/kind/manifests/default-cni.yaml";
+pub const STORAGE_MANIFEST: &str = "/kind/manifests/default-storage.yaml";
+pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
+
+// What kubeadm writes.
+pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
+pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+
+/// What the cluster is: uploaded to it, and read by the node after a change of address.
+pub const CONFIG: &str = "/kind/kubeadm.conf";
+/// The same, plus values that hold only for this node's first start.
+pub const BOOTSTRAP: &str = "/kind/kindrs/bootstrap.conf";
+
+/// The directory of kindrs's own files.
+pub const OWN: &str = "/kind/kindrs";
+pub const SPEC: &str = "/kind/kindrs/spec.json";
+pub const CHECK: &str = "/kind/kindrs/check";
+pub const LIFECYCLE: &str = "/kind/kindrs/lifecycle";
+/// The kubelet does not start while this file exists.
+pub const HOLD: &str = "/kind/kindrs/hold";
+/// The subnets that must not leave the nodes' network, one on a line.
+pub const SUBNETS: &str = "/kind/kindrs/subnets";
+/// The pod subnets of the default network, one on a line. Absent with any other.
+pub const POD_SUBNETS: &str = "/kind/kindrs/pod-subnets";
+/// The addresses for which the node's certificates were issued, one on a line.
+pub const ADDRESSES: &str = "/kind/kindrs/addresses";
+pub const CERTIFICATES_DIR: &str = "/kind/kindrs/certificates-dir";
+/// Without its extension: the CA with which the node signs its kubelet's serving certificate.
+pub const SERVING_CA: &str = "/kind/kindrs/serving-ca";
+/// Millicores and bytes, where zero is no limit. `lifecycle` tells the kubelet.
+pub const LIMITS: &str = "/kind/kindrs/limits";
+/// One address on a line. `announce` runs while this exists.
+pub const SERVICE_ADDRESSES: &str = "/kind/kindrs/service-addresses";
+
+// Markers of work in progress. They are emptied to end it, as the engine cannot delete a file.
+/// From a node's creation until it is part of the cluster.
+pub const UNFINISHED: &str = "/kind/kindrs/unfinished";
+/// From the end of a node's drain until its container is removed.
+pub const LEAVING: &str = "/kind/kindrs/leaving";
+/// The image that an upgrade moves the cluster to.
+pub const UPGRADING: &str = "/kind/kindrs/upgrading";
+
+/// The version and etcd tag to which kubeadm last took this control plane's components. Empty while
+/// it is at work.
+pub const UPGRADED: &str = "/kind/kindrs/upgraded";
+
+/// `lifecycle` adds these to the system's bundle, and `update-ca-certificates` would keep them there.
+pub const TRUSTED_CAS: &str = "/usr/local/share/ca-certificates/kindrs.crt";
+/// The kubelet passes these with each pull. In containerd's own config they could reach its log.
+pub const REGISTRY_LOGINS: &str = "/var/lib/kubelet/config.json";
+pub const API_PROXY_DIRECTORY: &str = "/etc/kubernetes/api-proxy";
+pub const API_PROXY_CONFIG: &str = "/etc/kubernetes/api-proxy/haproxy.cfg";
+/// In the load balancer and in the containers that publish ports.
+pub const HAPROXY_CONFIG: &str = "/usr/local/etc/haproxy/haproxy.cfg";
+
+/// Where a kubeadm config for the next version waits, while the old kubeadm may still need its own.
+pub fn next(path: &str) -> String {
+    format!("{OWN}/next-{}", file_name(path))
+}
+
+pub fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

@@ -1,0 +1,238 @@
+//! The containers of a cluster.
+
+use std::collections::BTreeMap;
+
+use futures::future::join_all;
+
+use super::group::Group;
+use super::member::Member;
+use super::observed::check_names;
+use super::{labels, stored};
+use crate::config::ClusterSpec;
+use crate::engine::{Container, Engine};
+use crate::error::{Hint, Result, all_ok, eyre};
+
+/// Ends the name of a container while another takes its place. No host name has an underscore.
+pub const REPLACED: &str = "_replaced";
+
+/// Follows the name of a container while a snapshot is restored, and is followed by that run's ID.
+pub const SET_ASIDE: &str = "_before-";
+
+/// A cluster made by kindrs, by kind or by another tool that uses kind's labels.
+#[derive(Clone)]
+pub struct Cluster {
+    pub name: String,
+    /// Control planes, etcd's nodes, workers, then the rest; each in the order of their numbers.
+    pub members: Vec<Member>,
+    /// Left by a replacement that was cut short.
+    pub replaced: Vec<Member>,
+    /// Left by a restore that was cut short.
+    pub set_aside: Vec<Member>,
+}
+
+impl Cluster {
+    /// Sorted by name.
+    pub async fn all(engine: &Engine) -> Result<Vec<Self>> {
+        Self::list(engine, None).await
+    }
+
+    pub async fn find(engine: &Engine, name: &str) -> Result<Option<Self>> {
+        Ok(Self::list(engine, Some(name)).await?.pop())
+    }
+
+    /// Like `find`, but a missing cluster is an error that lists the existing ones.
+    pub async fn open(engine: &Engine, name: &str) -> Result<Self> {
+        if let Some(cluster) = Self::find(engine, name).await? {
+            return Ok(cluster);
+        }
+        let names: Vec<_> = Self::all(engine).await?.into_iter().map(|other| other.name).collect();
+        Err(eyre!("there is no cluster named {name:?}").hint(if names.is_empty() {
+            "this engine has no clusters; `kindrs create cluster` makes one".to_owned()
+        } else {
+            format!("choose one with --name: {}", names.join(", "))
+        }))
+    }
+
+    pub async fn ensure_absent(engine: &Engine, name: &str) -> Result<()> {
+        if Self::find(engine, name).await?.is_none() {
+            return Ok(());
+        }
+        // Wrappers around kind match these words.
+        Err(eyre!("node(s) already exist for a cluster with the name {name:?}").hint(format!(
+            "choose another --name, or remove that cluster: kindrs delete cluster --name {name}"
+        )))
+    }
+
+    /// The name of the cluster that has a container of this name.
+    pub async fn of_member(engine: &Engine, member: &str) -> Result<Option<String>> {
+        let has_it = |cluster: &Self| cluster.members.iter().any(|m| m.name() == member);
+        Ok(Self::all(engine).await?.into_iter().find(has_it).map(|cluster| cluster.name))
+    }
+
+    async fn list(engine: &Engine, name: Option<&str>) -> Result<Vec<Self>> {
+        let mut clusters = BTreeMap::<String, Vec<Member>>::new();
+        for container in engine.list_containers(labels::CLUSTER, name).await? {
+            let Some(cluster) = container.labels.get(labels::CLUSTER).cloned() else { continue };
+            if name.is_some_and(|name| name != cluster) {
+                continue;
+            }
+            clusters.entry(cluster).or_default().push(Member::new(engine, container));
+        }
+        let cluster = |(name, mut members): (String, Vec<Member>)| {
+            sort(&mut members);
+            let (set_aside, members): (_, Vec<_>) =
+                members.into_iter().partition(|m| m.name().contains(SET_ASIDE));
+            let (replaced, members) =
+                members.into_iter().partition(|m| m.name().ends_with(REPLACED));
+            Self { name, members, replaced, set_aside }
+        };
+        Ok(clusters.into_iter().map(cluster).collect())
+    }
+
+    pub fn group(&self, group: Group) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(move |member| member.group == group)
+    }
+
+    /// Those that would hold etcd's members.
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Member> {
+        self.group(if self.group(Group::Etcd).next().is_some() {
+            Group::Etcd
+        } else {
+            Group::ControlPlane
+        })
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().filter(|member| member.is_node())
+    }
+
+    /// The members with these names, each once, in the cluster's order.
+    pub fn named(&self, names: &[String]) -> Result<Vec<&Member>> {
+        check_names(&self.name, self.members.iter().map(Member::name).collect(), names)?;
+        Ok(self.members.iter().filter(|m| names.iter().any(|name| name == m.name())).collect())
+    }
+
+    /// A running control plane if there is one, else a stopped one.
+    pub fn control_plane(&self) -> Result<&Member> {
+        let best = self.group(Group::ControlPlane).min_by_key(|member| !member.is_running());
+        best.ok_or_else(|| {
+            eyre!("cluster {:?} has no control plane", self.name)
+                .hint(format!("remove what is left: kindrs delete cluster --name {}", self.name))
+        })
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.containers().any(|container| container.labels.contains_key(labels::FORMAT))
+    }
+
+    pub fn containers(&self) -> impl Iterator<Item = &Container> {
+        let all = self.members.iter().chain(&self.replaced).chain(&self.set_aside);
+        all.map(|member| &member.container)
+    }
+
+    pub fn member(&self, name: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.name() == name)
+    }
+
+    /// Like `member`, for a container that has to exist.
+    pub fn get(&self, name: &str) -> Result<&Member> {
+        self.member(name).ok_or_else(|| eyre!("the container of {name} is gone"))
+    }
+
+    pub fn ensure_ours(&self) -> Result<()> {
+        if self.is_ours() {
+            return Ok(());
+        }
+        Err(eyre!("cluster {:?} was not made by kindrs", self.name).hint(
+            "kindrs can list, load into, export from and delete it; for anything else, \
+             create it again with kindrs",
+        ))
+    }
+
+    /// An image that the engine has, for containers that only need one.
+    pub async fn any_image(&self) -> Result<String> {
+        let any =
+            self.nodes().chain(&self.replaced).chain(&self.set_aside).chain(&self.members).next();
+        let Member { container, node, .. } = any.ok_or_else(|| eyre!("it has no containers"))?;
+        // With containerd's store, an image can be removed from under its containers.
+        let is_there = node.engine().inspect_image(&container.image_id).await?.is_some();
+        Ok(if is_there { &container.image_id } else { &container.image }.clone())
+    }
+
+    /// Whether the named container is being replaced, and if so, whether the new one has taken over.
+    pub(super) fn replacement(&self, name: &str) -> Option<bool> {
+        let is_replaced =
+            self.replaced.iter().any(|old| old.name().strip_suffix(REPLACED) == Some(name));
+        is_replaced.then(|| self.member(name).is_some_and(|new| new.container.keeps_running))
+    }
+
+    /// The members, with the old container in the place of one that has not taken over.
+    pub(super) fn current(&self) -> Vec<Member> {
+        let is_undone = |member: &Member| self.replacement(member.name()) == Some(false);
+        let old = self.replaced.iter().map(Member::as_before).filter(is_undone);
+        let mut all: Vec<_> =
+            self.members.iter().filter(|m| !is_undone(m)).cloned().chain(old).collect();
+        sort(&mut all);
+        all
+    }
+
+    /// The cluster as it was before the restore of this run.
+    pub(super) fn before_restore(&self, run: &str) -> Self {
+        let untouched = self.members.iter().filter(|m| m.label(labels::RUN) != Some(run)).cloned();
+        let mut members: Vec<_> =
+            untouched.chain(self.set_aside.iter().map(Member::as_before)).collect();
+        sort(&mut members);
+        Self { members, set_aside: Vec::new(), ..self.clone() }
+    }
+
+    /// The spec in the nodes, with the images that they have. Only our own clusters have one.
+    pub async fn stored(&self) -> Result<ClusterSpec> {
+        self.ensure_ours()?;
+        let mut members = self.current();
+        members.retain(Member::is_node);
+        // A container that has just taken over has the newest copy.
+        members.sort_by_key(|member| self.replacement(member.name()) != Some(true));
+        let mut spec = stored::read(members.iter().map(|member| &member.node)).await?;
+        for node in &mut spec.nodes {
+            // A container is made from an image's ID once the name has moved on to another image.
+            let used = members.iter().find(|member| member.name() == node.name);
+            let used = used.map(|member| member.container.image.clone());
+            let named = used.clone().filter(|image| !image.starts_with("sha256:"));
+            node.image = named.or(node.image.take()).or(used);
+        }
+        Ok(spec)
+    }
+
+    /// The stored spec, less the nodes whose containers have gone.
+    pub async fn spec(&self) -> Result<ClusterSpec> {
+        let members = self.current();
+        Ok(self.stored().await?.without(|node| members.iter().all(|m| m.name() != node.name)))
+    }
+
+    pub async fn store(&self, spec: &ClusterSpec) -> Result<()> {
+        stored::write(&self.nodes().map(|member| &member.node).collect::<Vec<_>>(), spec).await
+    }
+}
+
+fn sort(members: &mut [Member]) {
+    members.sort_by_cached_key(|m| (m.group, m.name().len(), m.name().to_owned()));
+}
+
+/// Removes containers of a cluster with all their data. Goes on past a failure and reports each.
+pub async fn remove_containers(engine: &Engine, containers: &[Container]) -> Result<()> {
+    let remove = async |container: &Container| {
+        engine.remove(&container.id).await?;
+        match container.labels.get(labels::VOLUME) {
+            Some(volume) => engine.remove_volume(volume).await,
+            None => Ok(()),
+        }
+    };
+    // Two that share a volume must go in turn, or each would leave it to the other.
+    let (replaced, rest): (Vec<_>, Vec<_>) =
+        containers.iter().partition(|container| container.name.ends_with(REPLACED));
+    let mut results = Vec::new();
+    for batch in [replaced, rest] {
+        results.extend(join_all(batch.into_iter().map(&remove)).await);
+    }
+    all_ok(results)
+}

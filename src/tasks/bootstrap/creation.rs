@@ -1,0 +1,274 @@
+//! The work behind each task of the create sequence.
+//!
+//! Every task can run again. So a `create` that was cut short is finished by the same sequence, which
+//! then keeps the containers that have started and the credentials that they hold.
+
+use futures::future::try_join_all;
+use ipnet::IpNet;
+use serde_json::Value;
+
+use super::new_nodes::{Extra, NewNodes};
+use super::{addons, api_proxy, control_plane, graph, kubelet};
+use crate::config::{ClusterSpec, Role};
+use crate::error::{self, Report, Result, eyre};
+use crate::image;
+use crate::pipeline::Timings;
+use crate::render::paths::{BOOTSTRAP, CNI_MANIFEST, KUBELET_CONFIG};
+use crate::render::{kubeadm, pod_ranges};
+use crate::services::registry;
+use crate::state::{Cluster, Group, HostSettings, Member, remove_containers};
+use crate::tasks::common::credentials::Authorities;
+use crate::tasks::common::handoff::Handoff;
+use crate::tasks::common::machine::{Machine, Stage};
+use crate::tasks::common::probe::{self, Suspects};
+use crate::tasks::common::ready::{Goal, NotUsable};
+use crate::tasks::common::{balancer, containers};
+use crate::tasks::env::{Env, unplanned};
+use crate::tasks::ids::TaskId::{self, *};
+
+/// Either way the cluster exists.
+pub enum Created {
+    Usable(Timings),
+    WaitExpired(Report),
+}
+
+struct Creation<'a> {
+    new: NewNodes<'a>,
+    /// The containers that an earlier command has started.
+    kept: Vec<Member>,
+    balancer_image: Handoff<String>,
+    /// Empty where the controller manager has to assign them.
+    ranges: Handoff<pod_ranges::Ranges>,
+    addons: Handoff<Vec<Value>>,
+}
+
+/// `lock` takes the cluster's lock, given an image that the engine has.
+pub async fn create(
+    env: &Env,
+    spec: &ClusterSpec,
+    lock: impl AsyncFn(&str) -> Result<()>,
+) -> Result<Created> {
+    let host = HostSettings::from_environment(Some(&env.engine));
+    Creation::new(env, spec, host, Vec::new()).run(lock).await
+}
+
+/// Finishes a creation that was cut short.
+pub async fn finish(env: &Env) -> Result<()> {
+    let cluster = env.cluster().await?;
+    let (spec, host) =
+        (cluster.stored().await?, HostSettings::of(&cluster.control_plane()?.container));
+    let (blank, kept): (Vec<_>, _) = cluster.members.into_iter().partition(Member::never_started);
+    remove_containers(
+        &env.engine,
+        &blank.into_iter().map(|member| member.container).collect::<Vec<_>>(),
+    )
+    .await?;
+    match Creation::new(env, &spec, host, kept).run(async |_| Ok(())).await? {
+        Created::Usable(_) => Ok(()),
+        Created::WaitExpired(error) => Err(error),
+    }
+}
+
+impl<'a> Creation<'a> {
+    fn new(env: &'a Env, spec: &'a ClusterSpec, host: HostSettings, kept: Vec<Member>) -> Self {
+        let new = NewNodes::new(env, spec, host, graph::names(spec, &Role::ALL));
+        let (balancer_image, ranges, addons) = Default::default();
+        Self { new, kept, balancer_image, ranges, addons }
+    }
+
+    async fn run(&self, lock: impl AsyncFn(&str) -> Result<()>) -> Result<Created> {
+        let NewNodes { env, spec, .. } = self.new;
+        let work = async |id, name: &str| match id {
+            Lock => lock(self.new.image(self.first_name()?)?).await,
+            _ => self.work(id, name).await,
+        };
+        let created = match env.run(graph::tasks(spec, !env.wait.is_zero()), &work).await {
+            Ok(timings) => Created::Usable(timings),
+            Err(error) if error::is::<NotUsable>(&error) => Created::WaitExpired(error),
+            Err(error) => return Err(error),
+        };
+        env.run([graph::last(spec)], &work).await?;
+        mark_finished(&env.cluster().await?).await.map(|()| created)
+    }
+
+    async fn work(&self, id: TaskId, name: &str) -> Result<()> {
+        let new @ NewNodes { env, spec, .. } = &self.new;
+        let machine = || new.machines.get(name);
+        let first = || new.machines.get(self.first_name()?);
+        match id {
+            Images => self.ensure_images().await,
+            Network => new.ensure_network().await,
+            Container => self.start_node(name).await,
+            Boot => self.boot(name).await,
+            Keys => new.generate_keys().await,
+            MakeAuthorities if self.is_resumed() => {
+                Authorities::read(first()?).await.map(|all| new.authorities.put(all))
+            }
+            MakeAuthorities => {
+                Authorities::make(first()?).await.map(|all| new.authorities.put(all))
+            }
+            StartBalancer => self.start_balancer(name).await,
+            PodRanges => self.divide_pod_subnets(first()?).await,
+            Configure => self.configure(machine()?).await,
+            // It is the last thing that `kubeadm init` writes here.
+            Etcd if self.is_resumed() && machine()?.node.read(KUBELET_CONFIG).await?.is_some() => {
+                Ok(())
+            }
+            Etcd => control_plane::start_etcd(machine()?, name == self.first_name()?).await,
+            ApiServing => self.await_api(first()?, Stage::Serving).await,
+            Api => {
+                self.await_api(first()?, Stage::Ready).await?;
+                control_plane::bind_admins(first()?.api().await?).await
+            }
+            KubeletConfig => kubelet::configure(machine()?).await,
+            Kubelet => kubelet::release(machine()?).await,
+            Join => {
+                let is_server = machine()?.spec.role != Role::Worker;
+                kubelet::join(
+                    spec,
+                    machine()?,
+                    first()?.api().await?,
+                    self.ranges_of(name)?,
+                    is_server,
+                )
+                .await
+            }
+            Controllers => control_plane::start_controllers(first()?).await,
+            OtherPlanes => machine()?.phase(BOOTSTRAP, "control-plane/apiserver").await,
+            OtherApis => self.await_api(machine()?, Stage::Ready).await,
+            UploadConfig => control_plane::upload_config(first()?).await,
+            AddonManifests => addons::collect(new, first()?).await.map(|all| self.addons.put(all)),
+            Addons => addons::install(new, first()?, self.addons.get()?).await,
+            ApiProxy => api_proxy::load(env, spec, &new.all()?).await,
+            Registry => {
+                let (engine, extras, progress) =
+                    (&env.engine, &spec.extras, env.progress(Registry));
+                registry::start(&registry::Setup {
+                    engine,
+                    extras,
+                    host: &new.host,
+                    events: env.events(),
+                    progress,
+                })
+                .await
+            }
+            EtcdHealthy => machine()?.await_etcd().await,
+            Ready => {
+                let (has_pod_ranges, suspects) = (!self.ranges.get()?.is_empty(), self.suspects());
+                Goal { has_pod_ranges, suspects, ..Goal::new(env, spec, first()?, new.all()?) }
+                    .reach()
+                    .await
+            }
+            Standbys => control_plane::start_all(machine()?).await,
+            other => unplanned(other),
+        }
+    }
+
+    /// The control plane that starts first.
+    fn first_name(&self) -> Result<&str> {
+        let first = self.new.spec.control_planes().next();
+        first
+            .map(|node| node.name.as_str())
+            .ok_or_else(|| eyre!("the cluster has no control plane"))
+    }
+
+    fn is_resumed(&self) -> bool {
+        !self.kept.is_empty()
+    }
+
+    fn kept(&self, name: &str) -> Option<&Member> {
+        self.kept.iter().find(|member| member.name() == name)
+    }
+
+    /// Pods have had reason to restart if the first attempt was cut short.
+    fn suspects(&self) -> Suspects {
+        if self.is_resumed() { Suspects::Units } else { Suspects::UnitsAndPods }
+    }
+
+    fn ranges_of(&self, name: &str) -> Result<Option<&[IpNet]>> {
+        Ok(self.ranges.get()?.get(name).map(Vec::as_slice))
+    }
+
+    async fn ensure_images(&self) -> Result<()> {
+        let NewNodes { env, spec, .. } = self.new;
+        self.new.ensure_images(&self.kept).await?;
+        if spec.has_load_balancer() && self.kept(&spec.load_balancer_name()).is_none() {
+            self.balancer_image.put(
+                image::ensure_haproxy(&env.engine, &spec.extras, &env.progress(Images)).await?,
+            );
+        }
+        Ok(())
+    }
+
+    async fn start_node(&self, name: &str) -> Result<()> {
+        let Some(member) = self.kept(name) else { return self.new.launch(name).await };
+        self.new.machines.put(name, Machine::read(self.new.spec, &member.node).await?)?;
+        member.start().await
+    }
+
+    async fn boot(&self, name: &str) -> Result<()> {
+        match self.kept(name).filter(|member| member.is_up()) {
+            // The engine may have rotated the line that marks an old boot out of its log.
+            Some(member) => self.new.preloaded.put(name, probe::images(&member.node).await?),
+            None => self.new.boot(name).await,
+        }
+    }
+
+    async fn start_balancer(&self, name: &str) -> Result<()> {
+        let NewNodes { env, spec, .. } = self.new;
+        if let Some(member) = self.kept(name) {
+            return member.start().await;
+        }
+        let draft =
+            containers::load_balancer(spec, self.balancer_image.get()?, &self.new.placement()?);
+        draft
+            .launch(&env.engine, async |node| balancer::configure(node, spec).await)
+            .await
+            .map(drop)
+    }
+
+    async fn divide_pod_subnets(&self, Machine { node, effective, .. }: &Machine) -> Result<()> {
+        let spec = self.new.spec;
+        let applies = effective.default_ranges
+            && !spec.networking.disable_default_cni
+            && node.read_from_image(CNI_MANIFEST).await?.contains("k8s-app: kindnet");
+        let ranges = applies
+            .then(|| pod_ranges::divide(&effective.pod_subnets, &graph::names(spec, &Role::ALL)));
+        self.ranges.put(ranges.flatten().unwrap_or_default());
+        Ok(())
+    }
+
+    async fn configure(&self, machine: &Machine) -> Result<()> {
+        let (NewNodes { env, spec, machines, .. }, name) = (&self.new, machine.name());
+        let has_its_version =
+            |other: &&str| machines.get(other).is_ok_and(|other| other.version == machine.version);
+        if graph::names(spec, &Role::ALL).into_iter().find(has_its_version) == Some(name) {
+            kubeadm::warnings(spec, &machine.version)?
+                .into_iter()
+                .for_each(|text| env.events().warn(text));
+        }
+        let extra = Extra {
+            pod_ranges: self.ranges_of(name)?,
+            etcd_members: None,
+            resumed: self.is_resumed(),
+        };
+        self.new.configure(name, extra).await
+    }
+
+    async fn await_api(&self, machine: &Machine, stage: Stage) -> Result<()> {
+        let mut nodes = vec![&machine.node];
+        for name in graph::names(self.new.spec, &[Role::Etcd]) {
+            nodes.push(&self.new.machines.get(name)?.node);
+        }
+        let is_first = machine.name() == self.first_name()?;
+        probe::unless_crashing(&nodes, self.suspects(), machine.await_api(stage, is_first)).await
+    }
+}
+
+/// Control planes last: while none of them is marked, the whole creation counts as unfinished.
+async fn mark_finished(cluster: &Cluster) -> Result<()> {
+    let (planes, others): (Vec<_>, Vec<_>) =
+        cluster.members.iter().partition(|m| m.group == Group::ControlPlane);
+    try_join_all(others.into_iter().map(Member::mark_finished)).await?;
+    try_join_all(planes.into_iter().map(Member::mark_finished)).await.map(drop)
+}

@@ -1,0 +1,76 @@
+//! The create sequence.
+
+use crate::config::{self, ClusterSpec, Role};
+use crate::error::Result;
+use crate::pipeline::{Graph, Summary, Task};
+use crate::tasks::ids::TaskId::{self, *};
+
+/// Control planes first.
+pub(super) fn names<'a>(spec: &'a ClusterSpec, roles: &[Role]) -> Vec<&'a str> {
+    roles.iter().flat_map(|role| spec.with_role(*role)).map(|node| node.name.as_str()).collect()
+}
+
+/// Each task says what it waits for; the order here only has to be a possible one.
+///
+/// Whatever depends on the API is held back until the first API server answers. Started earlier, it
+/// would compete for the processor and then back off. The other API servers wait until the first is
+/// ready, so that they do not repeat its bootstrap work.
+pub(super) fn tasks(spec: &ClusterSpec, wait: bool) -> Vec<Task<TaskId>> {
+    let with = |roles: &[Role]| -> Vec<_> {
+        spec.nodes.iter().filter(|node| roles.contains(&node.role)).map(|node| &node.name).collect()
+    };
+    let (nodes, planes, workers) =
+        (with(&Role::ALL), with(&[Role::ControlPlane]), with(&[Role::Worker]));
+    let (first, others) = planes.split_at(planes.len().min(1));
+    let balancer = Vec::from_iter(spec.has_load_balancer().then(|| spec.load_balancer_name()));
+    let mut tasks = vec![
+        Task::once(Images),
+        Task::once(Network),
+        // The lock is a container, so it has to wait for an image.
+        Task::once(Lock).after(&[Images]),
+        Task::on(&nodes, Container).after(&[Images, Network, Lock]),
+        Task::on(&nodes, Boot).after_own(&[Container]),
+        Task::once(Keys),
+        Task::on(first, MakeAuthorities).after_own(&[Container]),
+        // Asked for a name that does not exist yet, the engine's resolver would go upstream.
+        Task::on(&balancer, StartBalancer).after(&[Images, Network, Container]),
+        Task::on(first, PodRanges).after_own(&[Container]),
+        Task::on(&nodes, Configure).after_own(&[Boot]).after(&[Keys, MakeAuthorities, PodRanges]),
+        Task::on(&with(&[Role::ControlPlane, Role::Etcd]), Etcd).after_own(&[Configure]),
+        Task::on(first, ApiServing).after(&[Etcd]),
+        Task::on(first, Api).after(&[ApiServing]),
+        Task::on(&workers, KubeletConfig).after_own(&[Configure]),
+        Task::on(&workers, Kubelet).after_own(&[KubeletConfig]).after(&[ApiServing, StartBalancer]),
+        Task::on(&nodes, Join).after_own(&[Kubelet]).after(&[ApiServing, StartBalancer]),
+        // The controller manager learns which pod ranges are taken only as it starts.
+        Task::on(first, Controllers).after(&[Join]),
+        Task::on(others, OtherPlanes).after(&[Api]),
+        Task::on(others, OtherApis).after_own(&[OtherPlanes]),
+        Task::on(first, UploadConfig).after(&[Api, StartBalancer]),
+        Task::on(first, AddonManifests).after(&[ApiServing]),
+        Task::once(Addons).after(&[AddonManifests, Api, StartBalancer]),
+    ];
+    if spec.networking.api_proxy == config::ApiProxy::PerNode {
+        tasks.push(Task::once(ApiProxy).after(&[Boot]));
+    }
+    if spec.extras.local_registry.is_some() {
+        // The node image comes first, as that may build what the registry's needs.
+        tasks.push(Task::once(Registry).after(&[Network, Lock]));
+    }
+    if wait {
+        tasks.push(Task::on(&with(&[Role::Etcd]), EtcdHealthy).after(&[Controllers]));
+        tasks.push(Task::once(Ready).after(&[Controllers, OtherApis, UploadConfig, Addons]));
+    }
+    tasks
+}
+
+/// The controllers that only wait for a lease. Nothing waits for them, so they start after the wait,
+/// whether or not that ran out.
+pub(super) fn last(spec: &ClusterSpec) -> Task<TaskId> {
+    Task::on(&spec.control_planes().skip(1).map(|node| &node.name).collect::<Vec<_>>(), Standbys)
+}
+
+/// For `--dry-run`.
+pub fn summaries(spec: &ClusterSpec, wait: bool) -> Result<Vec<Summary>> {
+    Ok([Graph::new(tasks(spec, wait))?.summaries(), Graph::new([last(spec)])?.summaries()].concat())
+}

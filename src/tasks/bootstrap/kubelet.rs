@@ -1,0 +1,62 @@
+//! Getting a kubelet registered. It holds its credentials already, so none runs `kubeadm join`.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde_json::json;
+
+use crate::config::ClusterSpec;
+use crate::deadline;
+use crate::error::Result;
+use crate::kube::Api;
+use crate::render::marks;
+use crate::render::paths::{BOOTSTRAP, HOLD};
+use crate::script::script;
+use crate::tasks::common::machine::Machine;
+use crate::tasks::common::probe::{self, Suspects};
+
+/// A control plane's kubelet that takes longer is backing off from an API that was not there, and a
+/// new one registers sooner.
+const PATIENCE: Duration = Duration::from_millis(2500);
+
+pub async fn configure(machine: &Machine) -> Result<()> {
+    machine.phase(BOOTSTRAP, "kubelet-start").await
+}
+
+/// Starts a worker's kubelet, which was held back.
+pub async fn release(worker: &Machine) -> Result<()> {
+    worker.node.command(script!("start-kubelet")).args([HOLD]).run().await.map(drop)
+}
+
+/// Waits for the kubelet to register, then marks its node as kubeadm would have.
+pub async fn join(
+    spec: &ClusterSpec,
+    machine: &Machine,
+    api: &Api,
+    pod_ranges: Option<&[IpNet]>,
+    started_before_api: bool,
+) -> Result<()> {
+    let Machine { node, effective, .. } = machine;
+    let mut patch = json!({});
+    // Later versions of kubeadm read the socket from a file on the node.
+    if machine.version.minor < 34 {
+        patch["metadata"]["annotations"]["kubeadm.alpha.kubernetes.io/cri-socket"] =
+            json!(effective.cri_socket);
+    }
+    patch["metadata"]["labels"] = json!(marks::role_labels(spec, &machine.spec, effective));
+    if let Some(ranges) = pod_ranges {
+        patch["spec"] = json!({"podCIDR": ranges.first(), "podCIDRs": ranges});
+    }
+    let joined = async {
+        let mut registered = std::pin::pin!(api.await_node(&effective.node_name));
+        if !started_before_api {
+            registered.await;
+        } else if tokio::time::timeout(PATIENCE, &mut registered).await.is_err() {
+            node.command(["systemctl", "restart", "kubelet"]).run().await?;
+            registered.await;
+        }
+        api.patch_node(&effective.node_name, &patch).await
+    };
+    let joined = deadline::within(deadline::secs(170), "the kubelet to register its node", joined);
+    probe::unless_crashing(&[node], Suspects::Units, joined).await
+}

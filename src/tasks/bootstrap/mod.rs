@@ -1,0 +1,12 @@
+//! From images to a usable cluster. Nodes that join later take the same steps.
+
+mod addons;
+pub(super) mod api_proxy;
+pub(super) mod control_plane;
+mod creation;
+mod graph;
+pub(super) mod kubelet;
+pub(super) mod new_nodes;
+
+pub use self::creation::{Created, create, finish};
+pub use self::graph::summaries;

@@ -1,0 +1,170 @@
+//! From an image to a booted node with its credentials and its kubeadm config.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ipnet::IpNet;
+
+use crate::config::{ClusterSpec, Role};
+use crate::engine::Network;
+use crate::error::{Result, eyre};
+use crate::node::{Files, Node};
+use crate::render::paths::{BOOTSTRAP, HOLD, POD_SUBNETS, SUBNETS, UNFINISHED};
+use crate::render::{cni, kubeadm, lines};
+use crate::state::{HostSettings, Member};
+use crate::tasks::common::containers::{self, Placement};
+use crate::tasks::common::credentials::{self, Authorities, Keys};
+use crate::tasks::common::handoff::{Handoff, PerNode};
+use crate::tasks::common::machine::Machine;
+use crate::tasks::common::{configs, node_files};
+use crate::tasks::env::Env;
+use crate::tasks::ids::TaskId;
+use crate::{image, verbose};
+
+/// What the tasks that make nodes hand to each other.
+pub struct NewNodes<'a> {
+    pub env: &'a Env,
+    pub spec: &'a ClusterSpec,
+    pub host: HostSettings,
+    names: Vec<&'a str>,
+    /// By the name that the spec has for each.
+    images: Handoff<BTreeMap<Option<String>, String>>,
+    network: Handoff<Network>,
+    pub keys: Handoff<Keys>,
+    pub authorities: Handoff<Authorities>,
+    pub machines: PerNode<Machine>,
+    /// The names of the images that a node's containerd holds.
+    pub preloaded: PerNode<Vec<String>>,
+}
+
+/// What only some nodes are given.
+#[derive(Default)]
+pub struct Extra<'a> {
+    pub pod_ranges: Option<&'a [IpNet]>,
+    /// For a node that joins a running etcd: each member as `name=URL`.
+    pub etcd_members: Option<Vec<String>>,
+    /// Whether an earlier command may have configured it.
+    pub resumed: bool,
+}
+
+impl<'a> NewNodes<'a> {
+    pub fn new(
+        env: &'a Env,
+        spec: &'a ClusterSpec,
+        host: HostSettings,
+        names: Vec<&'a str>,
+    ) -> Self {
+        let (images, network, keys, authorities) = Default::default();
+        let (machines, preloaded) = (PerNode::new(&names), PerNode::new(&names));
+        Self { env, spec, host, names, images, network, keys, authorities, machines, preloaded }
+    }
+
+    pub fn all(&self) -> Result<Vec<&Machine>> {
+        self.names.iter().map(|name| self.machines.get(name)).collect()
+    }
+
+    /// A name that one of the `siblings` uses stands for the image that it has.
+    pub async fn ensure_images(&self, siblings: &[Member]) -> Result<()> {
+        let (engine, progress) = (&self.env.engine, self.env.progress(TaskId::Images));
+        let nodes = self.spec.nodes.iter().filter(|node| self.names.contains(&node.name.as_str()));
+        let mut images = BTreeMap::new();
+        for name in nodes.map(|node| &node.image).collect::<BTreeSet<_>>() {
+            let uses_it =
+                |member: &&Member| self.spec.node(member.name()).is_some_and(|n| n.image == *name);
+            let image = match siblings.iter().find(uses_it) {
+                Some(sibling) => containers::same_image(engine, &sibling.container).await?,
+                None => {
+                    image::ensure_node(engine, name.as_deref(), &self.spec.extras, &progress)
+                        .await?
+                }
+            };
+            images.insert(name.clone(), image);
+        }
+        self.images.put(images);
+        Ok(())
+    }
+
+    pub fn image(&self, name: &str) -> Result<&String> {
+        self.images
+            .get()?
+            .get(&self.spec.get(name)?.image)
+            .ok_or_else(|| eyre!("{name} has no image"))
+    }
+
+    pub async fn ensure_network(&self) -> Result<()> {
+        containers::network(self.env, self.spec, &self.host)
+            .await
+            .map(|network| self.network.put(network))
+    }
+
+    pub async fn generate_keys(&self) -> Result<()> {
+        Keys::generate().await.map(|keys| self.keys.put(keys))
+    }
+
+    pub fn placement(&self) -> Result<Placement<'_>> {
+        Ok(Placement {
+            host: &self.host,
+            subnets: &self.network.get()?.subnets,
+            run: &self.env.run,
+        })
+    }
+
+    pub async fn launch(&self, name: &str) -> Result<()> {
+        let draft = containers::node(
+            self.spec,
+            self.spec.get(name)?,
+            self.image(name)?,
+            &self.placement()?,
+        );
+        let filled = std::cell::Cell::new(None);
+        let fill =
+            async |node: &Node| self.fill(node).await.map(|machine| filled.set(Some(machine)));
+        draft.launch(&self.env.engine, fill).await?;
+        self.machines.put(name, filled.take().ok_or_else(|| eyre!("{name} was not filled"))?)
+    }
+
+    /// Whatever is written before the first start saves a restart of containerd or a reload of systemd.
+    async fn fill(&self, node: &Node) -> Result<Machine> {
+        let machine = Machine::read(self.spec, node).await?;
+        let effective = &machine.effective;
+        let subnets = effective.pod_subnets.iter().chain(&effective.service_subnets);
+        let mut files = node_files::for_container(self.spec, &machine.spec)?
+            .file(SUBNETS, 0o644, lines(subnets))
+            .file(UNFINISHED, 0o644, "unfinished\n");
+        if !self.spec.networking.disable_default_cni {
+            files = files.file(POD_SUBNETS, 0o644, lines(&effective.pod_subnets));
+        }
+        if machine.spec.role == Role::Worker {
+            files = files.file(HOLD, 0o644, "");
+        }
+        node.write(
+            &node_files::with_containerd_config(files, self.spec, node, self.env.events()).await?,
+        )
+        .await?;
+        Ok(machine)
+    }
+
+    pub async fn boot(&self, name: &str) -> Result<()> {
+        self.preloaded.put(name, self.machines.get(name)?.boot().await?)
+    }
+
+    pub async fn configure(&self, name: &str, extra: Extra<'_>) -> Result<()> {
+        let (machine, keys, authorities) =
+            (self.machines.get(name)?, self.keys.get()?, self.authorities.get()?);
+        let (node, image) = (&machine.node, (&machine.version, &self.preloaded.get(name)?[..]));
+        let mut facts =
+            configs::facts(self.spec, node, image, authorities, keys.token.clone()).await?;
+        facts.etcd_members = extra.etcd_members;
+        let rendered = kubeadm::render(self.spec, &machine.spec, &facts)?;
+        tracing::debug!(target: verbose::KUBEADM_CONFIG, "kubeadm config of {name}:\n{}", rendered.bootstrap);
+        if extra.resumed && node.read(BOOTSTRAP).await?.is_some() {
+            return node.write(&configs::with_configs(Files::new(), rendered)).await;
+        }
+        let mut files =
+            credentials::for_new_node(self.spec, machine, &facts.addresses, keys, authorities)
+                .await?;
+        if let Some(ranges) = extra.pod_ranges.filter(|_| !machine.spec.is_mounted(cni::PATH)) {
+            files = files.file(cni::PATH, 0o644, cni::text(ranges, self.network.get()?.mtu));
+        }
+        node.write(&configs::with_configs(files, rendered)).await
+    }
+}

@@ -1,0 +1,110 @@
+//! Taking the nodes of a running cluster from its stored spec to another.
+
+use std::collections::BTreeSet;
+
+use futures::future::try_join_all;
+
+use super::existing::Existing;
+use super::machine::Machine;
+use crate::config::ClusterSpec;
+use crate::error::Result;
+use crate::node::{Files, Node};
+use crate::render::paths::{
+    API_PROXY_CONFIG, CONTAINERD_CONFIG, LIFECYCLE, REGISTRY_LOGINS, SERVICE_ADDRESSES, TRUSTED_CAS,
+};
+use crate::render::{FileSet, managed, marks, registries};
+use crate::script::script;
+use crate::services::ports;
+use crate::tasks::env::Env;
+
+/// What makes a running node take notice of a changed file.
+const FOLLOW_UPS: [(&str, &[&str]); 5] = [
+    (TRUSTED_CAS, &[LIFECYCLE, "trust"]),
+    (TRUSTED_CAS, &["systemctl", "restart", "containerd"]),
+    (REGISTRY_LOGINS, &["systemctl", "restart", "kubelet"]),
+    (API_PROXY_CONFIG, &script!("reload-api-proxy")),
+    (SERVICE_ADDRESSES, &["systemctl", "restart", "kindrs-announce"]),
+];
+
+/// Gives nodes the labels, taints and files of `spec`, and then stores it.
+pub async fn commit(existing: &Existing<'_>, spec: &ClusterSpec) -> Result<()> {
+    let before = &existing.cluster.stored().await?;
+    let one = async |machine: &Machine| {
+        let (Some(old), Some(new)) = (before.node(machine.name()), spec.node(machine.name()))
+        else {
+            return Ok(());
+        };
+        let (was, is) =
+            (marks::of(before, old, &machine.version)?, marks::of(spec, new, &machine.version)?);
+        if was == is {
+            return Ok(());
+        }
+        existing
+            .api()
+            .await?
+            .edit_node(&machine.effective.node_name, |node| marks::patch(&was, &is, node))
+            .await
+    };
+    try_join_all(existing.machines().iter().map(one)).await?;
+    files(existing, before, spec).await?;
+    store(existing.env, spec).await
+}
+
+/// Records the spec in every node, and points published ports at its nodes.
+pub async fn store(env: &Env, spec: &ClusterSpec) -> Result<()> {
+    env.cluster().await?.store(spec).await?;
+    ports::follow(&env.engine, spec).await
+}
+
+/// For the nodes that both specs have.
+pub async fn files(
+    existing: &Existing<'_>,
+    before: &ClusterSpec,
+    after: &ClusterSpec,
+) -> Result<()> {
+    let one = async |Machine { node, .. }: &Machine| {
+        let (Some(old), Some(new)) = (before.node(node.name()), after.node(node.name())) else {
+            return Ok(());
+        };
+        let (was, mut is) = (managed::files(before, old)?, managed::files(after, new)?);
+        let gone: BTreeSet<_> =
+            was.keys().filter(|path| !is.contains_key(*path)).cloned().collect();
+        is.retain(|path, file| was.get(path) != Some(file));
+        if is.is_empty() && gone.is_empty() {
+            return Ok(());
+        }
+        if registries::all(&before.extras).is_empty() {
+            registries::check_containerd(after, &node.read_from_image(CONTAINERD_CONFIG).await?)?;
+        }
+        if existing.is_running(node.name()) {
+            update(node, is, gone).await
+        } else {
+            node.write(&Files::new().all(is)).await
+        }
+    };
+    try_join_all(existing.machines().iter().map(one)).await.map(drop)
+}
+
+/// A reader sees a file's old content or its new, and never a part.
+async fn update(node: &Node, changed: FileSet, gone: BTreeSet<String>) -> Result<()> {
+    // The kubelet ignores manifests whose names begin with a dot.
+    let draft = |path: &str| {
+        path.rsplit_once('/').map(|(dir, name)| format!("{dir}/.{name}.kindrs")).unwrap_or_default()
+    };
+    let (mut files, mut moves) = (Files::new(), Vec::new());
+    for (path, (mode, bytes)) in &changed {
+        files = files.file(draft(path), *mode, bytes.clone());
+        moves.extend([draft(path), path.clone()]);
+    }
+    node.write(&files).await?;
+    node.command(script!("move-files")).args(moves).run().await?;
+    if !gone.is_empty() {
+        node.command(["rm", "-f", "--"]).args(&gone).run().await?;
+    }
+    for (_, command) in
+        FOLLOW_UPS.iter().filter(|(path, _)| changed.contains_key(*path) || gone.contains(*path))
+    {
+        node.command(*command).run().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+//! A node whose version is known, and running kubeadm on it.
+
+use std::time::Duration;
+
+use semver::Version;
+use tokio::sync::OnceCell;
+
+use super::probe::{self, Suspects};
+use crate::config::{ClusterSpec, KubeProxyMode, NodeSpec};
+use crate::error::{Hint, Result, eyre, message};
+use crate::etcd::{self, Health};
+use crate::kube::Api;
+use crate::node::Node;
+use crate::render::kubeadm::{self, Effective};
+use crate::render::paths::CHECK;
+use crate::tasks::ids::API_SECS;
+use crate::wait::{self, Check};
+use crate::{deadline, verbose};
+
+pub struct Machine {
+    pub node: Node,
+    pub spec: NodeSpec,
+    /// Of its image.
+    pub version: Version,
+    /// The settings that count once the user's patches are applied.
+    pub effective: Effective,
+    api: OnceCell<Api>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    /// It answers requests, but may still be creating its built-in objects.
+    Serving,
+    Ready,
+}
+
+impl Machine {
+    /// The node need not run.
+    pub async fn read(cluster: &ClusterSpec, node: &Node) -> Result<Self> {
+        let (spec, version) = (cluster.get(node.name())?.clone(), node.version().await?);
+        let effective = kubeadm::effective(cluster, &spec, &version)?;
+        Ok(Self { node: node.clone(), spec, version, effective, api: OnceCell::new() })
+    }
+
+    pub fn name(&self) -> &str {
+        self.node.name()
+    }
+
+    /// Its own API server.
+    pub async fn api(&self) -> Result<&Api> {
+        self.api.get_or_try_init(|| Api::new(&self.node, self.effective.api_port)).await
+    }
+
+    /// Returns what kubeadm printed.
+    pub async fn kubeadm(&self, config: &str, args: &[&str]) -> Result<String> {
+        let command = [&["kubeadm"], args, &["--config", config]].concat();
+        let output = self.node.command(&command).run().await?;
+        tracing::debug!(target: verbose::KUBEADM_OUTPUT, "{}: {}\n{}", self.name(), command.join(" "), output.trim_end());
+        Ok(output)
+    }
+
+    /// Runs `kubeadm init phase`, unless the user's config skips that phase.
+    pub async fn phase_with(&self, config: &str, phase: &str, flags: &[&str]) -> Result<String> {
+        if self.effective.skips(phase) {
+            return Ok(String::new());
+        }
+        let args: Vec<_> = ["init", "phase"].into_iter().chain(phase.split('/')).collect();
+        self.kubeadm(config, &[&args, flags].concat()).await
+    }
+
+    pub async fn phase(&self, config: &str, phase: &str) -> Result<()> {
+        self.phase_with(config, phase, &[]).await.map(drop)
+    }
+
+    /// Waits until a container that has just started can run pods. Returns the names of its images.
+    pub async fn boot(&self) -> Result<Vec<String>> {
+        let images = probe::await_runtime(&self.node).await?;
+        if self.effective.proxy_mode == KubeProxyMode::Ipvs
+            && self.node.command([CHECK, "ipvs"]).output().await?.code != 0
+        {
+            return Err(eyre!("kube-proxy's mode is ipvs, but the engine's kernel has no IPVS")
+                .hint(
+                    "run `modprobe ip_vs` on the engine's host, or set networking.kubeProxyMode to \
+             iptables or nftables",
+                ));
+        }
+        Ok(images)
+    }
+
+    /// Waits for its own API server. Each question costs that a request to etcd, so only one that
+    /// holds other work up is `urgent`.
+    pub async fn await_api(&self, stage: Stage, urgent: bool) -> Result<()> {
+        self.poll_api(
+            stage,
+            Duration::from_millis(if urgent { 100 } else { 300 }),
+            deadline::secs(API_SECS),
+        )
+        .await
+    }
+
+    /// The same for a node that is past its first boot.
+    pub async fn await_api_within(&self, limit: Duration) -> Result<()> {
+        let ready = self.poll_api(Stage::Ready, Duration::from_millis(200), limit);
+        probe::unless_crashing(&[&self.node], Suspects::Units, ready).await
+    }
+
+    async fn poll_api(&self, stage: Stage, pause: Duration, limit: Duration) -> Result<()> {
+        let (mut listens, mut last) = (self.api.initialized(), String::new());
+        let (api, port) = (self.api().await?, self.effective.api_port.to_string());
+        let check = async || {
+            while !listens {
+                listens = probe::attempt(&self.node, &["port", &port]).await?.is_some();
+            }
+            let reason = match api.failing_checks().await {
+                Ok(failing) if failing.is_empty() || stage == Stage::Serving => {
+                    return Ok(Check::Done(()));
+                }
+                Ok(failing) => format!("it fails {}", failing.join(", ")),
+                Err(error) => message(&error),
+            };
+            if reason != last {
+                tracing::debug!(target: verbose::API_CHECKS, "API server of {}: {reason}", self.name());
+                last.clone_from(&reason);
+            }
+            Ok(Check::NotYet(reason))
+        };
+        wait::until("the API server", limit, pause, check).await
+    }
+
+    pub async fn await_etcd(&self) -> Result<()> {
+        let Some(member) = etcd::Local::of(&self.node).await? else { return Ok(()) };
+        let check = async || {
+            Ok(match member.health(deadline::secs(10)).await {
+                Health::Healthy { .. } => Check::Done(()),
+                Health::Down(reason) => Check::NotYet(reason),
+                Health::NoAnswer => Check::NotYet("it does not answer".to_owned()),
+            })
+        };
+        let healthy =
+            wait::until("etcd", deadline::secs(API_SECS), Duration::from_millis(700), check);
+        probe::unless_crashing(&[&self.node], Suspects::Units, healthy).await
+    }
+}

@@ -1,0 +1,16 @@
+//! What the tasks of several operations need.
+
+pub(super) mod addons;
+pub(super) mod balancer;
+pub(super) mod commit;
+pub(super) mod configs;
+pub mod containers;
+pub(super) mod credentials;
+mod dns;
+pub(super) mod endpoint;
+pub(super) mod existing;
+pub(super) mod handoff;
+pub(super) mod machine;
+pub(super) mod node_files;
+pub(super) mod probe;
+pub mod ready;

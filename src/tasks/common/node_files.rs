@@ -1,0 +1,66 @@
+//! The files that a node's container gets before it starts, whatever its image.
+
+use crate::config::{ClusterSpec, ContainerdPatches, NodeSpec};
+use crate::error::{Hint, Result, eyre};
+use crate::node::{Files, Node};
+use crate::pipeline::Events;
+use crate::render::paths::{CHECK, CONTAINERD_CONFIG, LIFECYCLE, LIMITS, SPEC};
+use crate::render::{containerd, managed, registries};
+use crate::state::stored;
+
+const UNIT: &str = "/etc/systemd/system/kindrs-node.service";
+const ANNOUNCE_UNIT: &str = "/etc/systemd/system/kindrs-announce.service";
+
+/// Scripts and units. They hold no state, so a newer kindrs may write them again.
+pub fn support_files() -> Files {
+    Files::new()
+        .file(CHECK, 0o755, include_str!("../../../templates/node/check"))
+        .file(LIFECYCLE, 0o755, include_str!("../../../templates/node/lifecycle"))
+        .file(UNIT, 0o644, include_str!("../../../templates/node/kindrs-node.service"))
+        .symlink("/etc/systemd/system/multi-user.target.wants/kindrs-node.service", UNIT)
+        .file("/kind/kindrs/announce", 0o755, include_str!("../../../templates/node/announce"))
+        .file(ANNOUNCE_UNIT, 0o644, include_str!("../../../templates/node/kindrs-announce.service"))
+        .symlink(
+            "/etc/systemd/system/multi-user.target.wants/kindrs-announce.service",
+            ANNOUNCE_UNIT,
+        )
+        .file(
+            "/etc/systemd/system/kubelet.service.d/20-kindrs.conf",
+            0o644,
+            include_str!("../../../templates/node/kubelet.conf"),
+        )
+}
+
+/// The support files, the spec, and what follows from that.
+pub fn for_container(spec: &ClusterSpec, node: &NodeSpec) -> Result<Files> {
+    let [millicores, bytes] =
+        [node.resources.millicores, node.resources.memory_bytes].map(Option::unwrap_or_default);
+    Ok(support_files()
+        .file(SPEC, 0o600, stored::encode(spec)?)
+        .file(LIMITS, 0o644, format!("{millicores} {bytes}\n"))
+        .all(managed::files(spec, node)?))
+}
+
+/// Adds the image's config with the user's patches.
+pub async fn with_containerd_config(
+    files: Files,
+    spec: &ClusterSpec,
+    node: &Node,
+    events: &Events,
+) -> Result<Files> {
+    let patches = &spec.containerd_patches;
+    if spec.get(node.name())?.is_mounted(CONTAINERD_CONFIG) {
+        if *patches == ContainerdPatches::default() {
+            return Ok(files);
+        }
+        return Err(eyre!(
+            "{CONTAINERD_CONFIG} is mounted from the host, and patches would change it"
+        )
+        .hint("move the containerd patches into that file, or drop the mount"));
+    }
+    let original = node.read_from_image(CONTAINERD_CONFIG).await?;
+    let configured = containerd::configure(&original, patches)?;
+    registries::check_containerd(spec, &configured.toml)?;
+    configured.warnings.into_iter().for_each(|warning| events.warn(warning));
+    Ok(files.file(CONTAINERD_CONFIG, 0o600, configured.toml))
+}

@@ -1,0 +1,100 @@
+//! Waiting on a node, and noticing when the wait is in vain.
+
+use crate::deadline;
+use crate::engine::State;
+use crate::error::{Hint, Report, Result, eyre};
+use crate::node::Node;
+use crate::render::paths::CHECK;
+
+/// The status with which the node's `check` script says "not yet".
+const NOT_YET: i64 = 75;
+
+/// One round of a check: its output, or `None` if it did not come true within a few seconds.
+pub async fn attempt(node: &Node, check: &[&str]) -> Result<Option<String>> {
+    let output = node.command([CHECK].iter().chain(check).copied()).output().await?;
+    match output.code {
+        0 => Ok(Some(output.stdout)),
+        NOT_YET => Ok(None),
+        code => Err(eyre!(
+            "`{CHECK} {}` exited with {code} on {}: {}{}",
+            check.join(" "),
+            node.name(),
+            output.stdout.trim(),
+            output.stderr.trim()
+        )),
+    }
+}
+
+/// Repeats a check until it comes true. The caller sets the bound.
+pub async fn until(node: &Node, check: &[&str]) -> Result<String> {
+    loop {
+        if let Some(output) = attempt(node, check).await? {
+            return Ok(output);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Suspects {
+    Units,
+    /// Only for a node in its first boot, since a pod's restart count outlives a boot.
+    UnitsAndPods,
+}
+
+/// Runs `work`, but fails early, in the component's own words, if one keeps crashing on `nodes`.
+pub async fn unless_crashing<T>(
+    nodes: &[&Node],
+    suspects: Suspects,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    tokio::select! {
+        result = work => result,
+        crash = first_crash(nodes, suspects) => Err(crash),
+    }
+}
+
+async fn first_crash(nodes: &[&Node], suspects: Suspects) -> Report {
+    let scope = if suspects == Suspects::UnitsAndPods { "pods" } else { "units" };
+    // Few healthy waits last this long, so they pay nothing for the diagnosis.
+    let mut pause = deadline::secs(8);
+    loop {
+        tokio::time::sleep(pause).await;
+        pause = deadline::secs(6);
+        for node in nodes {
+            let Ok(Some(words)) = attempt(node, &["crashes", scope]).await else {
+                match node.engine().inspect(node.id()).await {
+                    Ok(container) if container.state == State::Exited => {
+                        return eyre!("{} has stopped", node.name());
+                    }
+                    Ok(container) if container.state == State::Paused => return node.frozen(),
+                    Ok(_) => continue,
+                    Err(error) => return error.hint("check that the engine still runs"),
+                }
+            };
+            if let Some((culprit, log)) = words.split_once('\n') {
+                return eyre!("{culprit} on {}. Its last output:\n{}", node.name(), log.trim_end())
+                    .hint("if the config has patches or feature gates, look there first")
+                    .hint("on an overloaded host, components fail their probes; KINDRS_TIMEOUT_SCALE=3 relaxes them");
+            }
+        }
+    }
+}
+
+/// Returns the names of the images that the node's containerd holds.
+pub async fn await_runtime(node: &Node) -> Result<Vec<String>> {
+    // On cgroup v2, an earlier exec would land in the root cgroup and keep controllers from its children.
+    let booted = |line: &str| {
+        line.contains("detected cgroup v1")
+            || (line.contains("Reached target") && line.contains("Multi-User System"))
+    };
+    node.engine().await_log_line(node.id(), booted, deadline::secs(90)).await?;
+    images(node).await
+}
+
+/// The same for a node that has booted.
+pub async fn images(node: &Node) -> Result<Vec<String>> {
+    let runtime = until(node, &["runtime"]);
+    let runtime = deadline::within(deadline::secs(60), "containerd", runtime);
+    let images = unless_crashing(&[node], Suspects::Units, runtime).await?;
+    Ok(images.lines().map(str::to_owned).collect())
+}

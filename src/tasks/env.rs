@@ -1,0 +1,80 @@
+//! What is the same for every task of a command.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ids::TaskId;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::pipeline::{Events, Executor, Graph, Task, Timings};
+use crate::state::Cluster;
+use crate::{image, verbose};
+
+#[derive(Clone)]
+pub struct Env {
+    pub engine: Engine,
+    pub executor: Executor,
+    /// The cluster's.
+    pub name: String,
+    /// Labels the containers that this command makes.
+    pub run: String,
+    /// How long to wait for a usable cluster.
+    pub wait: Duration,
+    /// How long pods get to leave a node; zero leaves them where they are.
+    pub drain_limit: Duration,
+}
+
+impl Env {
+    pub fn events(&self) -> &Events {
+        &self.executor.events
+    }
+
+    /// The cluster's containers as they are now.
+    pub async fn cluster(&self) -> Result<Cluster> {
+        Cluster::open(&self.engine, &self.name).await
+    }
+
+    pub(super) async fn run(
+        &self,
+        tasks: impl IntoIterator<Item = Task<TaskId>>,
+        work: impl AsyncFn(TaskId, &str) -> Result<()>,
+    ) -> Result<Timings> {
+        self.executor.run(&Graph::new(tasks)?, work).await
+    }
+
+    /// Runs one task on each of these nodes.
+    pub(super) async fn each(
+        &self,
+        id: TaskId,
+        names: &[impl AsRef<str>],
+        work: impl AsyncFn(&str) -> Result<()>,
+    ) -> Result<()> {
+        self.run([Task::on(names, id)], async |_, name| work(name).await).await.map(drop)
+    }
+
+    pub(super) async fn once(&self, id: TaskId, work: impl AsyncFn() -> Result<()>) -> Result<()> {
+        self.run([Task::once(id)], async |_, _| work().await).await.map(drop)
+    }
+
+    pub(super) fn progress(&self, task: TaskId) -> image::Progress {
+        let events = self.events().clone();
+        Arc::new(move |report| match report {
+            image::Report::Notice(text) => events.notice(text),
+            image::Report::Status(text) => events.status(task, text),
+        })
+    }
+
+    /// Shows notices only with `-v`.
+    pub(super) fn quiet_progress(&self, task: TaskId) -> image::Progress {
+        let loud = self.progress(task);
+        Arc::new(move |report| match report {
+            image::Report::Notice(text) => tracing::debug!(target: verbose::STEPS, "{text}"),
+            status => loud(status),
+        })
+    }
+}
+
+/// For the arm of a `match` that stands for the tasks which are not in the graph.
+pub(super) fn unplanned(id: TaskId) -> Result<()> {
+    Err(crate::error::eyre!("the task {id:?} has no work here; this is a bug in kindrs"))
+}

@@ -1,0 +1,154 @@
+//! Every task, with its name, its words for users and its deadline.
+
+use crate::deadline;
+use crate::pipeline::{Id, Info};
+
+/// How long an API server or a member of etcd gets to come up.
+pub const API_SECS: u64 = 180;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TaskId {
+    // Making nodes.
+    Images,
+    Network,
+    Lock,
+    Container,
+    Boot,
+    Keys,
+    MakeAuthorities,
+    ReadAuthorities,
+    StartBalancer,
+    CreateBalancer,
+    PodRanges,
+    Configure,
+    Etcd,
+    ApiServing,
+    Api,
+    KubeletConfig,
+    Kubelet,
+    Join,
+    Controllers,
+    OtherPlanes,
+    OtherApis,
+    UploadConfig,
+    AddonManifests,
+    Addons,
+    ApiProxy,
+    Registry,
+    EtcdHealthy,
+    Ready,
+    Standbys,
+    // Joining and leaving.
+    Admit,
+    Vote,
+    Components,
+    Drain,
+    Resign,
+    Remove,
+    Reinstate,
+    EndpointFiles,
+    EndpointObjects,
+    EtcdServers,
+    // Changing containers and their files.
+    Durable,
+    Stop,
+    Start,
+    AnyApi,
+    Replace,
+    Commit,
+    RestartKubelets,
+    RestartWorkers,
+    ServerCerts,
+    KubeletCerts,
+    Reload,
+    // Snapshots.
+    Copy,
+    Vacate,
+    Fill,
+    // Upgrades.
+    HandOut,
+    UpgradeEtcd,
+    UpgradeComponents,
+    UpgradeAddons,
+    UpgradeKubelet,
+}
+
+fn work(name: &'static str, description: &'static str) -> Info {
+    Info { name, description, deadline: deadline::secs(180), waits: false }
+}
+
+fn wait(name: &'static str, description: &'static str) -> Info {
+    Info { waits: true, ..work(name, description) }
+}
+
+impl Id for TaskId {
+    fn info(self) -> Info {
+        match self {
+            Self::Images => work("images", "Ensuring images").within(3600),
+            Self::Network => work("network", "Ensuring the network"),
+            Self::Lock => work("lock", "Claiming the name"),
+            Self::Container => work("container", "Starting containers"),
+            Self::Boot => wait("boot", "Booting nodes"),
+            Self::Keys => work("keys", "Generating keys"),
+            Self::MakeAuthorities => work("authorities", "Making the CAs"),
+            Self::ReadAuthorities => work("authorities", "Reading the CAs"),
+            Self::StartBalancer => work("load-balancer", "Starting the load balancer"),
+            Self::CreateBalancer => work("load-balancer", "Making the load balancer").within(3600),
+            Self::PodRanges => work("pod-ranges", "Dividing the pod subnet"),
+            Self::Configure => work("configure", "Writing configuration"),
+            Self::Etcd => work("etcd", "Starting etcd"),
+            Self::ApiServing => {
+                wait("api-serving", "Starting the API server").within(API_SECS + 10)
+            }
+            Self::Api => wait("api", "Waiting for the API").within(API_SECS + 10),
+            Self::KubeletConfig => work("kubelet-config", "Configuring workers"),
+            Self::Kubelet => work("kubelet", "Starting workers"),
+            Self::Join => wait("join", "Joining nodes"),
+            Self::Controllers => wait("controllers", "Starting controllers").within(API_SECS + 10),
+            Self::OtherPlanes => work("other-planes", "Starting the other API servers"),
+            Self::OtherApis => {
+                wait("other-apis", "Waiting for those API servers").within(API_SECS + 10)
+            }
+            Self::UploadConfig => work("upload-config", "Storing kubeadm's state"),
+            Self::AddonManifests => work("addon-manifests", "Preparing add-ons"),
+            Self::Addons => work("addons", "Installing add-ons"),
+            Self::ApiProxy => work("api-proxy", "Loading the nodes' API proxy").within(3600),
+            Self::Registry => work("registry", "Starting the registry").within(3600),
+            Self::EtcdHealthy => wait("etcd-healthy", "Waiting for etcd").within(API_SECS + 10),
+            Self::Ready => wait("ready", "Waiting until the cluster is usable").unbounded(),
+            Self::Standbys => work("standbys", "Starting standby controllers"),
+            Self::Admit => work("admit", "Making room in the cluster"),
+            Self::Vote => wait("vote", "Waiting for etcd to catch up"),
+            Self::Components => work("components", "Starting the control plane"),
+            Self::Drain => wait("drain", "Draining").unbounded(),
+            Self::Resign => work("resign", "Leaving the control plane"),
+            Self::Remove => work("remove", "Removing nodes"),
+            Self::Reinstate => work("reinstate", "Taking the node back"),
+            Self::EndpointFiles => work("endpoint-files", "Pointing nodes at the API"),
+            Self::EndpointObjects => work("endpoint-objects", "Pointing add-ons at the API"),
+            Self::EtcdServers => wait("etcd-servers", "Telling the API server of etcd's members")
+                .within(API_SECS + 10),
+            Self::Durable => work("durable", "Checking that etcd is on disk"),
+            Self::Stop => wait("stop", "Stopping containers"),
+            Self::Start => work("start", "Starting containers"),
+            Self::AnyApi => wait("any-api", "Waiting for the API").within(API_SECS + 10),
+            Self::Replace => work("replace", "Replacing the container").within(900),
+            Self::Commit => work("commit", "Updating labels, taints and files").within(600),
+            Self::RestartKubelets => work("kubelet", "Restarting kubelets"),
+            Self::RestartWorkers => work("restart", "Restarting workers"),
+            Self::ServerCerts => work("control-plane-certs", "Renewing control plane certificates"),
+            Self::KubeletCerts => work("kubelet-certs", "Renewing kubelet certificates"),
+            Self::Reload => work("reload", "Restarting kubelets and controllers"),
+            Self::Copy => wait("copy", "Copying the nodes, which pause meanwhile").within(3600),
+            Self::Vacate => wait("vacate", "Stopping the current containers"),
+            Self::Fill => work("container", "Restoring containers").within(3600),
+            Self::HandOut => work("hand-out", "Loading the new components").within(1800),
+            Self::UpgradeEtcd => wait("etcd", "Upgrading etcd").within(API_SECS + 10),
+            Self::UpgradeComponents => {
+                wait("kubeadm-upgrade", "Upgrading the control plane").within(1800)
+            }
+            Self::UpgradeAddons => work("addons", "Upgrading add-ons"),
+            Self::UpgradeKubelet => work("kubelet-config", "Configuring the kubelet"),
+        }
+    }
+}

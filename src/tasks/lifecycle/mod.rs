@@ -1,0 +1,12 @@
+//! What happens to a cluster between its creation and its deletion, besides changes of membership.
+
+pub mod power;
+pub(super) mod reconfigure;
+pub mod release;
+pub mod renew;
+pub(super) mod replace;
+pub mod restore;
+pub mod save;
+pub(super) mod settle;
+pub mod upgrade;
+pub mod workers;

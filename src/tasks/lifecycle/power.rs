@@ -1,0 +1,88 @@
+//! Stopping and starting the containers of an existing cluster.
+
+use futures::future::try_join_all;
+
+use crate::deadline;
+use crate::engine::State;
+use crate::error::{Hint, Result, eyre};
+use crate::etcd;
+use crate::pipeline::Task;
+use crate::services::ports;
+use crate::state::{Group, Member};
+use crate::tasks::common::machine::Machine;
+use crate::tasks::common::{balancer, node_files, probe};
+use crate::tasks::env::Env;
+use crate::tasks::ids::TaskId::{Boot, Durable, Start, Stop};
+
+pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
+    let cluster = env.cluster().await?;
+    let members = cluster.named(names)?;
+    try_join_all(members.iter().map(|member| member.thaw())).await?;
+    let servers: Vec<_> =
+        members.iter().filter(|m| m.group.is_server()).map(|m| m.name()).collect();
+    let tasks = [Task::on(&servers, Durable), Task::on(names, Stop).after(&[Durable])];
+    let work = async |id, name: &str| match id {
+        Durable => ensure_durable(cluster.get(name)?).await,
+        _ => env.engine.stop(cluster.get(name)?.node.id(), deadline::secs(30)).await,
+    };
+    env.run(tasks, work).await.map(drop)
+}
+
+pub async fn check_durable(env: &Env, names: &[String]) -> Result<()> {
+    let cluster = env.cluster().await?;
+    env.each(Durable, names, async |name| ensure_durable(cluster.get(name)?).await).await
+}
+
+async fn ensure_durable(Member { node, .. }: &Member) -> Result<()> {
+    let Some(member) = etcd::Local::of(node).await? else { return Ok(()) };
+    let in_memory = match member.lives_in_memory().await {
+        Ok(answer) => answer,
+        Err(error) => match node.engine().inspect(node.id()).await?.state {
+            State::Running => return Err(error),
+            State::Paused => member.is_on_a_known_tmpfs(),
+            // Whatever it had in memory is gone already.
+            _ => false,
+        },
+    };
+    if in_memory {
+        return Err(eyre!("etcd keeps its data in memory there, and stopping would lose it").hint(
+            "leave this cluster running, or create it again without moving etcd's dataDir to a tmpfs",
+        ));
+    }
+    Ok(())
+}
+
+/// Returns once the nodes have booted.
+pub async fn start(env: &Env, names: &[String]) -> Result<()> {
+    let cluster = env.cluster().await?;
+    let (spec, members) = (&cluster.spec().await?, cluster.named(names)?);
+    let start = async |member: &Member| {
+        if member.group == Group::LoadBalancer && !member.is_up() {
+            balancer::configure(&member.node, spec).await?;
+            member.mark_finished().await?;
+        } else if member.is_node() && !member.is_up() {
+            member.node.write(&node_files::support_files()).await?;
+        }
+        member.start().await
+    };
+    let boot = async |Member { node, .. }: &Member| match spec.node(node.name()) {
+        Some(_) => Machine::read(spec, node).await?.boot().await,
+        None => probe::await_runtime(node).await,
+    };
+    let booting: Vec<_> =
+        members.iter().filter(|m| m.is_node() && !m.is_up()).map(|m| m.name()).collect();
+    let tasks = [Task::on(names, Start), Task::on(&booting, Boot).after_own(&[Start])];
+    let work = async |id, name: &str| match id {
+        Start => start(cluster.get(name)?).await,
+        _ => boot(cluster.get(name)?).await.map(drop),
+    };
+    env.run(tasks, work).await.map(drop)
+}
+
+/// Published ports run while all of their cluster does.
+pub async fn open_ports(env: &Env) -> Result<()> {
+    if env.cluster().await?.members.iter().all(Member::is_running) {
+        ports::switch(&env.engine, &env.name, true).await?;
+    }
+    Ok(())
+}

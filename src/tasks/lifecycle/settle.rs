@@ -1,0 +1,66 @@
+//! Waiting for a cluster that was started or changed.
+
+use std::collections::BTreeMap;
+
+use futures::future::select_ok;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::config::Role;
+use crate::deadline;
+use crate::error::{Hint, Result, WrapErr, ensure};
+use crate::pipeline::Task;
+use crate::tasks::common::existing::Existing;
+use crate::tasks::common::ready::Goal;
+use crate::tasks::env::Env;
+use crate::tasks::ids::API_SECS;
+use crate::tasks::ids::TaskId::{AnyApi, Api, EtcdHealthy, Ready};
+
+/// Until any API server works.
+pub async fn await_api(env: &Env, after_start: bool) -> Result<()> {
+    let existing = Existing::read(env, &[]).await?;
+    let limit = deadline::secs(if after_start { API_SECS } else { 60 });
+    let any = async || {
+        let planes = existing.running().filter(|machine| machine.spec.role == Role::ControlPlane);
+        let waits: Vec<_> =
+            planes.map(|machine| Box::pin(machine.await_api_within(limit))).collect();
+        ensure!(!waits.is_empty(), "no control plane is running");
+        select_ok(waits).await.map(drop)
+    };
+    let name = &env.name;
+    let waited =
+        env.once(AnyApi, any).await.wrap_err(format!("the API of cluster {name:?} does not work"));
+    waited.hint(format!("see `kindrs status --name {name}`"))
+}
+
+/// Until these nodes make a usable cluster.
+pub async fn await_usable(env: &Env, names: &[String]) -> Result<()> {
+    await_usable_since(&Existing::read(env, names).await?, BTreeMap::new()).await
+}
+
+/// The same for the targets, of which some had their kubelets and controllers `restarted`.
+pub(super) async fn await_usable_since(
+    existing: &Existing<'_>,
+    restarted: BTreeMap<&str, Timestamp>,
+) -> Result<()> {
+    let tasks = [
+        Task::on(&existing.targets_with(&[Role::Etcd]), EtcdHealthy),
+        Task::on(&existing.targets_with(&[Role::ControlPlane]), Api),
+        Task::once(Ready).after(&[Api]),
+    ];
+    let work = async |id, name: &str| match id {
+        EtcdHealthy => existing.machine(name)?.await_etcd().await,
+        Api => existing.machine(name)?.await_api_within(deadline::secs(API_SECS)).await,
+        _ => {
+            let nodes =
+                existing.targets_with(&Role::ALL).into_iter().map(|name| existing.machine(name));
+            let nodes = nodes.collect::<Result<Vec<_>>>()?;
+            let asked = match nodes.iter().find(|machine| machine.spec.role == Role::ControlPlane) {
+                Some(waited_for) => waited_for,
+                None => existing.control_plane().await?,
+            };
+            let goal = Goal::new(existing.env, &existing.spec, asked, nodes);
+            Goal { restarted: restarted.clone(), ..goal }.reach().await
+        }
+    };
+    existing.env.run(tasks, work).await.map(drop)
+}

@@ -1,0 +1,215 @@
+//! The steps of an upgrade.
+
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::Value;
+
+use super::release::{KUBEADM, Release};
+use super::replace;
+use crate::config::Role;
+use crate::error::Result;
+use crate::node::{Files, Node};
+use crate::pipeline::Task;
+use crate::plan::{self, KubeadmCommand, UpgradeStep};
+use crate::render::addons::fit_corefile;
+use crate::render::kubeadm::{DNS_IMAGE, render, tag_among};
+use crate::render::paths::{BOOTSTRAP, CONFIG, UPGRADED, UPGRADING, next};
+use crate::script::script;
+use crate::state::{Depth, observe};
+use crate::tasks::common::credentials::Authorities;
+use crate::tasks::common::existing::Existing;
+use crate::tasks::common::machine::{Machine, Stage};
+use crate::tasks::common::{addons, configs, endpoint};
+use crate::tasks::env::Env;
+use crate::tasks::ids::TaskId::{
+    Configure, HandOut, UpgradeAddons, UpgradeComponents, UpgradeEtcd, UpgradeKubelet,
+};
+use crate::{deadline, etcd, pki, yaml};
+
+pub async fn perform(env: &Env, release: &Release, step: &UpgradeStep) -> Result<()> {
+    let (existing, target) = (&Existing::read(env, &[]).await?, &release.target);
+    match step {
+        UpgradeStep::Prepare(names) => {
+            prepare(existing, release, names).await?;
+            set_marker(existing, &target.image).await
+        }
+        UpgradeStep::Components { name, command } => {
+            env.events()
+                .notice(format!("Taking the components of {name} to v{} ...", target.version));
+            let machine = existing.machine(name)?;
+            let tasks = [
+                Task::on(&[name], UpgradeEtcd),
+                Task::on(&[name], UpgradeComponents).after(&[UpgradeEtcd]),
+            ];
+            let work = async |id, _: &str| match id {
+                UpgradeEtcd => swap_etcd(machine).await,
+                _ => run_kubeadm(machine, release, *command).await,
+            };
+            env.run(tasks, work).await.map(drop)
+        }
+        UpgradeStep::Addons { old_node } => {
+            env.once(UpgradeAddons, async || {
+                converge_addons(existing, release, old_node.as_deref()).await
+            })
+            .await
+        }
+        UpgradeStep::Node { spec, name } => {
+            env.events().notice(format!("Moving {name} to {} ...", target.image));
+            env.each(UpgradeKubelet, &[name], async |name| {
+                configure_kubelet(existing.machine(name)?).await
+            })
+            .await?;
+            replace::replace(env, spec, name, Some(release)).await
+        }
+        UpgradeStep::Finish => {
+            plan::upgrade::verify(
+                &observe(&env.engine, &env.name, Depth::Containers).await?,
+                target,
+            )?;
+            set_marker(existing, "").await
+        }
+    }
+}
+
+async fn set_marker(existing: &Existing<'_>, image: &str) -> Result<()> {
+    let files = Files::new().file(UPGRADING, 0o644, image);
+    futures::future::try_join_all(existing.cluster.nodes().map(|member| member.node.write(&files)))
+        .await
+        .map(drop)
+}
+
+async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -> Result<()> {
+    let (env, spec) = (existing.env, &existing.spec);
+    let (authorities, token) =
+        (Authorities::read(existing.control_plane().await?).await?, pki::bootstrap_token());
+    let nodes: Vec<_> =
+        existing.cluster.named(names)?.iter().map(|member| member.node.clone()).collect();
+    let configure = async |Machine { node, spec: own, .. }: &Machine| {
+        let image = (&release.target.version, &release.preloaded[..]);
+        let rendered = render(
+            spec,
+            own,
+            &configs::facts(spec, node, image, &authorities, token.clone()).await?,
+        )?;
+        let files = Files::new().file(next(CONFIG), 0o600, rendered.config);
+        node.write(&files.file(next(BOOTSTRAP), 0o600, rendered.bootstrap)).await
+    };
+    let work = async |id, name: &str| match id {
+        HandOut => release.hand_out(&nodes, &env.quiet_progress(HandOut)).await,
+        _ => configure(existing.machine(name)?).await,
+    };
+    env.run([Task::once(HandOut), Task::on(names, Configure).after(&[HandOut])], work)
+        .await
+        .map(drop)
+}
+
+/// The tag of etcd in the new config. Without one, kubeadm has to choose.
+async fn next_etcd_tag(node: &Node) -> Result<Option<String>> {
+    let documents = yaml::documents(&node.read_text(&next(CONFIG)).await?.unwrap_or_default())?;
+    Ok(documents
+        .iter()
+        .find_map(|document| Some(document.pointer("/etcd/local/imageTag")?.as_str()?.to_owned())))
+}
+
+/// A phase of the new kubeadm, with the new config.
+fn next_phase(phase: &[&str]) -> Vec<String> {
+    let config = next(BOOTSTRAP);
+    [&[KUBEADM, "init", "phase"], phase, &["--config", &config]]
+        .concat()
+        .into_iter()
+        .map(String::from)
+        .collect()
+}
+
+async fn swap_etcd(machine: &Machine) -> Result<()> {
+    let node = &machine.node;
+    let versions = etcd::Local::of(node).await?.zip(next_etcd_tag(node).await?);
+    if versions.is_none_or(|(member, tag)| member.pod.image_tag() == tag) {
+        return Ok(());
+    }
+    node.command(script!("swap-etcd")).args(next_phase(&["etcd", "local"])).run().await?;
+    machine.await_api(Stage::Ready, true).await
+}
+
+async fn run_kubeadm(machine: &Machine, release: &Release, command: KubeadmCommand) -> Result<()> {
+    let (node, target) = (&machine.node, &release.target);
+    if command != KubeadmCommand::Node {
+        // kubeadm upgrades to what the cluster's copy says, which still has the old images' tags.
+        node.command([KUBEADM, "init", "phase", "upload-config", "all", "--config", &next(CONFIG)])
+            .run()
+            .await?;
+    }
+    let version = format!("v{}", target.version);
+    let mut args = match command {
+        KubeadmCommand::Apply => vec![KUBEADM, "upgrade", "apply", &version, "--yes"],
+        KubeadmCommand::UploadAndNode | KubeadmCommand::Node => vec![KUBEADM, "upgrade", "node"],
+    };
+    // Preflight would pull images and judge the host's kernel. The plan has seen to the versions.
+    args.push("--ignore-preflight-errors=all");
+    if next_etcd_tag(node).await?.is_some() {
+        args.push("--etcd-upgrade=false");
+    }
+    if target.version.minor >= 32 {
+        // kubeadm would also rewrite the Corefile.
+        args.push("--skip-phases=preflight,addon/coredns");
+    }
+    if let Some(directory) = &machine.effective.patches_dir {
+        args.extend(["--patches", directory]);
+    }
+    let command = node.command(script!("upgrade-once")).args([UPGRADED, &target.stamp()]);
+    command.args(args).deadline(deadline::secs(1800)).run().await.map(drop)
+}
+
+async fn converge_addons(
+    existing: &Existing<'_>,
+    release: &Release,
+    old_node: Option<&str>,
+) -> Result<()> {
+    let (spec, api, events) = (&existing.spec, existing.api().await?, existing.env.events());
+    if let Some(tag) = tag_among(&release.preloaded, DNS_IMAGE) {
+        api.edit::<ConfigMap>("kube-system", "coredns", |map| fit_corefile(map, Some(&tag)))
+            .await?;
+        let repository = format!("registry.k8s.io/{DNS_IMAGE}:");
+        let retag = |deployment: &mut Value| {
+            if let Some(Value::String(image)) =
+                deployment.pointer_mut("/spec/template/spec/containers/0/image")
+                && image.starts_with(&repository)
+            {
+                *image = format!("{repository}{tag}");
+            }
+        };
+        api.edit::<Deployment>("kube-system", "coredns", retag).await?;
+    }
+
+    // kubeadm has pointed kube-proxy past the nodes' own proxies.
+    endpoint::point_objects(spec, existing.control_plane().await?).await?;
+
+    // Only what the two images disagree on, so that the user's own edits mostly stay.
+    let Some(old_node) = old_node else { return Ok(()) };
+    let Machine { node, effective, .. } = existing.machine(old_node)?;
+    let old = addons::from_image(spec, node, effective, events).await?;
+    let mut new = addons::from_image(spec, &release.source, effective, events).await?;
+    new.retain(|object| !old.contains(object));
+    let identity = |object: &Value| {
+        ["/kind", "/metadata/namespace", "/metadata/name"].map(|at| object.pointer(at).cloned())
+    };
+    let (changed, added): (Vec<_>, Vec<_>) =
+        new.into_iter().partition(|object| old.iter().any(|old| identity(old) == identity(object)));
+    api.create_missing(&added).await?;
+    // Next to nothing in a StorageClass can change.
+    for object in changed.iter().filter(|object| object["kind"] != "StorageClass") {
+        api.replace(object).await?;
+    }
+    Ok(())
+}
+
+/// Unlike `kubeadm upgrade node`, this keeps the kubelet patches that only this node has.
+async fn configure_kubelet(machine: &Machine) -> Result<()> {
+    let phase = |phase| machine.node.command(next_phase(phase)).run();
+    phase(&["kubelet-start"]).await?;
+    // To kubeadm's upgrade, these members are somebody else's.
+    if machine.spec.role == Role::Etcd {
+        phase(&["etcd", "local"]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! Adding nodes to a running cluster, with the tasks that make a new one.
+
+use super::etcd::Members;
+use crate::config::{self, ClusterSpec, Role};
+use crate::error::{Hint, Result, eyre};
+use crate::pipeline::Task;
+use crate::plan::upgrade::KUBELET_SKEW;
+use crate::tasks::bootstrap::new_nodes::{Extra, NewNodes};
+use crate::tasks::bootstrap::{api_proxy, control_plane, kubelet};
+use crate::tasks::common::credentials::Authorities;
+use crate::tasks::common::existing::Existing;
+use crate::tasks::common::handoff::PerNode;
+use crate::tasks::common::machine::{Machine, Stage};
+use crate::tasks::common::probe::{self, Suspects};
+use crate::tasks::common::{balancer, commit};
+use crate::tasks::env::{Env, unplanned};
+use crate::tasks::ids::TaskId::{self, *};
+
+struct Joining<'a> {
+    existing: &'a Existing<'a>,
+    new: NewNodes<'a>,
+    /// As `Extra` has them.
+    etcd_members: PerNode<Option<Vec<String>>>,
+    suspects: Suspects,
+}
+
+/// etcd takes one new member at a time, so `names` are workers or a single other node.
+pub async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()> {
+    let before = Existing::read(env, &[]).await?;
+    // First, so that no node exists that the spec does not know.
+    env.once(Commit, async || commit::commit(&before, spec).await).await?;
+    let existing = Existing::under(env, before.cluster, spec.clone(), names).await?;
+    let (servers, workers) = (
+        existing.targets_with(&[Role::ControlPlane, Role::Etcd]),
+        existing.targets_with(&[Role::Worker]),
+    );
+    let planes = existing.targets_with(&[Role::ControlPlane]);
+    let mut tasks = vec![
+        Task::once(Images),
+        Task::once(Network),
+        Task::once(Keys),
+        Task::once(ReadAuthorities),
+        Task::on(names, Container).after(&[Images, Network]),
+        Task::on(names, Boot).after_own(&[Container]),
+        Task::on(names, Admit).after_own(&[Boot]),
+        Task::on(names, Configure).after_own(&[Admit]).after(&[Keys, ReadAuthorities]),
+        Task::on(&servers, Etcd).after_own(&[Configure]),
+        Task::on(&servers, Vote).after_own(&[Etcd]),
+        Task::on(&planes, Components).after_own(&[Vote]),
+        Task::on(&planes, Api).after_own(&[Components]),
+        Task::on(&workers, KubeletConfig).after_own(&[Configure]),
+        Task::on(&workers, Kubelet).after_own(&[KubeletConfig]),
+        Task::on(names, Join).after_own(&[Kubelet, Etcd]),
+    ];
+    if spec.networking.api_proxy == config::ApiProxy::PerNode {
+        tasks.push(Task::once(ApiProxy).after(&[Boot]));
+    }
+    let joining = Joining::new(&existing, names, Suspects::UnitsAndPods)?;
+    env.run(tasks, async |id, name| joining.work(id, name).await).await.map(drop)
+}
+
+/// Runs the tasks that may be left once a node has registered.
+pub async fn finish(env: &Env, name: &String) -> Result<()> {
+    let names = std::slice::from_ref(name);
+    let existing = Existing::read(env, names).await?;
+    let planes = existing.targets_with(&[Role::ControlPlane]);
+    let tasks = [
+        Task::on(&existing.targets_with(&[Role::ControlPlane, Role::Etcd]), Vote),
+        Task::on(&planes, Components).after_own(&[Vote]),
+        Task::on(&planes, Api).after_own(&[Components]),
+        Task::on(names, Join),
+    ];
+    let joining = Joining::new(&existing, names, Suspects::Units)?;
+    joining
+        .new
+        .machines
+        .put(name, Machine::read(&existing.spec, &existing.cluster.get(name)?.node).await?)?;
+    env.run(tasks, async |id, name| joining.work(id, name).await).await.map(drop)
+}
+
+impl<'a> Joining<'a> {
+    fn new(existing: &'a Existing<'a>, names: &'a [String], suspects: Suspects) -> Result<Self> {
+        let own = names.iter().map(String::as_str).collect();
+        let new = NewNodes::new(existing.env, &existing.spec, existing.host()?, own);
+        Ok(Self { existing, new, etcd_members: PerNode::new(names), suspects })
+    }
+
+    async fn work(&self, id: TaskId, name: &str) -> Result<()> {
+        let Self { existing, new, suspects, .. } = self;
+        let (spec, machine) = (&existing.spec, || new.machines.get(name));
+        match id {
+            Images => new.ensure_images(&existing.cluster.members).await,
+            Network => new.ensure_network().await,
+            Keys => new.generate_keys().await,
+            ReadAuthorities => Authorities::read(existing.control_plane().await?)
+                .await
+                .map(|all| new.authorities.put(all)),
+            Container => new.launch(name).await,
+            Boot => new.boot(name).await,
+            Admit => self.etcd_members.put(name, self.admit(machine()?).await?),
+            Configure => {
+                let etcd_members = self.etcd_members.get(name)?.clone();
+                new.configure(name, Extra { etcd_members, ..Extra::default() }).await
+            }
+            Etcd => control_plane::start_etcd(machine()?, false).await,
+            Vote if machine()?.spec.role != spec.etcd_role() => Ok(()),
+            Vote => {
+                let members = Members::survey(&existing.cluster, None).await?;
+                probe::unless_crashing(&[&machine()?.node], *suspects, members.promote(name)).await
+            }
+            Components => {
+                control_plane::start_all(machine()?).await?;
+                balancer::reload(&existing.cluster, spec).await
+            }
+            Api => {
+                probe::unless_crashing(
+                    &[&machine()?.node],
+                    *suspects,
+                    machine()?.await_api(Stage::Ready, false),
+                )
+                .await
+            }
+            KubeletConfig => kubelet::configure(machine()?).await,
+            Kubelet => kubelet::release(machine()?).await,
+            Join => kubelet::join(spec, machine()?, existing.api().await?, None, false).await,
+            ApiProxy => api_proxy::load(existing.env, spec, &new.all()?).await,
+            other => unplanned(other),
+        }
+    }
+
+    /// Returns etcd's members, for a node that becomes one.
+    async fn admit(&self, machine: &Machine) -> Result<Option<Vec<String>>> {
+        let existing = self.existing;
+        let (api_version, version, role) =
+            (&existing.control_plane().await?.version, &machine.version, machine.spec.role);
+        let oldest =
+            api_version.minor.saturating_sub(if role == Role::Worker { KUBELET_SKEW } else { 0 });
+        if !(oldest..=api_version.minor).contains(&version.minor) {
+            return Err(eyre!("its image has Kubernetes v{version}, which cannot join a v{api_version} cluster")
+            .hint("leave the image out to get the cluster's own; `kindrs upgrade cluster` moves to a newer one"));
+        }
+        // A Node of this name would pass for the new node's own.
+        existing.api().await?.delete_node(&machine.effective.node_name).await?;
+        if role != existing.spec.etcd_role() {
+            return Ok(None);
+        }
+        Members::survey(&existing.cluster, None).await?.add_learner(machine).await
+    }
+}
