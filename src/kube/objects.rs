@@ -45,6 +45,12 @@ impl Api {
         let params = PostParams::default();
         match persist(|| api.create(&params, &object)).await {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
+            // A Service that exists is refused for its address before its name is looked at.
+            Err(kube::Error::Api(status))
+                if status.code == 422 && api.get(&object.name_any()).await.is_ok() =>
+            {
+                Ok(())
+            }
             result => result.map(drop).wrap_err_with(|| format!("cannot create the {what}")),
         }
     }
