@@ -51,7 +51,7 @@ pub struct Engine {
     shared: Arc<Shared>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Shared {
     facts: Facts,
     remote_host: Option<String>,

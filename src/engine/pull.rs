@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::path::Path;
+use std::pin::Pin;
+use std::time::Duration;
 
 use bollard::auth::DockerCredentials;
 use bollard::query_parameters::CreateImageOptions;
@@ -44,9 +46,12 @@ impl std::error::Error for PullError {}
 
 impl Engine {
     /// Tries once. `progress` gets the bytes downloaded and the total known so far.
+    ///
+    /// `patience` bounds only the wait for the engine's first word, once the credentials are at hand.
     pub async fn pull(
         &self,
         reference: &str,
+        patience: Duration,
         mut progress: impl FnMut(u64, u64) + Send,
     ) -> Result<(), PullError> {
         // A broken credential helper must not keep public images away.
@@ -61,7 +66,12 @@ impl Engine {
             ..Default::default()
         };
         let what = format!("pull {reference}");
-        let mut events = self.docker.create_image(Some(options), None, credentials).boxed();
+        let mut events =
+            self.docker.create_image(Some(options), None, credentials).boxed().peekable();
+        if tokio::time::timeout(patience, Pin::new(&mut events).peek()).await.is_err() {
+            let message = format!("cannot {what}: the registry does not answer");
+            return Err(PullError { kind: PullFailure::Unreachable, message });
+        }
         let mut layers = HashMap::<String, (u64, u64)>::new();
         loop {
             let event = stream::next(&what, &mut events).await.map_err(|error| PullError {
@@ -154,7 +164,47 @@ fn classify(cause: &str, downloading: bool) -> PullFailure {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
+    use crate::engine::{ClientConfig, Shared};
+
+    /// Pulls from a fake engine, which sends `first` and then is silent for longer than our patience.
+    async fn pull(first: &'static str) -> Result<(), PullFailure> {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("socket");
+        let listener = tokio::net::UnixListener::bind(&socket).unwrap();
+        tokio::spawn(async move {
+            let (mut client, _) = listener.accept().await?;
+            assert!(client.read(&mut [0; 4096]).await? > 0);
+            client
+                .write_all(
+                    format!("HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{first}").as_bytes(),
+                )
+                .await?;
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            client.shutdown().await
+        });
+        let docker = bollard::Docker::connect_with_unix(
+            socket.to_str().unwrap(),
+            60,
+            bollard::API_DEFAULT_VERSION,
+        );
+        let shared = Shared {
+            config: ClientConfig::read(dir.path().to_owned()).unwrap(),
+            ..Shared::default()
+        };
+        let engine = Engine { docker: docker.unwrap(), shared: Arc::new(shared) };
+        engine.pull("a:b", Duration::from_secs(1), |_, _| {}).await.map_err(|error| error.kind)
+    }
+
+    #[tokio::test]
+    async fn only_a_pull_that_never_began_is_given_up() {
+        let outcomes = tokio::join!(pull("{\"status\": \"Pulling fs layer\"}\n"), pull(""));
+        assert_eq!(outcomes, (Ok(()), Err(PullFailure::Unreachable)));
+    }
 
     #[test]
     fn failures_are_told_apart() {

@@ -1,6 +1,5 @@
 //! Getting an image onto the engine by the cheapest way: it is there, it is pulled, or it is built.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indicatif::HumanBytes;
@@ -42,7 +41,7 @@ pub async fn ensure_node(
             build::ensure(engine, &recipe, "another version of kindrs built it", progress).await?;
         }
         (None, None) => {
-            return obtain(engine, name, extras, &AtomicBool::new(false), progress).await.hint(
+            return obtain(engine, name, extras, Duration::MAX, progress).await.hint(
                 "check the image's name and the engine's network, or make an image with `kindrs build node-image`",
             );
         }
@@ -88,19 +87,9 @@ async fn ensure_default(
         }
     }
     // Behind a firewall that drops packets, the engine would keep trying for minutes.
-    let downloading = AtomicBool::new(false);
-    let silence = async {
-        tokio::time::sleep(deadline::secs(15)).await;
-        if downloading.load(Ordering::Relaxed) {
-            std::future::pending::<()>().await;
-        }
-    };
-    let failure = tokio::select! {
-        result = obtain(engine, official, extras, &downloading, progress) => match result {
-            Ok(image) => return Ok(image),
-            Err(error) => message(&error),
-        },
-        () = silence => format!("cannot pull {official}: the registry does not answer"),
+    let failure = match obtain(engine, official, extras, deadline::secs(15), progress).await {
+        Ok(image) => return Ok(image),
+        Err(error) => message(&error),
     };
     let built =
         build::ensure(engine, recipe, "the official image cannot be pulled", progress).await;
@@ -113,7 +102,7 @@ async fn obtain(
     engine: &Engine,
     name: &str,
     extras: &Extras,
-    downloading: &AtomicBool,
+    patience: Duration,
     progress: &Progress,
 ) -> Result<String> {
     let mut errors = Vec::new();
@@ -122,36 +111,28 @@ async fn obtain(
     }
     if fetch::applies(extras, name) {
         // It has time limits of its own.
-        downloading.store(true, Ordering::Relaxed);
         match fetch::fetch(engine, extras, name, progress).await {
             Ok(image) => return Ok(image),
             Err(error) => errors.push(error),
         }
     }
-    if let Err(error) = pull(engine, name, downloading, progress).await {
+    if let Err(error) = pull(engine, name, patience, progress).await {
         errors.push(error);
         combine(errors)?;
     }
     Ok(name.to_owned())
 }
 
-/// Sets `downloading` once data arrives.
-async fn pull(
-    engine: &Engine,
-    name: &str,
-    downloading: &AtomicBool,
-    progress: &Progress,
-) -> Result<()> {
+async fn pull(engine: &Engine, name: &str, patience: Duration, progress: &Progress) -> Result<()> {
     let short = name.split_once('@').map_or(name, |(short, _)| short);
     let mut attempt = 1;
     loop {
         progress(Report::Status(format!("pulling {short}")));
         let report = |done, total| {
-            downloading.store(true, Ordering::Relaxed);
             let (done, total) = (HumanBytes(done), HumanBytes(total));
             progress(Report::Status(format!("pulling {short}: {done} of {total}")));
         };
-        match engine.pull(name, report).await {
+        match engine.pull(name, patience, report).await {
             Err(error) if error.kind == PullFailure::Transient && attempt < PULL_ATTEMPTS => {
                 tokio::time::sleep(Duration::from_secs(attempt.into())).await;
                 attempt += 1;
