@@ -8,7 +8,7 @@ use super::recover;
 use super::step::{KubeadmCommand, Pods, Step, UpgradeStep};
 use crate::config::Role;
 use crate::error::{Hint, Result, eyre};
-use crate::render::kubeadm;
+use crate::render::kubeadm::{self, Facts};
 use crate::state::{Group, Observed, ObservedNode};
 
 /// How many minor versions a kubelet may be behind the API server.
@@ -116,25 +116,47 @@ pub fn verify(now: &Observed, target: &Target) -> Result<()> {
     }
 }
 
-/// Refuses a version that Kubernetes' skew policy does not allow.
+/// Refuses a version that Kubernetes' skew policy or etcd does not allow.
 fn check(now: &Observed, target: &Target) -> Result<()> {
     let spec = now.spec()?;
-    let minor = |tag: &str| Version::parse(tag).ok().map(|version| (version.major, version.minor));
-    let new_etcd = target.etcd_tag.as_deref().unwrap_or_default();
+    let members = now.nodes.iter().filter(|node| node.files.etcd_tag.is_some()).count();
+    let facts = Facts {
+        etcd_tag: target.etcd_tag.clone(),
+        ..Facts::placeholder(&spec, target.version.clone())
+    };
     for node in &spec.nodes {
         let Some(ObservedNode { files, .. }) = now.node(&node.name) else { continue };
-        if let Some(tag) = &files.etcd_tag
-            && minor(new_etcd).is_some_and(|new| minor(tag) > Some(new))
-        {
-            return Err(eyre!("{} runs etcd {tag}, which cannot go back to {new_etcd}", node.name)
-                .hint("choose an image of the same family as the cluster's"));
+        if let Some((from, to)) = files.etcd_tag.as_ref().zip(target.etcd_tag.as_ref()) {
+            check_etcd(&node.name, from, to, members)?;
         }
         for version in files.version.iter().chain(&files.components) {
             check_skew(&node.name, node.role, version, &target.version)?;
         }
-        kubeadm::effective(&spec, node, &target.version)?;
+        kubeadm::render(&spec, node, &facts)?;
     }
     Ok(())
+}
+
+/// Tags that are no versions pass.
+fn check_etcd(name: &str, from: &str, to: &str, members: usize) -> Result<()> {
+    let (Ok(old), Ok(new)) = (Version::parse(from), Version::parse(to)) else { return Ok(()) };
+    let refusal = |why: &str| eyre!("{name} runs etcd {from}, which {why}");
+    if (new.major, new.minor) < (old.major, old.minor) {
+        Err(refusal(&format!("cannot go back to {to}"))
+            .hint("choose an image of the same family as the cluster's"))
+    } else if new.major > old.major || new.minor > old.minor + 1 {
+        Err(refusal(&format!("cannot skip a minor version on its way to {to}")).hint(format!(
+            "first upgrade to an image with etcd {}.{}",
+            old.major,
+            old.minor + 1
+        )))
+    } else if (old.minor, new.minor) == (5, 6) && old.patch < 20 && members > 1 {
+        // Such a member forgets that a learner was promoted, and 3.6 then refuses to start.
+        Err(refusal(&format!("cannot safely go to {to} in a cluster of several members"))
+            .hint("first upgrade to an image with etcd 3.5.20 or later"))
+    } else {
+        Ok(())
+    }
 }
 
 fn check_skew(name: &str, role: Role, from: &Version, to: &Version) -> Result<()> {
@@ -153,6 +175,17 @@ fn check_skew(name: &str, role: Role, from: &Version, to: &Version) -> Result<()
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn etcd_moves_one_minor_version_and_only_from_a_patch_that_is_safe() {
+        let allowed = |from, to, members| check_etcd("n", from, to, members).is_ok();
+        assert!(allowed("3.5.21-0", "3.6.5-0", 3));
+        assert!(allowed("3.5.16-0", "3.6.5-0", 1));
+        assert!(allowed("3.5.21-0", "3.5.16-0", 3));
+        assert!(!allowed("3.5.16-0", "3.6.5-0", 3));
+        assert!(!allowed("3.5.21-0", "3.7.0-0", 1));
+        assert!(!allowed("3.6.5-0", "3.5.21-0", 1));
+    }
 
     #[test]
     fn a_control_plane_moves_one_minor_version_and_never_back() {

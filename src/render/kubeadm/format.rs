@@ -25,6 +25,19 @@ pub fn check_version(version: &Version) -> Result<()> {
         .hint(format!("use a node image of Kubernetes 1.{oldest} to 1.{newest}")))
 }
 
+/// From 1.36 on, kubeadm writes flags that etcd has only from 3.6 on.
+pub fn check_etcd(version: &Version, tag: &str) -> Result<()> {
+    if version.minor >= 36
+        && Version::parse(tag).is_ok_and(|etcd| (etcd.major, etcd.minor) < (3, 6))
+    {
+        return Err(eyre!(
+            "kubeadm v{version} needs etcd 3.6 or later, and the node image has {tag}"
+        )
+        .hint("use the official kindest/node image of that version"));
+    }
+    Ok(())
+}
+
 pub fn has_v1beta4(version: &Version) -> bool {
     version.minor >= 31
 }

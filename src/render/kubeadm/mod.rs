@@ -41,6 +41,9 @@ pub struct Rendered {
 pub fn render(spec: &ClusterSpec, node: &NodeSpec, facts: &Facts) -> Result<Rendered> {
     format::check_version(&facts.version)?;
     let documents = Documents::build(spec, node, facts, &mut Vec::new())?;
+    if let Some(tag) = documents.cluster["etcd"]["local"]["imageTag"].as_str() {
+        format::check_etcd(&facts.version, tag)?;
+    }
     let bootstrap = bootstrap::extend(documents.clone(), spec, node, facts)?;
     Ok(Rendered {
         effective: Effective::read(&documents, spec, node)?,

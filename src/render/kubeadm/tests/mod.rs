@@ -18,7 +18,7 @@ fn facts(minor: u64) -> Facts {
     Facts {
         version: Version::new(1, minor, 0),
         addresses: vec!["172.18.0.2".parse().unwrap()],
-        etcd_tag: Some("3.5.16-0".into()),
+        etcd_tag: Some(if minor < 36 { "3.5.16-0" } else { "3.6.5-0" }.into()),
         dns_tag: None,
         token: "abcdef.0123456789abcdef".into(),
         ca_hash: "sha256:00".into(),
@@ -154,4 +154,18 @@ fn the_examples_in_the_config_reference_apply_without_warnings() {
         found.extend(configured.unwrap().warnings);
         assert!(found.is_empty(), "{text}\n{found:#?}");
     }
+}
+
+#[test]
+fn an_etcd_that_cannot_take_kubeadms_flags_is_refused_unless_a_patch_names_another() {
+    let renders = |body: &str, minor| {
+        let spec = spec(body);
+        render(&spec, &spec.nodes[0], &Facts { etcd_tag: Some("3.5.16-0".into()), ..facts(minor) })
+            .is_ok()
+    };
+    assert!(renders("", 35) && !renders("", 36));
+    assert!(renders(
+        "kubeadmConfigPatches: ['{kind: ClusterConfiguration, etcd: {local: {imageTag: 3.6.5-0}}}']",
+        36
+    ));
 }
