@@ -173,6 +173,9 @@ fn an_ipv6_cluster_has_services_and_policies() {
         let nodes = cluster.get("nodes", ".items[*].status.addresses[*].address");
         assert!(nodes.contains(':') && !nodes.contains('.'), "{nodes}");
     });
+    cluster.check("status reaches etcd", || {
+        assert_contains(&cluster.kindrs("status").ok(), "1 of 1 healthy")
+    });
     cluster.check("a Service answers by name", || cluster.assert_reaches("client", "web", "web"));
     cluster.check("a policy filters", || {
         let rule = json!({ "from": [{ "podSelector": {} }], "ports": [{ "port": 8081 }] });
@@ -216,15 +219,17 @@ fn own_network(cluster: &Cluster) {
 }
 
 #[test]
-fn a_directory_of_patches_reaches_the_static_pods() {
+fn a_directory_of_patches_in_the_home_reaches_the_static_pods() {
     let cluster = Cluster::reserve("patches");
     cluster.write("patches/kube-scheduler.yaml", "metadata: {annotations: {patched: 'yes'}}");
     let config = "
 nodes:
-  - extraMounts: [{hostPath: patches, containerPath: /patches}]
+  - extraMounts: [{hostPath: ~/patches, containerPath: /patches}, {hostPath: absent, containerPath: /a}]
     kubeadmConfigPatches: ['{kind: InitConfiguration, patches: {directory: /patches}}']
 ";
-    cluster.creation("kindrs", config).words("--wait 0s").ok();
+    let said = cluster.creation("kindrs", config).words("--wait 0s").exits(0).stderr;
+    assert_contains(&said, "/absent does not exist");
+    assert!(!cluster.path("~").exists());
     cluster
         .on_node("control-plane", "grep patched /etc/kubernetes/manifests/kube-scheduler.yaml")
         .ok();

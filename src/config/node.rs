@@ -167,8 +167,13 @@ fn read_mount(reader: &mut Reader, item: Field) -> Option<Mount> {
     let source = reader.text(fields.get("hostPath")).unwrap_or_default();
     if source.is_empty() {
         reader.warn(line, "`hostPath` is empty, so the working directory is mounted");
-    } else if source.starts_with('~') || source.contains('$') {
-        reader.warn(line, "`~` and variables are not expanded in `hostPath`; write the full path");
+    } else if source.contains('$')
+        || (source.starts_with('~') && !Path::new(&source).starts_with("~"))
+    {
+        reader.warn(
+            line,
+            "`~user` and variables are not expanded in `hostPath`; write the full path",
+        );
     }
     let host_path = reader.check(line, host_path(&source));
 
@@ -180,7 +185,6 @@ fn read_mount(reader: &mut Reader, item: Field) -> Option<Mount> {
     Some(Mount { host_path: host_path?, container_path, read_only, selinux_relabel, propagation })
 }
 
-/// Resolves against the working directory without following links, as kind does.
 fn host_path(text: &str) -> Result<PathBuf, String> {
     if cfg!(unix) && text.contains(':') {
         return Err("`hostPath` cannot hold a `:`; mount a link to that path instead".to_owned());
@@ -188,13 +192,32 @@ fn host_path(text: &str) -> Result<PathBuf, String> {
     absolute(text)
 }
 
+/// Expands `~`, and resolves against the working directory without following links, as kind does.
 pub fn absolute(text: &str) -> Result<PathBuf, String> {
     if Path::new(text).is_absolute() {
         return Ok(text.into());
     }
-    let mut path = std::env::current_dir()
-        .map_err(|error| format!("{text:?} is relative to the working directory: {error}"))?;
-    for component in Path::new(text).components() {
+    let (mut path, rest) = match Path::new(text).strip_prefix("~") {
+        Ok(rest) => {
+            let home = std::env::home_dir().filter(|home| home.is_absolute());
+            (
+                home.ok_or_else(|| {
+                    format!("{text:?} is in the home directory, and HOME names none")
+                })?,
+                rest,
+            )
+        }
+        Err(_) => {
+            let here = std::env::current_dir();
+            (
+                here.map_err(|error| {
+                    format!("{text:?} is relative to the working directory: {error}")
+                })?,
+                Path::new(text),
+            )
+        }
+    };
+    for component in rest.components() {
         match component {
             Component::CurDir => {}
             Component::ParentDir => _ = path.pop(),

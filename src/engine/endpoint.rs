@@ -56,8 +56,12 @@ impl Endpoint {
             personal("HOME", ".docker/run/docker.sock"),
             personal("HOME", ".docker/desktop/docker.sock"),
         ];
-        let podman =
-            [personal("XDG_RUNTIME_DIR", "podman/podman.sock"), Some(PODMAN_SOCKET.into())];
+        let podman = [
+            personal("XDG_RUNTIME_DIR", "podman/podman.sock"),
+            // That of `podman machine`, on macOS.
+            personal("TMPDIR", "podman/podman-machine-default-api.sock"),
+            Some(PODMAN_SOCKET.into()),
+        ];
         let only_podman = env("KIND_EXPERIMENTAL_PROVIDER").is_some_and(|name| name == "podman");
         let mut sockets = docker.into_iter().filter(|_| !only_podman).chain(podman).flatten();
         let socket = sockets.find(|path| Path::new(path).exists());
@@ -183,6 +187,17 @@ mod tests {
         let tls = |on| choose(dir.path(), &[("DOCKER_HOST", "h"), ("DOCKER_TLS_VERIFY", on)]);
         assert_eq!(tls("").unwrap().tls, None);
         assert_eq!(tls("1").unwrap().tls.as_deref(), Some(dir.path()));
+    }
+
+    #[test]
+    fn the_socket_of_a_podman_machine_is_found() {
+        let dir = tempfile::tempdir().unwrap();
+        let socket = dir.path().join("podman/podman-machine-default-api.sock");
+        std::fs::create_dir(dir.path().join("podman")).unwrap();
+        std::fs::write(&socket, "").unwrap();
+        let env =
+            [("KIND_EXPERIMENTAL_PROVIDER", "podman"), ("TMPDIR", dir.path().to_str().unwrap())];
+        assert_eq!(choose(dir.path(), &env).unwrap().host, format!("unix://{}", socket.display()));
     }
 
     #[test]

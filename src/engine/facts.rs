@@ -25,7 +25,8 @@ pub struct Facts {
     /// The kubelet must see the device behind the root file system.
     pub needs_dev_mapper: bool,
     /// Memory, CPU and process limits all work. A rootless engine needs them delegated.
-    pub can_limit: bool,
+    /// `None` if the engine does not say.
+    pub can_limit: Option<bool>,
 }
 
 impl Facts {
@@ -54,6 +55,9 @@ impl Facts {
         };
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
         let (host_name, data_root) = (text(&info.name), text(&info.docker_root_dir));
+        let cgroup_v2 = info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2);
+        let has_limits = info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE)
+            && [info.memory_limit, info.pids_limit, info.cpu_shares] == [Some(true); 3];
         Ok(Self {
             podman,
             // Podman makes up a new ID for every answer.
@@ -64,12 +68,12 @@ impl Facts {
             data_root,
             version: info.server_version.clone().unwrap_or_default(),
             arch: arch.to_owned(),
-            cgroup_v2: info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2),
+            cgroup_v2,
             rootless,
             userns: secured_by("name=userns"),
             needs_dev_mapper: on_mapper && !rootless,
-            can_limit: info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE)
-                && [info.memory_limit, info.pids_limit, info.cpu_shares] == [Some(true); 3],
+            // Podman looks for the files of cgroup v1, whichever version the host has.
+            can_limit: (!(podman && cgroup_v2)).then_some(has_limits),
         })
     }
 
@@ -83,6 +87,15 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn podman_on_cgroup_v2_says_nothing_about_its_limits() {
+        let info = json!({"CgroupVersion": "2", "MemoryLimit": true, "PidsLimit": true, "CPUShares": false});
+        let can_limit = |podman| {
+            Facts::read(&serde_json::from_value(info.clone()).unwrap(), podman).unwrap().can_limit
+        };
+        assert_eq!([true, false].map(can_limit), [None, Some(false)]);
+    }
 
     #[test]
     fn dev_mapper_is_for_rootful_engines_on_certain_file_systems() {

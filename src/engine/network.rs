@@ -17,6 +17,8 @@ use crate::error::{Hint, Result, eyre};
 const MTU: &str = "com.docker.network.driver.mtu";
 const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
 const SUBNET_ATTEMPTS: i32 = 5;
+/// In Docker's words, and in Podman's.
+const SUBNET_IN_USE: [&str; 3] = ["pool overlaps", "have overlapping", "already used on the host"];
 
 #[derive(Clone, Debug)]
 pub struct Network {
@@ -40,7 +42,7 @@ impl Engine {
             let Err(error) = self.create_network(name, ipv6.then_some(subnet)).await else { break };
             if refused_with(&error, &["already exists"]) {
                 break;
-            } else if refused_with(&error, &["pool overlaps", "have overlapping"]) {
+            } else if refused_with(&error, &SUBNET_IN_USE) {
                 // A client that is creating this network now holds its subnet before it is listed.
                 if Instant::now() < patience && !self.is_held(subnet, name).await? {
                     tokio::time::sleep(Duration::from_millis(100)).await;

@@ -2,8 +2,8 @@
 
 use std::cell::RefCell;
 
-use super::create;
 use super::transaction::Request;
+use super::{create, doctor};
 use crate::config::ClusterSpec;
 use crate::error::Result;
 use crate::plan::apply::Wanted;
@@ -42,11 +42,14 @@ pub async fn apply(
     };
     let cluster = Cluster::find(engine, name).await?;
     match &cluster {
-        Some(cluster) => cluster.ensure_ours()?,
+        Some(cluster) => {
+            cluster.ensure_ours()?;
+            doctor::check_mounts(engine, &config, &request.executor.events)?;
+        }
         None => Lock::ensure_free(engine, name).await?,
     }
     let steps = if options.dry_run || cluster.is_none() {
-        let wanted = complete(request, cluster, config, options).await?;
+        let wanted = complete(request, config, options).await?;
         // If it comes to exist meanwhile, `create` refuses.
         let now = if options.dry_run {
             observe(engine, name, Depth::members()).await?
@@ -58,7 +61,7 @@ pub async fn apply(
         planner.into_steps()
     } else {
         let converge = request.change(async |tx| {
-            let wanted = complete(request, Some(tx.env.cluster().await?), config, options).await?;
+            let wanted = complete(request, config, options).await?;
             tx.converge(Depth::members(), |p| decide(p, &wanted)).await?;
             if tx.has_begun(|step| matches!(step, Step::Start(_))) {
                 power::open_ports(&tx.env).await?;
@@ -76,19 +79,19 @@ pub async fn apply(
 /// Adds to a config what only the engine and the cluster know.
 async fn complete(
     request: &Request<'_>,
-    cluster: Option<Cluster>,
     mut spec: ClusterSpec,
     options: Options,
 ) -> Result<Wanted> {
+    let &Request { engine, name, .. } = request;
     // The plan refuses a cluster that has served and whose spec cannot be read.
-    if let Some(cluster) = cluster
-        && let (Ok(stored), Some(any)) = (cluster.stored().await, cluster.containers().next())
+    if let Ok(stored) = observe(engine, name, Depth::Containers).await?.stored
+        && let Some(any) = Cluster::open(engine, name).await?.containers().next()
     {
         spec.extras.fill_stored(&stored.extras)?;
         spec.service_addresses = stored.service_addresses;
-        addresses::reserve(request.engine, &any.network, &mut spec).await?;
+        addresses::reserve(engine, &any.network, &mut spec).await?;
     }
-    let stopped_registries = registry::stopped(request.engine, &spec.extras).await?;
+    let stopped_registries = registry::stopped(engine, &spec.extras).await?;
     Ok(Wanted {
         spec,
         workers_only: options.workers_only,

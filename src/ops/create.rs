@@ -61,7 +61,8 @@ pub async fn create(
     let &Request { engine, name, kubeconfig, .. } = request;
     spec.extras.fill_stored(&Extras::default())?;
     check(request, &spec).await?;
-    addresses::reserve(engine, &HostSettings::from_environment(None).network, &mut spec).await?;
+    addresses::reserve(engine, &HostSettings::from_environment(Some(engine)).network, &mut spec)
+        .await?;
     let tx = Transaction::new(request);
     let lock = async |image: &str| {
         tx.lock(image).await?;

@@ -7,6 +7,7 @@ use crate::engine::{Container, Engine, Proxies};
 use crate::render::registries;
 
 pub const NETWORK_VARIABLE: &str = "KIND_EXPERIMENTAL_DOCKER_NETWORK";
+const PODMAN_NETWORK_VARIABLE: &str = "KIND_EXPERIMENTAL_PODMAN_NETWORK";
 const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 
 pub struct HostSettings {
@@ -28,8 +29,11 @@ impl HostSettings {
             let client = engine.client_proxies().clone();
             proxies = Proxies { no_proxy: proxies.no_proxy.or(client.no_proxy.clone()), ..client };
         }
+        let is_podman = engine.is_some_and(|engine| engine.facts().podman);
+        let network =
+            variable(PODMAN_NETWORK_VARIABLE).filter(|_| is_podman).or(variable(NETWORK_VARIABLE));
         Self {
-            network: variable(NETWORK_VARIABLE).unwrap_or_else(|| "kind".to_owned()),
+            network: network.unwrap_or_else(|| "kind".to_owned()),
             snapshotter: variable(SNAPSHOTTER_VARIABLE),
             proxies,
         }

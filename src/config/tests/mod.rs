@@ -129,14 +129,20 @@ fn later_documents_are_ignored_with_a_warning() {
 }
 
 #[test]
-fn host_paths_are_relative_to_the_working_directory() {
-    let loaded = read(
-        "nodes:\n- extraMounts:\n  - {hostPath: ./a/../b, containerPath: /b}\n\
-         \x20 - {hostPath: ~/c, containerPath: /c}",
+fn host_paths_are_relative_to_the_working_directory_or_to_home() {
+    let paths = ["./a/../b", "~/c", "~", "./~/d", "~other/e"].iter().enumerate();
+    let mounts: String = paths
+        .map(|(n, path)| format!("  - {{hostPath: '{path}', containerPath: /{n}}}\n"))
+        .collect();
+    let Loaded { spec, warnings, .. } = read(&format!("nodes:\n- extraMounts:\n{mounts}")).unwrap();
+    let (here, home) = (std::env::current_dir().unwrap(), std::env::home_dir().unwrap());
+    let paths: Vec<_> = spec.nodes[0].mounts.iter().map(|mount| mount.host_path.clone()).collect();
+    assert_eq!(
+        paths,
+        [here.join("b"), home.join("c"), home, here.join("~/d"), here.join("~other/e")]
     );
-    let Loaded { spec, warnings, .. } = loaded.unwrap();
-    assert_eq!(spec.nodes[0].mounts[0].host_path, std::env::current_dir().unwrap().join("b"));
-    assert!(warnings[0].starts_with("c.yaml:6: `~` and variables"), "{warnings:?}");
+    assert_eq!(warnings.len(), 1, "{warnings:?}");
+    assert!(warnings[0].starts_with("c.yaml:9: `~user` and variables"), "{warnings:?}");
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! From what was observed to findings.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::path::PathBuf;
 
 use indicatif::HumanBytes;
 
@@ -11,6 +13,8 @@ use crate::engine::{Facts, Occupant, Port};
 use crate::state::labels;
 
 const MIB: u64 = 1 << 20;
+/// What the kernel and the engine are taken to use, where the free memory cannot be seen.
+const SYSTEM_MEMORY: u64 = 400 * MIB;
 
 pub(super) struct Observed<'a> {
     pub spec: &'a ClusterSpec,
@@ -21,7 +25,12 @@ pub(super) struct Observed<'a> {
 
 pub(super) fn all(seen: &Observed<'_>) -> Vec<Finding> {
     let single = [engine, cgroups, inotify, files, memory, disk, subnets, kernel];
-    single.iter().map(|check| check(seen)).chain(ports(seen)).collect()
+    single
+        .iter()
+        .map(|check| check(seen))
+        .chain(ports(seen))
+        .chain(mounts(seen.host.absent_sources.as_ref()))
+        .collect()
 }
 
 fn unseen(check: &'static str) -> Finding {
@@ -43,19 +52,24 @@ fn engine(Observed { facts, .. }: &Observed<'_>) -> Finding {
 fn cgroups(Observed { facts, .. }: &Observed<'_>) -> Finding {
     let finding = |status, text| Finding::new("cgroups", status, text);
     match (facts.rootless, facts.cgroup_v2, facts.can_limit) {
+        (_, true, None) | (false, false, None) => unseen("cgroups"),
         (true, false, _) => finding(Verdict::Error, "a rootless engine needs cgroup v2")
             .fix("boot with systemd.unified_cgroup_hierarchy=1"),
-        (true, true, false) => finding(
+        (true, true, Some(false)) => finding(
             Verdict::Error,
             "a rootless engine needs the cpu, memory and pids controllers delegated to it",
         )
         .fix("set Delegate=yes for user@.service, then restart the engine"),
-        (false, _, false) => {
+        (false, _, Some(false)) => {
             finding(Verdict::Warning, "the engine cannot limit CPU, memory or processes")
                 .fix("enable those cgroup controllers, as with cgroup_enable=memory at boot")
         }
-        (_, true, true) => finding(Verdict::Ok, "v2, with the cpu, memory and pids controllers"),
-        (_, false, true) => finding(Verdict::Ok, "v1, with the cpu, memory and pids controllers"),
+        (_, true, Some(true)) => {
+            finding(Verdict::Ok, "v2, with the cpu, memory and pids controllers")
+        }
+        (_, false, Some(true)) => {
+            finding(Verdict::Ok, "v1, with the cpu, memory and pids controllers")
+        }
     }
 }
 
@@ -103,12 +117,15 @@ fn memory(Observed { spec, facts, host, .. }: &Observed<'_>) -> Finding {
         Role::Etcd => 150 * MIB,
         Role::Worker => 100 * MIB,
     };
-    let need: u64 = spec.nodes.iter().map(|node| of(node.role)).sum();
-    let (total, free) = (facts.memory_bytes, host.available_memory.unwrap_or(facts.memory_bytes));
+    let idle: u64 = spec.nodes.iter().map(|node| of(node.role)).sum();
+    // Components take more as they start, and slow down badly if their programs leave the page cache.
+    let need = idle + idle / 4;
+    let total = facts.memory_bytes;
+    let free = host.available_memory.unwrap_or(total.saturating_sub(SYSTEM_MEMORY));
     let (status, has) = match total {
         0 => return unseen("memory"),
         // Swap and shared pages stretch memory, but not this far.
-        _ if total < need / 2 => (Verdict::Error, total),
+        _ if total < idle / 2 => (Verdict::Error, total),
         _ if free < need => (Verdict::Warning, free),
         _ => (Verdict::Ok, free),
     };
@@ -210,4 +227,21 @@ fn ports(Observed { spec, occupants, host, .. }: &Observed<'_>) -> Vec<Finding> 
         ));
     }
     findings
+}
+
+pub(super) fn mounts(absent: Option<&BTreeSet<PathBuf>>) -> Vec<Finding> {
+    let finding = |path: &PathBuf| {
+        let text = format!(
+            "the mount's source {} does not exist here, so it may become an empty directory",
+            path.display()
+        );
+        Finding::new("mounts", Verdict::Warning, text).fix("create it first, or correct `hostPath`")
+    };
+    match absent {
+        None => vec![unseen("mounts")],
+        Some(none) if none.is_empty() => {
+            vec![Finding::new("mounts", Verdict::Ok, "no source is known to be missing")]
+        }
+        Some(absent) => absent.iter().map(finding).collect(),
+    }
 }

@@ -1,8 +1,9 @@
 //! What this machine can tell about the engine's. Whatever it cannot is `None`.
 
+use std::collections::BTreeSet;
 use std::io::{ErrorKind, Read};
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, UdpSocket};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
@@ -24,6 +25,8 @@ pub(super) struct Host {
     pub routes: Option<Vec<(IpNet, String)>>,
     /// Those of the spec's ports that a program has bound.
     pub bound: Vec<Port>,
+    /// The sources of the spec's mounts that do not exist.
+    pub absent_sources: Option<BTreeSet<PathBuf>>,
 }
 
 impl Host {
@@ -33,7 +36,7 @@ impl Host {
         let same_kernel =
             engine.remote_host().is_none() && this.release().to_string_lossy() == facts.kernel;
         let same_machine = same_kernel && this.nodename().to_string_lossy() == facts.host_name;
-        let mut host = Self::default();
+        let mut host = Self { absent_sources: absent_sources(engine, spec), ..Self::default() };
         if same_kernel {
             host.inotify_instances = number("/proc/sys/fs/inotify/max_user_instances", 0);
             host.inotify_watches = number("/proc/sys/fs/inotify/max_user_watches", 0);
@@ -45,13 +48,21 @@ impl Host {
             host.has_proxy_module = proxy_module(spec.networking.kube_proxy_mode)
                 .and_then(|(module, _)| has_module(module, &facts.kernel));
             let disk = rustix::fs::statvfs(&facts.data_root).ok();
-            host.free_disk = disk.map(|disk| disk.f_bfree.saturating_mul(disk.f_frsize));
+            // Not the reserved blocks: they are for one user, whom the engine need not run as.
+            host.free_disk = disk.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
             host.routes = read("/proc/net/route")
                 .map(|v4| routes(&v4, &read("/proc/net/ipv6_route").unwrap_or_default()));
             host.bound = fixed_ports(spec).into_iter().filter(is_bound).collect();
         }
         host
     }
+}
+
+/// Docker Desktop and the like show this machine's files to their own.
+pub(super) fn absent_sources(engine: &Engine, spec: &ClusterSpec) -> Option<BTreeSet<PathBuf>> {
+    let sources = spec.nodes.iter().flat_map(|node| &node.mounts).map(|mount| &mount.host_path);
+    let absent = sources.filter(|path| path.try_exists().is_ok_and(|exists| !exists));
+    engine.remote_host().is_none().then(|| absent.cloned().collect())
 }
 
 fn read(path: &str) -> Option<String> {

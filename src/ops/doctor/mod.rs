@@ -82,8 +82,17 @@ pub async fn examine(
 
 /// Shows the warnings, and fails on the errors.
 pub(super) async fn preflight(engine: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
+    report(quick_checks(engine, spec).await?, events)
+}
+
+/// For a cluster that exists, and so holds its own ports and memory already.
+pub(super) fn check_mounts(engine: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
+    report(checks::mounts(host::absent_sources(engine, spec).as_ref()), events)
+}
+
+fn report(findings: Vec<Finding>, events: &Events) -> Result<()> {
     let mut errors = Vec::new();
-    for Finding { status, message, fix, .. } in quick_checks(engine, spec).await? {
+    for Finding { status, message, fix, .. } in findings {
         let fix = fix.unwrap_or_default();
         match status {
             Verdict::Warning => events.warn(format!("{message}; {fix}")),

@@ -14,7 +14,7 @@ fn objections(change: impl FnOnce(&mut Case)) -> Vec<(&'static str, Verdict)> {
     let facts = Facts {
         version: "26.1.5".into(),
         kernel: "6.1.0-9".into(),
-        can_limit: true,
+        can_limit: Some(true),
         memory_bytes: 8 << 30,
         ..Facts::default()
     };
@@ -47,7 +47,7 @@ fn certain_failures_are_errors() {
 #[test]
 fn likely_failures_are_warnings() {
     let warning = |check| [(check, Verdict::Warning)];
-    assert_eq!(objections(|case| case.facts.can_limit = false), warning("cgroups"));
+    assert_eq!(objections(|case| case.facts.can_limit = Some(false)), warning("cgroups"));
     assert_eq!(objections(|case| case.host.available_memory = Some(100 << 20)), warning("memory"));
     assert_eq!(objections(|case| case.host.free_disk = Some(1 << 30)), warning("disk"));
     assert_eq!(objections(|case| case.host.spare_files = Some(100)), warning("files"));
@@ -56,6 +56,31 @@ fn likely_failures_are_warnings() {
             ("networking: {kubeProxyMode: nftables}", "5.4.0".into());
     };
     assert_eq!(objections(old_kernel), warning("kernel"));
+}
+
+#[test]
+fn the_ha_cluster_needs_more_than_two_gib() {
+    let with = |total: u64, available: Option<u64>| {
+        objections(|case| {
+            case.config = "nodes: [{replicas: 3}, {role: worker, replicas: 3}]";
+            (case.facts.memory_bytes, case.host.available_memory) = (total, available);
+        })
+    };
+    assert_eq!(with(2 << 30, None), [("memory", Verdict::Warning)]);
+    assert_eq!(with(2 << 30, Some(2 << 30)), [("memory", Verdict::Warning)]);
+    assert_eq!(with(4 << 30, None), []);
+}
+
+#[test]
+fn a_rootless_engine_is_refused_only_for_controllers_that_it_is_known_to_lack() {
+    let with = |can_limit| {
+        objections(|case| {
+            (case.facts.rootless, case.facts.cgroup_v2, case.facts.can_limit) =
+                (true, true, can_limit)
+        })
+    };
+    assert_eq!(with(None), []);
+    assert_eq!(with(Some(false)), [("cgroups", Verdict::Error)]);
 }
 
 #[test]
