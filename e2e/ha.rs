@@ -146,6 +146,8 @@ fn lose(cluster: &Cluster, node: &str) {
 /// Follows the steps that kubeadm documents, on a container that kindrs has never touched.
 fn join(cluster: &Cluster) {
     let name = cluster.node("control-plane4");
+    let (nodes, members) =
+        (cluster.readiness().len(), cluster.healthy_etcd_members("control-plane").unwrap());
     cluster
         .docker("run --detach --tty --privileged --cgroupns private --network kind")
         .words("--tmpfs /tmp --tmpfs /run --volume /var --volume /lib/modules:/lib/modules:ro")
@@ -163,8 +165,10 @@ fn join(cluster: &Cluster) {
     let options = format!("--control-plane --certificate-key {key} --skip-phases preflight");
     cluster.on_node("control-plane4", &format!("{join} {options}")).ok();
 
-    eventually("seven ready nodes", || same(cluster.readiness(), ["True"; 7]));
-    eventually("four members", || same(cluster.healthy_etcd_members("control-plane4")?, 4));
+    eventually("one more ready node", || same(cluster.readiness(), vec!["True"; nodes + 1]));
+    eventually("one more member", || {
+        same(cluster.healthy_etcd_members("control-plane4")?, members + 1)
+    });
 }
 
 fn delete(cluster: &Cluster) {

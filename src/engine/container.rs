@@ -227,8 +227,10 @@ impl From<ContainerInspectResponse> for Container {
         let settings = details.network_settings.unwrap_or_default();
         let started =
             details.state.as_ref().and_then(|state| timestamp(state.started_at.as_ref()?));
+        let started = started.filter(|time| *time > OffsetDateTime::UNIX_EPOCH);
         let state = match details.state.and_then(|state| state.status) {
-            Some(Status::CREATED) => State::Created,
+            // After a reboot, an old Podman says so of containers that have run.
+            Some(Status::CREATED) if started.is_none() => State::Created,
             Some(Status::RUNNING) => State::Running,
             Some(Status::PAUSED) => State::Paused,
             Some(Status::RESTARTING) => State::Restarting,

@@ -74,11 +74,19 @@ impl Local {
         }
     }
 
+    /// The host and port of the first URL in a flag. kubeadm puts the loopback address there.
+    fn listener(&self, flag: &str) -> Result<(String, u16)> {
+        let url =
+            self.pod.flag(flag).and_then(|urls| urls.split(',').next()?.parse::<http::Uri>().ok());
+        let address = |url: http::Uri| {
+            Some((url.host()?.trim_matches(['[', ']']).to_owned(), url.port_u16()?))
+        };
+        url.and_then(address).ok_or_else(|| eyre!("etcd has no host and port in --{flag}"))
+    }
+
     async fn ask_health(&self) -> Result<Health> {
-        let url = self.pod.flag("listen-metrics-urls").and_then(|urls| urls.split(',').next());
-        let url: http::Uri = url.ok_or_else(|| eyre!("etcd has no metrics listener"))?.parse()?;
-        let host = url.host().unwrap_or("127.0.0.1").trim_matches(['[', ']']);
-        let get = |path| plain_get(&self.node, host, url.port_u16().unwrap_or(2381), path);
+        let (host, port) = &self.listener("listen-metrics-urls")?;
+        let get = |path| plain_get(&self.node, host, *port, path);
         let ((status, _), (_, metrics)) = tokio::try_join!(get("/health"), get("/metrics"))?;
         let leader = metrics.lines().any(|line| line == "etcd_server_is_leader 1");
         Ok(match status.is_success() {
@@ -90,6 +98,7 @@ impl Local {
     /// The cluster as this member sees it.
     pub async fn membership(&self) -> Result<Membership> {
         let ca = self.pod.flag("peer-trusted-ca-file").and_then(|path| path.rsplit_once('/'));
-        Membership::through(&self.node, ca.map_or("/etc/kubernetes/pki/etcd", |ca| ca.0)).await
+        let certificates = ca.map_or("/etc/kubernetes/pki/etcd", |ca| ca.0);
+        Membership::through(&self.node, self.listener("listen-client-urls")?, certificates).await
     }
 }

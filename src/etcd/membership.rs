@@ -12,11 +12,11 @@ use crate::node::Node;
 use crate::pki::Credential;
 use crate::wait::{self, Check};
 
-const CLIENT_PORT: u16 = 2379;
-
 /// The cluster as one member sees it.
 pub struct Membership {
     node: Node,
+    /// The host and port, from inside the node.
+    listener: (String, u16),
     tls: Tls,
 }
 
@@ -35,7 +35,11 @@ pub struct Peer {
 
 impl Membership {
     /// `certificates` is the directory of etcd's certificates on that node.
-    pub(super) async fn through(node: &Node, certificates: &str) -> Result<Self> {
+    pub(super) async fn through(
+        node: &Node,
+        listener: (String, u16),
+        certificates: &str,
+    ) -> Result<Self> {
         let read = async |file: &str| {
             let path = format!("{certificates}/{file}");
             node.read_text(&path).await?.ok_or_else(|| eyre!("{} has no {path}", node.name()))
@@ -45,12 +49,12 @@ impl Membership {
             read("healthcheck-client.crt"),
             read("healthcheck-client.key")
         )?;
-        Ok(Self { node: node.clone(), tls: Tls::new(&ca, &Credential { cert, key })? })
+        Ok(Self { node: node.clone(), listener, tls: Tls::new(&ca, &Credential { cert, key })? })
     }
 
     async fn call(&self, method: &str, request: Value) -> Result<Value> {
         let path = format!("/v3/{method}");
-        let post = self.tls.post(&self.node, CLIENT_PORT, &path, request.to_string());
+        let post = self.tls.post(&self.node, &self.listener, &path, request.to_string());
         let (status, text) = deadline::within(deadline::secs(15), "etcd", post).await?;
         let answer: Value = serde_json::from_str(&text).unwrap_or_default();
         ensure!(status.is_success(), "{}", answer["message"].as_str().unwrap_or(&text));

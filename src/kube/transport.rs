@@ -121,11 +121,11 @@ impl Tls {
     pub async fn post(
         &self,
         node: &Node,
-        port: u16,
+        (host, port): &(String, u16),
         path: &str,
         body: String,
     ) -> Result<(StatusCode, String)> {
-        let tunnel = node.dial("127.0.0.1", port).await?;
+        let tunnel = node.dial(host, *port).await?;
         let stream = self.0.connect(ServerName::try_from("localhost")?, tunnel).await?;
         exchange(stream, Request::post(path).header("host", "localhost").body(body.into())?).await
     }

@@ -130,6 +130,10 @@ async fn read_files(
         own.get(paths::file_name(path)).map(|text| String::from_utf8_lossy(text).into_owned())
     };
     evidence.unfinished = text(paths::UNFINISHED).map(|word| !word.is_empty());
+    // Until a restore has filled the container, it has the marker that the snapshot holds.
+    if member.never_started() && member.label(labels::RESTORED).is_some() {
+        evidence.unfinished = evidence.unfinished.filter(|is_set| *is_set);
+    }
     evidence.leaving = text(paths::LEAVING).is_some_and(|word| !word.is_empty());
 
     let is_server = member.group.is_server();

@@ -228,6 +228,31 @@ impl Run {
     }
 }
 
+fn control_planes(count: usize) -> Run {
+    let mut run = Run { world: World::default(), snapshot: None, etcd_nodes: 0 };
+    run.apply(Cut::Never, Shape { control_planes: count, workers: 0, port: false }, false).unwrap();
+    run.world.store_data();
+    run
+}
+
+#[test]
+fn of_two_members_that_go_the_one_that_is_down_goes_first() {
+    let mut run = control_planes(3);
+    run.act(&Action::Stop(Some(2)), Cut::Never);
+    run.act(&Action::DeleteNodes(vec![1, 2]), Cut::Never);
+    assert_eq!(run.world.voters(), ["kind-control-plane"]);
+}
+
+#[test]
+fn a_leaving_member_is_started_while_etcd_needs_its_vote() {
+    let mut run = control_planes(2);
+    run.act(&Action::DeleteNodes(vec![1]), Cut::Killed(3));
+    assert_eq!(run.world.observe().nodes[1].phase, NodePhase::Leaving);
+    run.act(&Action::Stop(None), Cut::Never);
+    run.act(&Action::Start(None), Cut::Never);
+    run.assert_matches(Shape { control_planes: 2, workers: 0, port: false });
+}
+
 fn shape() -> impl Strategy<Value = Shape> {
     (1..4usize, 0..3usize, any::<bool>()).prop_map(|(control_planes, workers, port)| Shape {
         control_planes,
