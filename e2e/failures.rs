@@ -107,6 +107,7 @@ fn ipvs_is_refused_unless_the_kernel_has_it() {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn an_expired_wait_is_an_error_that_keeps_the_cluster() {
     let cluster = Cluster::reserve("wait");
     // Long enough for everything else to become ready.

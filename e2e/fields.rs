@@ -185,6 +185,7 @@ fn an_ipv6_cluster_has_services_and_policies() {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn a_cluster_without_cni_and_proxy_is_not_waited_for_in_vain() {
     let cluster = Cluster::reserve("bare");
     let dockerfile = format!("FROM {NODE_IMAGE}\nENV FLAVOUR=other\n");

@@ -163,6 +163,7 @@ pub fn kill_the_engine_in(cluster: &Cluster, step: &str) -> Duration {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn a_create_ends_when_its_engine_dies_and_delete_clears_up() {
     kill_the_engine_in(&Cluster::reserve("engine-dies"), "Waiting for the API");
 }

@@ -33,6 +33,7 @@ pub fn share_a_kubeconfig(clusters: &[Cluster], meanwhile: impl FnOnce()) {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn clusters_made_at_once_share_a_kubeconfig() {
     let clusters = ["race-a", "race-b"].map(Cluster::reserve);
     share_a_kubeconfig(&clusters, || safety::check_kubeconfig(&clusters[0]));

@@ -17,6 +17,7 @@ fn delete_registries(cluster: &Cluster) {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn a_registry_and_a_cache_outlive_their_cluster() {
     let cluster = Cluster::reserve("registry");
     delete_registries(&cluster);

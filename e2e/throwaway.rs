@@ -26,6 +26,25 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
             "kubelet",
         );
     });
+    home.check("a cluster that cannot be finished is removed", || {
+        let engine =
+            dropping_requests(&home.path("engine.sock"), |request| request.contains("/update"));
+        assert_contains(&run("true").env("DOCKER_HOST", engine).exits(1).stderr, "restart policy");
+        assert_eq!(home.traces(), before);
+    });
+    home.check("a bad config runs nothing", || {
+        home.kindrs("run --config - -- touch ran").stdin("kind: Pod").exits(1);
+        assert!(!home.path("ran").exists());
+    });
+    assert_eq!(home.traces(), before);
+}
+
+#[test]
+#[ignore = "part of hack/matrix"]
+fn run_treats_its_command_as_a_shell_would() {
+    let home = Cluster::reserve("run");
+    let before = home.traces();
+    let run = |script: &str| home.kindrs("run --logs logs -- sh -ec").arg(script);
     home.check("a signal reaches the command, which is killed if it stays", || {
         let mut running =
             run("trap 'touch told' TERM; touch began; for i in $(seq 600); do sleep 0.2; done")
@@ -40,16 +59,6 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
             let output = home.kindrs("run --logs logs --").arg(program).exits(code);
             assert_contains(&output.stderr, &format!("cannot run {program}"));
         }
-    });
-    home.check("a cluster that cannot be finished is removed", || {
-        let engine =
-            dropping_requests(&home.path("engine.sock"), |request| request.contains("/update"));
-        assert_contains(&run("true").env("DOCKER_HOST", engine).exits(1).stderr, "restart policy");
-        assert_eq!(home.traces(), before);
-    });
-    home.check("a bad config runs nothing", || {
-        home.kindrs("run --config - -- touch ran").stdin("kind: Pod").exits(1);
-        assert!(!home.path("ran").exists());
     });
     assert_eq!(home.traces(), before);
 }

@@ -10,7 +10,10 @@ use crate::yaml;
 /// that output, and no line of a manifest begins as they do.
 pub fn printed_by_kubeadm(output: &str) -> Result<Vec<Value>> {
     let lines = output.split_inclusive('\n').filter(|line| !line.starts_with('['));
-    yaml::documents(&lines.collect::<String>())
+    // A manifest that it has patched follows the separator on the same line.
+    let parted =
+        |line: &str| line.strip_prefix("---").map_or(line.into(), |rest| format!("---\n{rest}"));
+    yaml::documents(&lines.map(parted).collect::<String>())
 }
 
 /// With an `endpoint`, CoreDNS goes there for the API. `tag` is that of its image.
@@ -113,8 +116,11 @@ mod tests {
 
     #[test]
     fn kubeadms_notices_are_no_objects() {
-        let output = "[patches] Reading patches from path \"/p\"\n---\nkind: A\n[patches] Found\n";
-        assert_eq!(printed_by_kubeadm(output).unwrap(), [json!({"kind": "A"})]);
+        let output = "[patches] Reading patches from path \"/p\"\n---\nkind: A\n[patches] Found\n---kind: B\n";
+        assert_eq!(
+            printed_by_kubeadm(output).unwrap(),
+            [json!({"kind": "A"}), json!({"kind": "B"})]
+        );
     }
 
     #[test]

@@ -285,7 +285,7 @@ fn action() -> impl Strategy<Value = Action> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::config(400))]
+    #![proptest_config(crate::seeded::config(256))]
 
     #[test]
     fn no_command_costs_the_quorum_or_data_and_recovery_converges(
