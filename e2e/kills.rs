@@ -206,7 +206,7 @@ pub fn frozen() {
         (on_it("create node --role control-plane"), "Booting nodes", "control-plane2"),
         (on_it("delete node").arg(cluster.node("control-plane3")), "Draining", "control-plane"),
         (cluster.application(&ported).arg("--prune"), "Replacing the container", "control-plane"),
-        (on_it("create snapshot other"), "Checking that etcd is on disk", "worker"),
+        (on_it("create snapshot other"), "Waiting for the API", "worker"),
         (on_it("restore snapshot kills"), "Waiting for the API", "control-plane2"),
         (on_it("upgrade cluster --image").arg(NODE_IMAGE), "Loading the new components", "worker"),
     ] {

@@ -42,10 +42,14 @@ impl Node {
         loop {
             // Few programs run this long, so they pay nothing for the check.
             tokio::time::sleep(deadline::secs(10)).await;
-            if self.engine.inspect(&self.id).await.is_ok_and(|now| now.state == State::Paused) {
+            if self.is_frozen().await {
                 return self.frozen();
             }
         }
+    }
+
+    async fn is_frozen(&self) -> bool {
+        self.engine.inspect(&self.id).await.is_ok_and(|now| now.state == State::Paused)
     }
 
     pub fn frozen(&self) -> Report {
@@ -103,7 +107,10 @@ impl Command {
         let Self { node, args, stdin, limit } = self;
         let mut tail = Vec::new();
         let outcome = deadline::within(limit, "it to end", async {
-            let exec = node.engine.exec(&node.id, &args, stdin.is_some()).await?;
+            let exec = match node.engine.exec(&node.id, &args, stdin.is_some()).await {
+                Err(_) if node.is_frozen().await => return Err(node.frozen()),
+                other => other?,
+            };
             let Exec { id, mut input, mut output } = exec;
             let drain = async {
                 while let Some(frame) = output.try_next().await? {

@@ -7,7 +7,7 @@ mod model;
 mod planner;
 pub mod power;
 pub mod prune;
-mod quorum;
+pub mod quorum;
 pub mod recover;
 pub mod resize;
 pub mod rollback;

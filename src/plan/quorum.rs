@@ -40,7 +40,7 @@ pub(super) fn check_running(now: &Observed) -> std::result::Result<(), String> {
 }
 
 /// Refuses to remove nodes if etcd would be left without a working majority.
-pub(super) fn check_removal(now: &Observed, names: &[String]) -> Result<()> {
+pub fn check_removal(now: &Observed, names: &[String]) -> Result<()> {
     if !now.group(now.etcd_group()).any(|node| names.contains(&node.name)) {
         return Ok(());
     }

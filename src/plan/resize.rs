@@ -177,7 +177,10 @@ pub(super) fn remove(p: &mut Planner<'_>, names: &[String]) -> Result<()> {
     let mut servers = p.now.names(is_doomed);
     // While a member that is down still counts, a healthy one cannot be spared.
     servers.sort_by_key(|name| quorum::is_healthy(&p.now, name));
-    servers.into_iter().for_each(|name| p.push(remove(vec![name])));
+    for name in servers {
+        p.push(Step::CheckQuorum(vec![name.clone()]));
+        p.push(remove(vec![name]));
+    }
     p.settle();
     Ok(())
 }

@@ -91,6 +91,8 @@ pub enum Step {
         pods: Pods,
     },
     Uncordon,
+    /// Looks again whether etcd can spare these members, as one may have failed since the plan was made.
+    CheckQuorum(Vec<String>),
     Remove {
         names: Vec<String>,
         why: Removal,
@@ -175,6 +177,7 @@ impl Step {
             Self::Observe
                 | Self::Warn(_)
                 | Self::CheckDurable(_)
+                | Self::CheckQuorum(_)
                 | Self::AwaitApi { .. }
                 | Self::AwaitUsable(_)
         )
@@ -277,6 +280,7 @@ impl fmt::Display for Step {
             Self::SetSchedulable { name, schedulable: true } => format!("open {name} to pods"),
             Self::SetSchedulable { name, schedulable: false } => format!("close {name} to pods"),
             Self::Drain { names, .. } => format!("drain {}", names.join(", ")),
+            Self::CheckQuorum(names) => format!("check that etcd can spare {}", names.join(", ")),
             Self::Uncordon => "uncordon drained nodes".into(),
             Self::Remove { names, .. } => format!("remove {}", names.join(", ")),
             Self::Reinstate(name) => format!("take {name} back"),

@@ -11,8 +11,8 @@ use super::lifecycle::{power, reconfigure, replace, restore, settle};
 use super::membership::{drain, etcd_servers, join, leave};
 use crate::config::ClusterSpec;
 use crate::error::{Result, bail};
-use crate::plan::Step;
-use crate::state::{HostSettings, remove_containers};
+use crate::plan::{Step, quorum};
+use crate::state::{Depth, HostSettings, observe, remove_containers};
 
 /// Each step reads the containers anew, as earlier ones may have replaced them.
 pub async fn perform(env: &Env, step: &Step) -> Result<()> {
@@ -66,6 +66,9 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
         }
         Step::Drain { names, pods } => drain::drain(env, names, *pods).await,
         Step::Uncordon => drain::uncordon(Existing::read(env, &[]).await?.api().await?).await,
+        Step::CheckQuorum(names) => {
+            quorum::check_removal(&observe(&env.engine, &env.name, Depth::members()).await?, names)
+        }
         Step::Remove { names, .. } => leave::remove(env, names).await,
         Step::Reinstate(name) => leave::reinstate(env, name).await,
         Step::Forget { name, group } => leave::forget(env, name, *group).await,

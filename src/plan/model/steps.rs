@@ -3,7 +3,7 @@
 use super::world::{Container, World, version};
 use crate::config::{ClusterSpec, Role};
 use crate::engine::State;
-use crate::plan::{Removal, Step, UpgradeStep};
+use crate::plan::{Removal, Step, UpgradeStep, quorum};
 use crate::render::kubeadm::etcd_endpoints;
 use crate::state::{Group, NodeFiles, Restore, RestoreStage, containers_of};
 
@@ -120,6 +120,9 @@ impl World {
             Step::Uncordon => self.through_api(|world| {
                 world.registered.values_mut().for_each(|cordoned| *cordoned = false)
             }),
+            Step::CheckQuorum(names) => {
+                need(quorum::check_removal(&self.observe(), names).is_ok(), "a majority")
+            }
             Step::Remove { names, why } => {
                 names.iter().try_for_each(|name| self.remove(name, *why))
             }
