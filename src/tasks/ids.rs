@@ -131,7 +131,7 @@ impl Id for TaskId {
             Self::Durable => work("durable", "Checking that etcd is on disk"),
             Self::Stop => wait("stop", "Stopping containers"),
             Self::Start => work("start", "Starting containers"),
-            Self::AnyApi => wait("any-api", "Waiting for the API").within(API_SECS + 10),
+            Self::AnyApi => wait("any-api", "Waiting for an API server").within(API_SECS + 10),
             Self::Replace => work("replace", "Replacing the container").within(900),
             Self::Commit => work("commit", "Updating labels, taints and files").within(600),
             Self::RestartKubelets => work("kubelet", "Restarting kubelets"),
