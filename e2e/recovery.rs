@@ -112,7 +112,7 @@ fn a_command_ends_when_the_api_falls_silent() {
     let cluster = Cluster::create("silent", "nodes: [{}, {role: worker}]");
     cluster.store_data("worker");
     cluster.kubectl("create poddisruptionbudget keep --selector app=keeper --min-available 1").ok();
-    let delete = cluster.kindrs("delete node --drain-timeout 1h").arg(cluster.node("worker"));
+    let delete = cluster.kindrs("delete node -v 1 --drain-timeout 1h").arg(cluster.node("worker"));
     let mut delete = delete.background();
     delete.await_stderr("disruption budget");
     // The kubelet would end a server that fails its probes, and so break the connection.

@@ -230,7 +230,7 @@ impl Run {
 
 fn control_planes(count: usize) -> Run {
     let mut run = Run { world: World::default(), snapshot: None, etcd_nodes: 0 };
-    run.apply(Cut::Never, Shape { control_planes: count, workers: 0, port: false }, false).unwrap();
+    run.apply(Cut::Never, Shape { control_planes: count, workers: 1, port: false }, false).unwrap();
     run.world.store_data();
     run
 }
@@ -250,7 +250,7 @@ fn a_leaving_member_is_started_while_etcd_needs_its_vote() {
     assert_eq!(run.world.observe().nodes[1].phase, NodePhase::Leaving);
     run.act(&Action::Stop(None), Cut::Never);
     run.act(&Action::Start(None), Cut::Never);
-    run.assert_matches(Shape { control_planes: 2, workers: 0, port: false });
+    run.assert_matches(Shape { control_planes: 2, workers: 1, port: false });
 }
 
 fn shape() -> impl Strategy<Value = Shape> {
