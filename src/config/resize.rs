@@ -34,6 +34,11 @@ impl ClusterSpec {
         names.filter(|name| self.node(name).is_none()).take(count).map(node).collect()
     }
 
+    pub fn set_schedulable(&mut self, name: &str, schedulable: bool) {
+        let named = self.nodes.iter_mut().filter(|node| node.name == name);
+        named.for_each(|node| node.schedulable = schedulable);
+    }
+
     /// A cluster's only node takes pods. This lets it go on doing so among others.
     pub fn stay_schedulable(&mut self) {
         if let [only] = &mut self.nodes[..] {

@@ -60,10 +60,7 @@ pub(super) fn apply(now: &mut Observed, step: &Step) {
             }
         }
         Step::SetSchedulable { name, schedulable } => {
-            let nodes = now.stored.iter_mut().flat_map(|spec| &mut spec.nodes);
-            nodes
-                .filter(|node| node.name == *name)
-                .for_each(|node| node.schedulable = *schedulable);
+            now.stored.iter_mut().for_each(|spec| spec.set_schedulable(name, *schedulable));
         }
         Step::Uncordon => {
             let registrations = now.nodes.iter_mut().filter_map(|node| node.registration.as_mut());

@@ -58,10 +58,7 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
         Step::FinishJoin(name) => join::finish(env, name).await,
         Step::SetSchedulable { name, schedulable } => {
             let mut spec = env.cluster().await?.stored().await?;
-            spec.nodes
-                .iter_mut()
-                .filter(|node| node.name == *name)
-                .for_each(|node| node.schedulable = *schedulable);
+            spec.set_schedulable(name, *schedulable);
             commit_spec(env, &spec).await
         }
         Step::Drain { names, pods } => drain::drain(env, names, *pods).await,

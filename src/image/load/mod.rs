@@ -19,7 +19,7 @@ use self::store::Store;
 use super::Progress;
 use super::Report::{Notice, Status};
 use crate::engine::{Engine, Image};
-use crate::error::{Hint, Report, Result, WrapErr, combine, eyre};
+use crate::error::{Hint, Report, Result, WrapErr, all_ok, combine, eyre};
 use crate::node::Node;
 
 /// An image in the engine, and the names that nodes should know it by.
@@ -178,7 +178,7 @@ async fn send(
         )));
         Ok(())
     }));
-    combine(results.await.into_iter().filter_map(Result::err).collect())
+    all_ok(results.await)
 }
 
 fn successes<T>(results: Vec<Result<T>>, errors: &mut Vec<Report>) -> Vec<T> {

@@ -106,10 +106,7 @@ impl World {
             }
             Step::FinishJoin(name) => self.finish_join(&self.stored.clone().unwrap(), name),
             Step::SetSchedulable { name, schedulable } => self.through_api(|world| {
-                let nodes = world.stored.iter_mut().flat_map(|spec| &mut spec.nodes);
-                nodes
-                    .filter(|node| node.name == *name)
-                    .for_each(|node| node.schedulable = *schedulable);
+                world.stored.iter_mut().for_each(|spec| spec.set_schedulable(name, *schedulable));
             }),
             Step::Drain { names, .. } => self.through_api(|world| {
                 world

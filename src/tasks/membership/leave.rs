@@ -3,7 +3,7 @@
 //! A marker comes first and the container goes last, so whatever cuts this short, the next command
 //! finds the node and knows that it was leaving.
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node as KubeNode, PersistentVolume};
 use kube::ResourceExt;
@@ -29,7 +29,7 @@ pub async fn remove(env: &Env, names: &[String]) -> Result<()> {
     let servers: Vec<_> =
         members.iter().filter(|m| m.group.is_server()).map(|m| m.name()).collect();
     // A node that is too broken to take the marker must still be able to go.
-    drop(try_join_all(members.iter().map(|member| set_marker(member, "leaving\n"))).await);
+    join_all(members.iter().map(|member| set_marker(member, "leaving\n"))).await;
     take_out(&existing, names, &servers).await
 }
 
