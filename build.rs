@@ -26,6 +26,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             }
         }
     }
+    // The main thread holds the futures of a whole command, and Windows gives it only 1 MiB.
+    if env::var("CARGO_CFG_TARGET_ENV")? == "msvc" {
+        println!("cargo::rustc-link-arg-bins=/STACK:{}", 16 << 20);
+    }
     fs::write(Path::new(&env::var("OUT_DIR")?).join("images.rs"), table + "]")?;
     println!("cargo::rustc-env=KINDRS_IMAGE_INPUTS={:x}", hash.finalize());
     Ok(())

@@ -56,7 +56,7 @@ fn export_logs(cluster: &Cluster) {
         ("kubelet.log", "kubelet"),
         ("containerd.log", "containerd"),
         ("images.log", "kube-apiserver"),
-        ("kubernetes-version.txt", "v1.34.3"),
+        ("kubernetes-version.txt", crate::support::version()),
     ] {
         assert_contains(&cluster.read(&format!("logs/{node}/{file}")), part);
     }

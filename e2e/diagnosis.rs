@@ -51,6 +51,24 @@ fn doctor_gives_each_fault_a_fix_and_only_certain_ones_stop_a_create() {
             assert_eq!(finding(&report, check)["status"], "ok", "{report}");
         }
     });
+    cluster.check("the disk's figure leaves out the reserved blocks", || {
+        let root = cluster.docker("info --format {{.DockerRootDir}}").ok();
+        let writable = cluster.run("df").words("--block-size 1G --output=avail").arg(root).ok();
+        let writable: f64 = writable.split_whitespace().last().unwrap().parse().unwrap();
+        let disk = finding(&cluster.kindrs("doctor -o json").json(), "disk").to_string();
+        let figure = disk.split(" GiB").next().unwrap().rsplit(['"', ' ']).next().unwrap();
+        assert!((figure.parse::<f64>().unwrap() - writable).abs() < 2.0, "{writable}: {disk}");
+    });
+    cluster.check("requests name a version of the API that the engine has", || {
+        let (seen, requests) = std::sync::mpsc::channel();
+        let engine =
+            crate::support::relay_to_engine(&cluster.path("version.sock"), move |request| {
+                _ = seen.send(request.to_owned());
+            });
+        cluster.kindrs("get clusters").env("DOCKER_HOST", engine).ok();
+        let listing = requests.try_iter().find(|request| request.contains("/containers/json"));
+        assert!(listing.as_ref().unwrap().starts_with("GET /v1."), "{listing:?}");
+    });
     cluster.check("an engine that is not there", || {
         let host = format!("unix://{}", cluster.path("absent.sock").display());
         let output = cluster.kindrs("doctor").env("DOCKER_HOST", host).exits(1);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Cluster, NODE_IMAGE, OLD_IMAGE, assert_contains, eventually, same};
+use crate::support::{Cluster, assert_contains, eventually, node_image, old_image, same};
 
 const CONFIG: &str = "kind: Cluster\napiVersion: kindrs/v1alpha1\nnodes: [{schedulable: true}, {role: etcd, replicas: 3}]";
 
@@ -100,10 +100,10 @@ fn dedicated_members_and_node_proxies_outlast_an_upgrade() {
     cluster
         .creation("kindrs", &config)
         .arg("--image")
-        .arg(crate::upgrade::with_older_etcd(&cluster, OLD_IMAGE))
+        .arg(crate::upgrade::with_older_etcd(&cluster, old_image()))
         .ok();
     write(&cluster, "before");
-    cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE).within_minutes(20).ok();
+    cluster.kindrs("upgrade cluster --image").arg(node_image()).within_minutes(20).ok();
     assert_eq!(cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion"), "v1.34.3 v1.34.3");
     assert_eq!(cluster.get("namespace default", ".metadata.annotations.kept"), "before");
     assert_eq!(healthy(&cluster), "etcd");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, NODE_IMAGE, Pod, assert_contains, eventually, policy, same, service,
+    Cluster, Pod, assert_contains, eventually, node_image, policy, same, service,
 };
 
 #[test]
@@ -188,7 +188,7 @@ fn an_ipv6_cluster_has_services_and_policies() {
 #[ignore = "part of hack/matrix"]
 fn a_cluster_without_cni_and_proxy_is_not_waited_for_in_vain() {
     let cluster = Cluster::reserve("bare");
-    let dockerfile = format!("FROM {NODE_IMAGE}\nENV FLAVOUR=other\n");
+    let dockerfile = format!("FROM {}\nENV FLAVOUR=other\n", node_image());
     cluster.docker("build --tag kindrs-test/node:other -").stdin(dockerfile).ok();
     let config = "
 networking: {disableDefaultCNI: true, kubeProxyMode: none}

@@ -6,7 +6,7 @@ use std::net::TcpStream;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, Cmd, NODE_IMAGE, Pod, assert_contains, eventually, same, service, sorted_lines,
+    Cluster, Cmd, Pod, assert_contains, eventually, node_image, same, service, sorted_lines,
 };
 
 const CONTROL_PLANES: [&str; 3] = ["control-plane", "control-plane2", "control-plane3"];
@@ -154,7 +154,7 @@ fn join(cluster: &Cluster) {
         .words(&format!("--name {name} --hostname {name}"))
         .words(&format!("--label io.x-k8s.kind.cluster={}", cluster.name))
         .words("--label io.x-k8s.kind.role=control-plane")
-        .arg(NODE_IMAGE)
+        .arg(node_image())
         .ok();
     let upload = cluster.on_node("control-plane", "kubeadm init phase upload-certs --upload-certs");
     let key = upload.ok().lines().last().unwrap().to_owned();

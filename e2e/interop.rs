@@ -1,6 +1,6 @@
 //! kind and kindrs, each on the other's images and clusters.
 
-use crate::support::{BUSYBOX, Cluster, NODE_IMAGE, eventually, same, setting, sorted_lines};
+use crate::support::{BUSYBOX, Cluster, eventually, node_image, same, setting, sorted_lines};
 use crate::{load, portable};
 
 const NODES: &str = "nodes: [{role: control-plane}, {role: worker}]";
@@ -19,7 +19,7 @@ kubeadmConfigPatches:
 fn kind_boots_our_image_and_kindrs_manages_that_cluster() {
     let cluster = Cluster::reserve("by-kind");
     let create = cluster.creation(&setting("REAL_KIND_LATEST"), &format!("{NODES}{PRELOADED}"));
-    create.words("--retain --image").arg(NODE_IMAGE).ok();
+    create.words("--retain --image").arg(node_image()).ok();
     eventually("ready nodes", || same(cluster.readiness(), ["True"; 2]));
 
     check_access(&cluster, "kindrs", "kindrs");

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use crate::support::{Cluster, Cmd, NODE_IMAGE, OLD_IMAGE, assert_contains, eventually};
+use crate::support::{Cluster, Cmd, assert_contains, eventually, node_image, old_image};
 
 const HEADER: &str = "kind: Cluster\napiVersion: kindrs/v1alpha1\n";
 
@@ -116,7 +116,7 @@ pub fn create() {
 
 /// The first round also moves the cluster behind a load balancer.
 pub fn nodes() {
-    let cluster = with_data(&config(1, ""), NODE_IMAGE);
+    let cluster = with_data(&config(1, ""), node_image());
     for (role, node) in [("control-plane", "control-plane2"), ("worker", "worker2")] {
         let exists = || cluster.containers().contains(&cluster.node(node));
         let (mut adding, mut removing) = (Killer::default(), Killer::default());
@@ -143,7 +143,7 @@ pub fn nodes() {
 }
 
 pub fn apply() {
-    let (cluster, mut killer) = (with_data(&config(1, ""), NODE_IMAGE), Killer::default());
+    let (cluster, mut killer) = (with_data(&config(1, ""), node_image()), Killer::default());
     let worker = "labels: {a: b}, extraPortMappings: [{containerPort: 30080}]}, {role: worker";
     let wanted = config(1, worker) + "\nfiles: [{path: /etc/note, content: new}]";
     while killer.strike(cluster.application(&wanted)) {
@@ -160,8 +160,8 @@ pub fn apply() {
 }
 
 pub fn upgrade() {
-    let (cluster, mut killer) = (with_data(&config(2, ""), OLD_IMAGE), Killer::default());
-    while killer.strike(cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE)) {
+    let (cluster, mut killer) = (with_data(&config(2, ""), old_image()), Killer::default());
+    while killer.strike(cluster.kindrs("upgrade cluster --image").arg(node_image())) {
         assert_truthful(&cluster);
         cluster.kindrs("start cluster").ok();
         cluster.assert_data_kept();
@@ -176,7 +176,7 @@ pub fn upgrade() {
 }
 
 pub fn snapshots() {
-    let cluster = with_data(&config(1, ""), NODE_IMAGE);
+    let cluster = with_data(&config(1, ""), node_image());
     let (mut saving, mut restoring) = (Killer::default(), Killer::default());
     cluster.kindrs("delete snapshot kills").ok();
     while saving.strike(cluster.kindrs("create snapshot kills")) {
@@ -196,7 +196,7 @@ pub fn snapshots() {
 
 /// Each command may fail, but has to end, and to leave a cluster that `start` brings back.
 pub fn frozen() {
-    let cluster = with_data(&config(3, ""), OLD_IMAGE);
+    let cluster = with_data(&config(3, ""), old_image());
     let on_it = |words: &str| cluster.kindrs(words);
     on_it("delete snapshot kills").ok();
     on_it("create snapshot kills").ok();
@@ -208,7 +208,11 @@ pub fn frozen() {
         (cluster.application(&ported).arg("--prune"), "Replacing the container", "control-plane"),
         (on_it("create snapshot other"), "Waiting for the API", "worker"),
         (on_it("restore snapshot kills"), "Waiting for the API", "control-plane2"),
-        (on_it("upgrade cluster --image").arg(NODE_IMAGE), "Loading the new components", "worker"),
+        (
+            on_it("upgrade cluster --image").arg(node_image()),
+            "Loading the new components",
+            "worker",
+        ),
     ] {
         freeze_at(&cluster, command, step, node);
         assert_truthful(&cluster);

@@ -21,10 +21,8 @@ struct Lived {
 }
 
 impl Lived {
-    /// `hack/matrix` names another node image in `E2E_IMAGE`.
     fn create(cluster: Cluster, network: &'static str) -> Self {
-        let image = std::env::var("E2E_IMAGE").unwrap_or_default();
-        cluster.creation("kindrs", HA).env(NETWORK, network).arg(format!("--image={image}")).ok();
+        cluster.creation("kindrs", HA).env(NETWORK, network).ok();
         cluster.load_busybox();
         cluster.start(&[
             claim("data", json!({})),

@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::unwrap_used)]
 
+mod action;
 mod addons;
 mod apply;
 mod cli;
@@ -24,7 +25,9 @@ mod kube_rs;
 mod lifecycle;
 mod load;
 mod membership;
+mod official;
 mod pages;
+mod podman;
 mod portable;
 mod prune;
 mod races;
@@ -40,3 +43,4 @@ mod soak;
 mod support;
 mod throwaway;
 mod upgrade;
+mod versions;

@@ -1,4 +1,4 @@
-//! The first shell example of a page, run as it is written, and the GitHub Action's script.
+//! The first shell example of a page, run as it is written.
 
 use crate::support::{BUSYBOX, Cluster, assert_contains};
 
@@ -49,24 +49,4 @@ fn faults() {
 #[ignore = "run by hack/matrix"]
 fn test_authors() {
     assert_contains(&example("test-authors"), " Ready ");
-}
-
-#[test]
-#[ignore = "run by hack/matrix"]
-fn the_action_installs_a_binary_and_creates_a_cluster() {
-    let cluster = Cluster::reserve("action");
-    let action = |balancer: &str| {
-        let settings = "RUNNER_TEMP=tmp GITHUB_PATH=path GITHUB_ENV=env INPUT_BINARY=bin/kindrs \
-            INPUT_CONFIG= INPUT_IMAGE= INPUT_REGISTRY=false INPUT_CREATE=true";
-        let command = cluster.run("env").words(settings).env("INPUT_NAME", &cluster.name);
-        command.env("INPUT_LOAD_BALANCER", balancer).arg(format!("{ROOT}/.github/action"))
-    };
-    assert_contains(&action("yes").exits(1).stderr, "true or false");
-    action("true").ok();
-    assert_eq!(cluster.read("env"), "KIND_CLUSTER_NAME=e2e-action\n");
-    let kind = cluster.path(cluster.read("path").trim()).join("kind");
-    assert_contains(
-        &cluster.run(kind).words("get config --name e2e-action").ok(),
-        "loadBalancer: true",
-    );
 }

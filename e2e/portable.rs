@@ -1,11 +1,9 @@
 //! What `hack/matrix` runs on other engines, node images and builds of kindrs.
 
-use std::env;
-
 use serde_json::json;
 
 use crate::load;
-use crate::support::{Cluster, NODE_IMAGE, Pod, claim, eventually, policy, same, service};
+use crate::support::{Cluster, Pod, claim, eventually, node_image, policy, same, service, version};
 
 const CONFIG: &str = r#"
 nodes: [{role: control-plane}, {role: control-plane}, {role: worker}]
@@ -28,14 +26,13 @@ containerdConfigPatches:
 #[ignore = "run by hack/matrix"]
 fn a_cluster_with_a_load_balancer_works() {
     let cluster = Cluster::reserve("portable");
-    let image = env::var("E2E_IMAGE").unwrap_or(NODE_IMAGE.into());
+    let image = node_image();
     cluster.creation("kindrs", CONFIG).arg("--image").arg(image).ok();
 
     cluster.check("the nodes are ready, at the image's version", || {
         assert_eq!(cluster.readiness(), ["True"; 3]);
-        let version = env::var("E2E_KUBERNETES").unwrap_or("v1.34.3".into());
         let kubelets = cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion");
-        assert_eq!(kubelets, [version.as_str(); 3].join(" "));
+        assert_eq!(kubelets, [version(); 3].join(" "));
         eventually("etcd", || same(cluster.healthy_etcd_members("control-plane")?, 2));
     });
     cluster.check("patches for either kubeadm API and for containerd apply", || {

@@ -1,6 +1,6 @@
 //! `prune` takes what is ours and dead, and nothing else.
 
-use crate::support::{BUSYBOX, Cluster, Gate, NODE_IMAGE, assert_contains};
+use crate::support::{BUSYBOX, Cluster, Gate, assert_contains, node_image};
 
 #[test]
 fn prune_lists_asks_and_removes() {
@@ -51,7 +51,7 @@ fn prune_lists_asks_and_removes() {
         prune("--older-than 1h").stdin("y\n").ok();
         assert_eq!([&cluster, &half, &foreign].map(|c| c.containers().len()), [1, 0, 1]);
         assert_eq!(
-            [NODE_IMAGE, "kindrs-test/derived", "kindrs/node:v1.0.0"].map(has),
+            [node_image(), "kindrs-test/derived", "kindrs/node:v1.0.0"].map(has),
             [true, true, false]
         );
         assert!(!cluster.path(".cache/kindrs/download").exists());

@@ -5,8 +5,8 @@ use std::net::TcpListener;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, Gate, NODE_IMAGE, OLD_IMAGE, Pod, assert_contains, claim, dropping_requests,
-    eventually, same,
+    Cluster, Gate, Pod, assert_contains, claim, dropping_requests, eventually, old_image, same,
+    version,
 };
 
 const LAST_STEP: &str = "Waiting until the cluster is usable";
@@ -16,7 +16,7 @@ const TWO_NODES: &str =
 #[test]
 fn a_cluster_outlives_killed_commands_and_an_upgrade() {
     let cluster = Cluster::reserve("recovery");
-    let mut create = cluster.creation("kindrs", "").arg("--image").arg(OLD_IMAGE).background();
+    let mut create = cluster.creation("kindrs", "").arg("--image").arg(old_image()).background();
     create.await_stderr(LAST_STEP);
     create.end_with("KILL");
     cluster.kindrs("export kubeconfig").ok();
@@ -51,9 +51,13 @@ fn a_cluster_outlives_killed_commands_and_an_upgrade() {
     cluster.kindrs("delete workers").ok();
     cluster.check("stop stops a container that keeps restarting", || restarting(&cluster));
     cluster.check("an upgrade starts the node, and moves every component", || {
-        cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE).within_minutes(15).ok();
-        assert_eq!(cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion"), "v1.34.3");
-        assert_eq!(cluster.kubectl("version -o json").json()["serverVersion"]["minor"], "34");
+        // That stands for the default image, whichever the engine has.
+        cluster.kindrs("upgrade cluster --kubernetes-version 1.34").within_minutes(15).ok();
+        assert_eq!(cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion"), version());
+        assert_eq!(
+            cluster.kubectl("version -o json").json()["serverVersion"]["minor"],
+            version().split('.').nth(1).unwrap()
+        );
         cluster.assert_data_kept();
         cluster.assert_healthy();
     });

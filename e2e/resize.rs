@@ -15,8 +15,7 @@ nodes:
 #[ignore = "run by hack/matrix"]
 fn control_planes_come_and_go() {
     let cluster = Cluster::reserve("resize");
-    let image = std::env::var("E2E_IMAGE").unwrap_or_default();
-    cluster.creation("kindrs", CONFIG).arg(format!("--image={image}")).ok();
+    cluster.creation("kindrs", CONFIG).ok();
     let kubeconfig = cluster.read("kubeconfig");
     cluster.load_busybox();
     cluster.start(&[

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::support::{Cluster, NODE_IMAGE, Pod, assert_contains, eventually, same, service};
+use crate::support::{Cluster, Pod, assert_contains, eventually, node_image, same, service};
 
 const CONFIG: &str = "networking: {ipFamily: dual}\nnodes: [{}, {role: worker}]";
 
@@ -53,7 +53,7 @@ fn holds(cluster: &Cluster, node: &str, address: &str) -> bool {
 fn services_get_addresses_and_ports_open() {
     let cluster = Cluster::reserve("services");
     let before = cluster.traces();
-    let image = std::env::var("E2E_IMAGE").unwrap_or(NODE_IMAGE.into());
+    let image = node_image();
     cluster.creation("kindrs", CONFIG).words("--load-balancer --image").arg(image).ok();
     cluster.load_busybox();
     cluster.start(&[

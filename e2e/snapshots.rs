@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::{
-    BUSYBOX, Cluster, Gate, NODE_IMAGE, Pod, assert_contains, claim, dropping_requests, eventually,
+    BUSYBOX, Cluster, Gate, Pod, assert_contains, claim, dropping_requests, eventually, node_image,
     relay_to_engine, same, service, setting,
 };
 
@@ -19,7 +19,7 @@ const LAYERED: &str = "kindrs-test/layered";
 fn saved(name: &str, config: &str) -> Cluster {
     let cluster = Cluster::reserve(name);
     cluster.kindrs("delete snapshot").arg(&cluster.name).ok();
-    let image = std::env::var("E2E_IMAGE").unwrap_or(NODE_IMAGE.into());
+    let image = node_image();
     cluster.creation("kindrs", config).arg("--image").arg(image).ok();
     // Its top layer hides a file and a whole directory of the layer below.
     let script = "rm /bin/vi; rm -r /www/cgi-bin; mkdir /www/cgi-bin; touch /www/cgi-bin/new";
@@ -122,7 +122,7 @@ fn a_snapshot_brings_its_cluster_back() {
         cluster.kindrs("delete cluster").ok();
         on_it("delete snapshot").ok();
         // Its images are on the engine by then, and nothing uses them yet.
-        let gate = Gate::before(&cluster.path("gate.sock"), "POST /containers/create");
+        let gate = Gate::before(&cluster.path("gate.sock"), "/containers/create");
         let import = cluster.kindrs("import snapshot file").env("DOCKER_HOST", &gate.engine);
         let mut import = import.background();
         gate.await_request();

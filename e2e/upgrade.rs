@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::support::{
-    Cluster, NODE_IMAGE, OLD_IMAGE, Pod, assert_contains, claim, deployment, eventually, same,
+    Cluster, Pod, assert_contains, claim, deployment, eventually, node_image, old_image, same,
     service,
 };
 
@@ -111,8 +111,8 @@ impl Drop for Stop<'_> {
 fn an_ha_cluster_serves_throughout_an_upgrade() {
     let config = "nodes: [{}, {}, {}, {role: worker, kubeadmConfigPatches: ['{kind: KubeletConfiguration, maxPods: 66}']}, {role: worker}]";
     let cluster = Cluster::reserve("upgrade");
-    let old = with_older_etcd(&cluster, OLD_IMAGE);
-    let new = std::env::var("E2E_IMAGE").unwrap_or(NODE_IMAGE.into());
+    let old = with_older_etcd(&cluster, old_image());
+    let new = node_image();
     cluster.creation("kindrs", config).arg("--image").arg(&old).ok();
     move_in(&cluster);
     start_askers(&cluster);
@@ -195,7 +195,7 @@ fn nodes_keep_their_state_on_another_image() {
     let cluster = Cluster::create("reimage", "nodes: [{role: control-plane}, {role: worker}]");
     move_in(&cluster);
     let (image, container) =
-        ("kindrs-test/reimaged", cluster.docker("create").arg(NODE_IMAGE).ok());
+        ("kindrs-test/reimaged", cluster.docker("create").arg(node_image()).ok());
     cluster.write("extra", "new");
     cluster.docker("cp extra").arg(format!("{container}:/opt/cni/bin/extra")).ok();
     cluster.docker("commit").arg(&container).arg(image).ok();
@@ -212,7 +212,7 @@ fn nodes_keep_their_state_on_another_image() {
 #[test]
 #[ignore = "part of hack/matrix"]
 fn every_control_plane_is_upgraded_when_one_is_ahead_already() {
-    let config = format!("nodes: [{{image: '{OLD_IMAGE}'}}, {{image: '{NODE_IMAGE}'}}]");
+    let config = format!("nodes: [{{image: '{}'}}, {{image: '{}'}}]", old_image(), node_image());
     let cluster = Cluster::reserve("ahead");
     cluster.creation("kindrs", &config).words("--wait 0s").ok();
     // The second node would pull the kube-proxy of the first one's version.
@@ -220,7 +220,7 @@ fn every_control_plane_is_upgraded_when_one_is_ahead_already() {
     cluster.on_node("control-plane", export).ok();
     cluster.docker("cp").arg(cluster.node("control-plane:/proxy.tar")).arg("proxy.tar").ok();
     cluster.kindrs("load image-archive proxy.tar").ok();
-    cluster.kindrs("upgrade cluster --image").arg(NODE_IMAGE).within_minutes(20).ok();
+    cluster.kindrs("upgrade cluster --image").arg(node_image()).within_minutes(20).ok();
     for node in ["control-plane", "control-plane2"] {
         let images = cluster.on_node(node, "grep -h image: /etc/kubernetes/manifests/kube-*").ok();
         assert_eq!(images.matches(":v1.34.3").count(), 3, "{images}");

@@ -29,11 +29,12 @@ retry() {
   done
 }
 
-# The Debian archive that this host's apt uses.
+# The Debian archive that this host's apt uses. On Ubuntu, DEBIAN_MIRROR has to name one.
 debian_mirror() {
+  [[ -z ${DEBIAN_MIRROR:-} ]] || { echo "$DEBIAN_MIRROR" && return; }
   # shellcheck disable=SC2016 # The field name is for apt to expand.
   apt-get indextargets --no-release-info --format '$(REPO_URI)' | awk '/\/debian\/$/ && !found++' | grep . ||
-    die "apt has no Debian archive among its sources"
+    die "apt has no Debian archive among its sources; name one in DEBIAN_MIRROR"
 }
 
 # suite_root SUITE: where unpack puts that suite's files.
@@ -69,3 +70,6 @@ CONF
     touch "../unpacked/$package"
   done
 )
+
+# The name under which kindrs looks for kind's HAProxy.
+official_haproxy() { grep -o 'docker.io/kindest/haproxy:[^"]*' src/image/find.rs; }

@@ -27,6 +27,7 @@ mod layers;
 mod library;
 mod node;
 mod ops;
+mod os;
 mod pipeline;
 mod pki;
 mod plan;

@@ -11,14 +11,19 @@ jobs:
   build:
     strategy:
       matrix:
-        # A Linux binary needs a C library at least as new as its builder's.
+        # A Linux binary needs a C library about as new as its builder's, hence the container.
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
+          - {runner: ubuntu-24.04, platform: linux-amd64, container: "rust:1-bookworm"}
+          - {runner: ubuntu-24.04-arm, platform: linux-arm64, container: "rust:1-bookworm"}
+          - {runner: windows-2025, platform: windows-amd64}
           - {runner: macos-15-intel, platform: darwin-amd64}
           - {runner: macos-15, platform: darwin-arm64}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     timeout-minutes: 60
+    defaults:
+      run:
+        shell: bash
     steps:
       - uses: actions/checkout@v5
       - run: rustup update stable && rustup default stable
@@ -32,7 +37,7 @@ jobs:
           package/bin/kindrs man package/share/man/man1
           cp LICENSE README.md package/
           tar -czf "$ARCHIVE" -C package bin share LICENSE README.md
-          shasum -a 256 "$ARCHIVE" >"$ARCHIVE.sha256"
+          openssl dgst -sha256 -r "$ARCHIVE" >"$ARCHIVE.sha256"
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}

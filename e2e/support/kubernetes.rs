@@ -76,6 +76,20 @@ impl Cluster {
         });
     }
 
+    /// Every node has its route to the pods of every other, right now.
+    #[track_caller]
+    pub fn assert_pod_routes(&self) {
+        let nodes = self.node_names();
+        let ranges = self.get("nodes", ".items[*].spec.podCIDR");
+        let route = |(node, range)| format!("{range} via {} ", self.node_address(node));
+        let wanted: Vec<_> = nodes.split(' ').zip(ranges.split(' ')).map(route).collect();
+        for (own, node) in nodes.split(' ').enumerate() {
+            let table = self.on_node(node, "ip route").ok();
+            let mut others = wanted.iter().enumerate().filter(|(other, _)| *other != own);
+            assert!(others.all(|(_, route)| table.contains(route)), "{node} has:\n{table}");
+        }
+    }
+
     /// The Node objects, without the cluster's name.
     pub fn node_names(&self) -> String {
         self.get("nodes", ".items[*].metadata.name").replace(&self.node(""), "")

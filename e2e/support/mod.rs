@@ -17,11 +17,24 @@ pub use self::registry::Registry;
 pub use self::relay::{Gate, dropping_requests, relay_to_engine};
 pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
 
-/// The image that kindrs uses when none is named.
-pub const NODE_IMAGE: &str = "kindrs/node:v1.34.3";
+fn setting_or(name: &str, default: &'static str) -> &'static str {
+    std::env::var(name).map_or(default, |value| value.leak())
+}
+
+/// The image that kindrs uses when none is named. `hack/on-image` makes that another one.
+pub fn node_image() -> &'static str {
+    setting_or("E2E_IMAGE", "kindrs/node:v1.34.3")
+}
+
+/// Its Kubernetes version.
+pub fn version() -> &'static str {
+    setting_or("E2E_KUBERNETES", "v1.34.3")
+}
 
 /// One minor version behind it, for upgrades.
-pub const OLD_IMAGE: &str = "kindrs/node:v1.33.4";
+pub fn old_image() -> &'static str {
+    setting_or("E2E_OLD_IMAGE", "kindrs/node:v1.33.4")
+}
 
 const PATIENCE: Duration = Duration::from_secs(120);
 

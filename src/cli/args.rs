@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 
-use crate::config::Overrides;
+use crate::config::{KubernetesVersion, Overrides};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -56,6 +56,9 @@ pub struct Wishes {
     /// The image of every node, whatever the config says
     #[arg(long)]
     image: Option<String>,
+    /// The Kubernetes version of every node, such as 1.36 or v1.36.1, whatever the config says
+    #[arg(long, value_name = "VERSION", conflicts_with = "image")]
+    kubernetes_version: Option<KubernetesVersion>,
     /// Start a registry at localhost:5001, as `registry: {}` in a config does
     #[arg(long)]
     registry: bool,
@@ -66,8 +69,14 @@ pub struct Wishes {
 
 impl Wishes {
     pub fn overrides(self, name: Option<String>) -> Overrides {
-        let Self { image, registry, load_balancer } = self;
-        Overrides { name, image: image.filter(|image| !image.is_empty()), registry, load_balancer }
+        let Self { image, kubernetes_version: version, registry, load_balancer } = self;
+        Overrides {
+            name,
+            image: image.filter(|image| !image.is_empty()),
+            version,
+            registry,
+            load_balancer,
+        }
     }
 }
 

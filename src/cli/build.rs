@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::persona::Persona;
 use super::session::Session;
+use crate::config::KubernetesVersion;
 use crate::error::{Hint, Result, eyre};
 use crate::image::{self, BuildOptions, Source};
 
@@ -52,10 +53,12 @@ enum Kind {
     Source,
 }
 
+/// A minor version stands for the one of which there are packages.
 fn version(text: &str) -> Result<semver::Version, String> {
-    text.trim_start_matches('v')
-        .parse()
-        .map_err(|_| format!("expected a full version, such as {}", image::DEFAULT_KUBERNETES))
+    let packaged = text.parse().ok().and_then(KubernetesVersion::packaged);
+    packaged.or_else(|| text.trim_start_matches('v').parse().ok()).ok_or_else(|| {
+        format!("expected a full version, such as v{}", KubernetesVersion::DEFAULT.likely())
+    })
 }
 
 /// Guesses in kind's order.
@@ -70,7 +73,7 @@ fn source(text: String, kind: Option<Kind>) -> Result<Source> {
     match kind {
         Kind::Url | Kind::File => Ok(Source::Tarball(text)),
         Kind::Release => match version(&text) {
-            Ok(version) => Ok(Source::Packages(Some(version))),
+            Ok(version) => Ok(Source::Packages(version)),
             Err(expected) => Err(eyre!("{text:?} is no file, URL or version").hint(expected)),
         },
         Kind::Ci | Kind::Source => Err(eyre!(
@@ -83,7 +86,9 @@ fn source(text: String, kind: Option<Kind>) -> Result<Source> {
 pub async fn run(session: &Session, Command::NodeImage(args): Command) -> Result<()> {
     let source = match args.source {
         Some(text) => source(text, args.kind)?,
-        None => Source::Packages(args.kubernetes_version),
+        None => {
+            Source::Packages(args.kubernetes_version.unwrap_or(KubernetesVersion::DEFAULT.likely()))
+        }
     };
     if args.base_image.is_some() {
         return Err(eyre!("kindrs builds from packages, not on a base image").hint(

@@ -1,16 +1,14 @@
 //! SIGINT, SIGTERM and a closed terminal. None kills the process, so locks and temporary files go.
 
-use std::io::IsTerminal;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use rustix::process::Signal;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::deadline;
 use crate::error::{Hint, Result, eyre};
+use crate::os::{self, Signal};
 use crate::pipeline::Events;
 
 /// CI runners kill a job ten seconds after they have asked it to end.
@@ -30,18 +28,10 @@ impl Interrupts {
         if self.listening.swap(true, Ordering::SeqCst) {
             return Ok(());
         }
-        let mut interrupt = signal(SignalKind::interrupt())?;
-        let mut terminate = signal(SignalKind::terminate())?;
-        // Elsewhere it may be ignored on purpose, as under nohup.
-        let mut hangup =
-            std::io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
+        let signal = os::next_signal()?;
         let (this, events) = (self.clone(), events.clone());
         tokio::spawn(async move {
-            let received = tokio::select! {
-                _ = interrupt.recv() => Signal::INT,
-                _ = terminate.recv() => Signal::TERM,
-                Some(()) = async { hangup.as_mut()?.recv().await } => Signal::HUP,
-            };
+            let received = signal.await;
             this.received.get_or_init(|| received);
             if this.cleans_up.load(Ordering::SeqCst) {
                 events.notice("Interrupted; cleaning up ...");
@@ -63,7 +53,7 @@ impl Interrupts {
     /// Waits for a signal.
     pub async fn received(&self) -> Signal {
         self.token.cancelled().await;
-        self.received.get().copied().unwrap_or(Signal::TERM)
+        self.received.get().copied().unwrap_or(Signal::Terminate)
     }
 
     pub async fn guard<T>(&self, command: impl Future<Output = Result<T>>) -> Result<T> {

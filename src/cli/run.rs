@@ -2,12 +2,10 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::io::{ErrorKind, IsTerminal};
-use std::os::unix::process::ExitStatusExt;
+use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use rustix::process::{Pid, Signal, kill_process};
 use tokio::process::{Child, Command};
 
 use super::args::{self, Wishes};
@@ -16,6 +14,7 @@ use super::session::Session;
 use crate::error::{Result, WrapErr, eyre, message};
 use crate::ops::create::for_engine;
 use crate::ops::throwaway::{Throwaway, fresh_name};
+use crate::os::{self, Signal};
 use crate::{deadline, ui};
 
 #[derive(clap::Args)]
@@ -95,18 +94,12 @@ async fn execute(session: &Session, cluster: &Throwaway, words: &[OsString]) -> 
         status = child.wait() => status,
         signal = session.interrupts.received() => end(&mut child, signal).await,
     };
-    let status = status.wrap_err("cannot wait for the command")?;
-    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8))
+    Ok(os::exit_code(status.wrap_err("cannot wait for the command")?))
 }
 
 /// Leaves time to delete the cluster before a CI runner loses patience.
 async fn end(child: &mut Child, signal: Signal) -> std::io::Result<ExitStatus> {
-    // A terminal has sent Ctrl-C to the command too, and many programs take a second one badly.
-    if !(signal == Signal::INT && std::io::stderr().is_terminal())
-        && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?))
-    {
-        kill_process(pid, signal)?;
-    }
+    os::pass_on(signal, child)?;
     if tokio::time::timeout(deadline::secs(4), child.wait()).await.is_err() {
         child.start_kill()?;
     }

@@ -2,6 +2,7 @@
 
 use super::args::{Drain, Kubeconfig, Name};
 use super::session::Session;
+use crate::config::KubernetesVersion;
 use crate::error::Result;
 use crate::ops::{Request, upgrade};
 
@@ -13,7 +14,11 @@ pub enum Command {
         name: Name,
         /// The node image to move to, at most one minor version ahead
         #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
-        image: String,
+        #[arg(required_unless_present = "kubernetes_version")]
+        image: Option<String>,
+        /// The same by version, such as 1.36 or v1.36.1
+        #[arg(long, value_name = "VERSION", conflicts_with = "image")]
+        kubernetes_version: Option<KubernetesVersion>,
         #[command(flatten)]
         drain: Drain,
         #[command(flatten)]
@@ -23,8 +28,12 @@ pub enum Command {
 
 pub async fn run(
     session: &Session,
-    Command::Cluster { name, image, drain, kubeconfig }: Command,
+    Command::Cluster { name, image, kubernetes_version, drain, kubeconfig }: Command,
 ) -> Result<()> {
+    if let Some(warning) = kubernetes_version.and_then(KubernetesVersion::warning) {
+        session.events.warn(warning);
+    }
+    let image = image.or(kubernetes_version.map(KubernetesVersion::image)).unwrap_or_default();
     let subject = session.subject(&name, &[]).await?;
     let request =
         Request { drain_limit: drain.drain_timeout, ..subject.request(kubeconfig.path()) };

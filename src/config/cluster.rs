@@ -3,8 +3,8 @@
 use super::reader::{Field, Fields, Reader, Section};
 use super::source::NO_LINE;
 use super::{
-    API_VERSION, ClusterName, ClusterSpec, Extras, OWN_API_VERSION, Overrides, content, files,
-    names, networking, node, patch, registries, scheduling,
+    API_VERSION, ClusterName, ClusterSpec, Extras, KubernetesVersion, OWN_API_VERSION, Overrides,
+    content, files, names, networking, node, patch, registries, scheduling,
 };
 use crate::yaml::tree::Node;
 
@@ -23,7 +23,14 @@ const CLUSTER: Section = Section {
         "containerdConfigPatches",
         "containerdConfigPatchesJSON6902",
     ],
-    extras: &["files", "cloudProvider", "registries", "trustedCAs", "registry"],
+    extras: &[
+        "kubernetesVersion",
+        "files",
+        "cloudProvider",
+        "registries",
+        "trustedCAs",
+        "registry",
+    ],
 };
 
 /// Where a misplaced field may belong.
@@ -73,11 +80,16 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
     }
 
     let (name, name_line) = name(reader, &fields, overrides);
+    let version_image = version_image(reader, &fields, overrides);
     let image = overrides.image.as_deref().filter(|image| !image.is_empty());
+    let image = image.or(overrides.version.and(version_image.as_deref()));
     reader.check(NO_LINE, image.map_or(Ok(()), names::check_image));
     let mut networking = networking::read(reader, fields.get("networking"));
     networking.load_balancer |= overrides.load_balancer;
-    let nodes = node::read_all(reader, fields.get("nodes"), &name, &networking, image);
+    let mut nodes = node::read_all(reader, fields.get("nodes"), &name, &networking, image);
+    for node in nodes.iter_mut().filter(|node| node.image.is_none()) {
+        node.image.clone_from(&version_image);
+    }
     let trusted = reader.list(fields.get("trustedCAs"));
     let spec = ClusterSpec {
         extras: Extras {
@@ -109,6 +121,19 @@ pub fn read(reader: &mut Reader, root: &Node, overrides: &Overrides) -> Option<C
     };
     reader.check(name_line, names::check_host_names(&spec));
     Some(spec)
+}
+
+/// The image for the Kubernetes version that was asked for, if one was.
+fn version_image(reader: &mut Reader, fields: &Fields, overrides: &Overrides) -> Option<String> {
+    let written = fields.get("kubernetesVersion").and_then(|field| {
+        let parsed = reader.text(Some(field))?.parse::<KubernetesVersion>();
+        Some((reader.check(field.line(), parsed)?, field.line()))
+    });
+    let (version, line) = overrides.version.map(|version| (version, NO_LINE)).or(written)?;
+    if let Some(warning) = version.warning() {
+        reader.warn(line, warning);
+    }
+    Some(version.image())
 }
 
 /// The cluster's name and the line that gave it.

@@ -1,7 +1,7 @@
 //! What separates a cluster from a config.
 
 use super::names::{node_name, node_number};
-use super::{ClusterSpec, HostPort, NodeSpec, Role};
+use super::{ClusterSpec, HostPort, KubernetesVersion, NodeSpec, Role};
 use crate::error::{Hint, Result, eyre};
 
 #[derive(Debug, Default, PartialEq)]
@@ -58,7 +58,9 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
         for mut node in wanted {
             let Some(old) = current.node(&node.name) else {
                 let default = current.more_nodes(role, 1).pop().and_then(|model| model.image);
-                node.image = node.image.or(default);
+                if suits(&node, default.as_deref()) {
+                    node.image = default;
+                }
                 diff.add.push(node);
                 continue;
             };
@@ -66,7 +68,7 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
                 let mut mounts = node.mounts.iter();
                 mounts.find(|m| m.container_path.trim_end_matches('/') == "/var").cloned()
             };
-            let other_image = node.image.is_some() && node.image != old.image;
+            let other_image = !suits(&node, old.image.as_deref());
             let fixed = [
                 ("`image`", other_image),
                 ("`kubeadmConfigPatches`", !old.kubeadm_patches.matches(&node.kubeadm_patches)),
@@ -95,6 +97,13 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
     }
     Err(error
         .hint("`kindrs get config` shows what the cluster has; a new cluster can have anything"))
+}
+
+/// Whether an image will do for a config's node, which may name none, or only a minor version.
+fn suits(node: &NodeSpec, image: Option<&str>) -> bool {
+    let Some(wanted) = node.image.as_deref() else { return true };
+    let open = KubernetesVersion::left_open_by(wanted);
+    image.is_some_and(|image| image == wanted || open.is_some_and(|minor| minor.is_met_by(image)))
 }
 
 fn changed<const N: usize>(

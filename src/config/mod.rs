@@ -20,6 +20,7 @@ mod spec;
 pub mod suggest;
 #[cfg(test)]
 mod tests;
+mod version;
 
 use std::path::Path;
 
@@ -30,9 +31,8 @@ pub use print::to_yaml;
 use reader::Reader;
 use source::Source;
 pub use spec::*;
+pub use version::KubernetesVersion;
 
-/// The version of a cluster that names no image.
-pub const DEFAULT_KUBERNETES: &str = "v1.34.3";
 const API_VERSION: &str = "kind.x-k8s.io/v1alpha4";
 const OWN_API_VERSION: &str = "kindrs/v1alpha1";
 /// The JSON Schema of both formats.
@@ -44,6 +44,8 @@ pub struct Overrides {
     pub name: Option<String>,
     /// Replaces the image of every node.
     pub image: Option<String>,
+    /// The same, by version.
+    pub version: Option<KubernetesVersion>,
     /// Stands for `registry: {}`.
     pub registry: bool,
     /// Stands for `networking.loadBalancer: true`.

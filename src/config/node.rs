@@ -194,7 +194,8 @@ fn host_path(text: &str) -> Result<PathBuf, String> {
 
 /// Expands `~`, and resolves against the working directory without following links, as kind does.
 pub fn absolute(text: &str) -> Result<PathBuf, String> {
-    if Path::new(text).is_absolute() {
+    // On Windows, a path such as /var/run/docker.sock means that of the engine's machine.
+    if Path::new(text).is_absolute() || text.starts_with('/') {
         return Ok(text.into());
     }
     let (mut path, rest) = match Path::new(text).strip_prefix("~") {

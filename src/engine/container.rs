@@ -10,6 +10,8 @@ use bollard::models::{
 use bollard::query_parameters as query;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use time::OffsetDateTime;
 
 use super::logs::timestamp;
@@ -158,8 +160,7 @@ impl Engine {
         &self,
         options: query::ListContainersOptions,
     ) -> Result<Vec<models::ContainerSummary>> {
-        call("list containers", settled(|| self.docker.list_containers(Some(options.clone()))))
-            .await
+        call("list containers", in_dockers_terms(self.docker.list_containers(Some(options)))).await
     }
 
     /// Takes an ID or a name.
@@ -172,13 +173,13 @@ impl Engine {
         found(self.inspect(id).await)
     }
 
-    pub async fn inspect_json(&self, id: &str) -> Result<serde_json::Value> {
+    pub async fn inspect_json(&self, id: &str) -> Result<Value> {
         Ok(serde_json::to_value(self.details(id).await?)?)
     }
 
     pub(super) async fn details(&self, id: &str) -> Result<ContainerInspectResponse> {
         let id = url_safe(id)?;
-        let request = settled(|| self.docker.inspect_container(id, None));
+        let request = in_dockers_terms(self.docker.inspect_container(id, None));
         call(&format!("inspect container {}", short(id)), request).await
     }
 
@@ -205,19 +206,29 @@ impl Engine {
     }
 }
 
-/// Podman has passing states that Docker lacks, and one such container spoils a whole answer.
-async fn settled<T, F: Future<Output = Result<T, ApiError>>>(
-    request: impl Fn() -> F,
+/// Podman has states that Docker lacks, and one such container would spoil a whole answer.
+async fn in_dockers_terms<T: DeserializeOwned>(
+    request: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
-    for _ in 0..100 {
-        match request().await {
-            Err(ApiError::JsonDataError { message, .. }) if message.contains("unknown variant") => {
-                tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-            }
-            other => return other,
+    let contents = match request.await {
+        Err(ApiError::JsonDataError { contents, .. }) => contents,
+        other => return other,
+    };
+    let mut answer: Value = serde_json::from_str(&contents)?;
+    let states: Vec<_> = match &mut answer {
+        Value::Array(summaries) => {
+            summaries.iter_mut().filter_map(|one| one.get_mut("State")).collect()
         }
+        details => details.pointer_mut("/State/Status").into_iter().collect(),
+    };
+    for state in states {
+        *state = match state.as_str() {
+            Some("stopped") => "exited".into(),
+            Some("configured" | "initialized") => "created".into(),
+            _ => continue,
+        };
     }
-    request().await
+    Ok(serde_json::from_value(answer)?)
 }
 
 impl From<ContainerInspectResponse> for Container {
@@ -307,6 +318,21 @@ mod tests {
             },
         });
         serde_json::from_value::<ContainerInspectResponse>(details).unwrap().into()
+    }
+
+    #[tokio::test]
+    async fn podmans_own_states_do_not_spoil_an_answer() {
+        async fn read<T: DeserializeOwned>(answer: Value) -> T {
+            let (message, contents) = (String::new(), answer.to_string());
+            let refused = async { Err(ApiError::JsonDataError { message, column: 0, contents }) };
+            in_dockers_terms(refused).await.unwrap()
+        }
+        let one: ContainerInspectResponse = read(json!({"State": {"Status": "stopped"}})).await;
+        assert_eq!(Container::from(one).state, State::Exited);
+        let listed = json!([{"State": "stopped"}, {"State": "initialized"}, {"State": "running"}]);
+        let listed: Vec<models::ContainerSummary> = read(listed).await;
+        let states: Vec<_> = listed.iter().map(|one| one.state.unwrap().to_string()).collect();
+        assert_eq!(states, ["exited", "created", "running"]);
     }
 
     #[test]

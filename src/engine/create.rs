@@ -26,6 +26,8 @@ pub struct ContainerSpec {
     /// With none, the container has only a loopback interface.
     pub network: Option<String>,
     pub tty: bool,
+    /// In place of the image's.
+    pub stop_signal: Option<String>,
     pub privileges: Privileges,
     pub binds: Vec<Bind>,
     /// Paths that get an anonymous volume.
@@ -175,6 +177,7 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
         entrypoint: spec.entrypoint.clone(),
         cmd: spec.command.clone(),
         tty: Some(spec.tty),
+        stop_signal: spec.stop_signal.clone(),
         volumes: Some(spec.volumes.clone()),
         exposed_ports,
         host_config: Some(host),

@@ -15,6 +15,7 @@ use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
 
 /// Every call sets its own deadline, so bollard's must never come first.
 pub(super) const NO_TIMEOUT: u64 = 30 * 24 * 3600;
+const LOCAL_SCHEME: &str = if cfg!(windows) { "npipe" } else { "unix" };
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 
@@ -49,6 +50,16 @@ impl Endpoint {
                 .wrap_err_with(|| format!("cannot read the Docker context {name:?}"))
                 .hint("`docker context ls` lists the contexts; DOCKER_CONTEXT=default uses none");
         }
+        let only_podman = env("KIND_EXPERIMENTAL_PROVIDER").is_some_and(|name| name == "podman");
+        if cfg!(windows) {
+            // Podman's machine answers on Docker's pipe too, unless Docker has it.
+            let pipe = if only_podman { "podman-machine-default" } else { "docker_engine" };
+            return Ok(Self {
+                host: format!("npipe:////./pipe/{pipe}"),
+                tls: None,
+                chosen_by: None,
+            });
+        }
         let personal = |dir: &str, file: &str| Some(format!("{}/{file}", env(dir)?));
         let docker = [
             Some(SYSTEM_SOCKET.to_owned()),
@@ -62,7 +73,6 @@ impl Endpoint {
             personal("TMPDIR", "podman/podman-machine-default-api.sock"),
             Some(PODMAN_SOCKET.into()),
         ];
-        let only_podman = env("KIND_EXPERIMENTAL_PROVIDER").is_some_and(|name| name == "podman");
         let mut sockets = docker.into_iter().filter(|_| !only_podman).chain(podman).flatten();
         let socket = sockets.find(|path| Path::new(path).exists());
         let missing = if only_podman { PODMAN_SOCKET } else { SYSTEM_SOCKET };
@@ -88,6 +98,11 @@ impl Endpoint {
     async fn connection(&self) -> Result<Connection> {
         let local = |docker| Connection { docker, remote_host: None, ssh: None };
         match self.host.split_once("://") {
+            #[cfg(windows)]
+            Some(("npipe", path)) => {
+                Ok(local(Docker::connect_with_named_pipe(path, NO_TIMEOUT, API_DEFAULT_VERSION)?))
+            }
+            #[cfg(unix)]
             Some(("unix", path)) => {
                 std::fs::metadata(path)?;
                 Ok(local(Docker::connect_with_unix(path, NO_TIMEOUT, API_DEFAULT_VERSION)?))
@@ -103,7 +118,7 @@ impl Endpoint {
                 let remote_host = elsewhere(&ssh.host_name().await?);
                 Ok(Connection { docker: ssh.clone().docker()?, remote_host, ssh: Some(ssh) })
             }
-            _ => Err(eyre!("only unix://, tcp:// and ssh:// addresses are supported")),
+            _ => Err(eyre!("only {LOCAL_SCHEME}://, tcp:// and ssh:// addresses are supported")),
         }
     }
 

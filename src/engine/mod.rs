@@ -15,6 +15,7 @@ mod network;
 mod pull;
 mod ssh;
 mod stream;
+mod version;
 mod volume;
 
 use std::collections::HashSet;
@@ -82,7 +83,7 @@ impl Engine {
             privileged_works: OnceCell::new(),
             stopping: Mutex::default(),
         };
-        Ok(Self { docker, shared: Arc::new(shared) })
+        Ok(Self { docker: version::negotiate(docker, &version), shared: Arc::new(shared) })
     }
 
     pub fn facts(&self) -> &Facts {

@@ -86,10 +86,14 @@ impl Ssh {
     fn dial(&self) -> io::Result<Pipe> {
         let stderr =
             File::options().create(true).append(true).open(self.dir.path().join("stderr"))?;
-        let mut child = Command::new("ssh")
-            .args(["-T", "-o", "ConnectTimeout=30", "-o", "ControlMaster=auto"])
-            .args(["-o", "ControlPersist=10", "-S"])
-            .arg(self.dir.path().join("control"))
+        let mut ssh = Command::new("ssh");
+        // Windows's ssh cannot share a login.
+        if cfg!(unix) {
+            ssh.args(["-o", "ControlMaster=auto", "-o", "ControlPersist=10", "-S"]);
+            ssh.arg(self.dir.path().join("control"));
+        }
+        let mut child = ssh
+            .args(["-T", "-o", "ConnectTimeout=30"])
             .args(&self.destination)
             .arg("docker")
             .args(self.socket.iter().map(|path| format!("--host=unix://{path}")))

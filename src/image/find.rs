@@ -5,18 +5,17 @@ use std::time::Duration;
 use indicatif::HumanBytes;
 
 use super::build::{self, Recipe, Standing};
-use super::{DEFAULT_KUBERNETES, Progress, Report, fetch};
-use crate::config::Extras;
+use super::{Progress, Report, fetch};
+use crate::config::{Extras, KubernetesVersion};
 use crate::deadline;
 use crate::engine::{Engine, PullFailure};
 use crate::error::{Hint, Result, combine, eyre, message};
 
-/// The digest of `kindest/node` at [`DEFAULT_KUBERNETES`].
-const OFFICIAL_NODE_DIGEST: &str =
-    "sha256:08497ee19eace7b4b5348db5c6a1591d7752b164530a36f855cb0f2bdcbadd48";
+/// No digest of it is published. Its tag names the commit that it was built from.
 const OFFICIAL_HAPROXY: &str = "docker.io/kindest/haproxy:v20260131-7181c60a";
 const OFFICIAL_REGISTRY: &str = "docker.io/library/registry:2";
 const PULL_ATTEMPTS: u32 = 4;
+const PULL_HINT: &str = "check the image's name and the engine's network, or make an image with `kindrs build node-image`";
 
 /// Returns the reference of a node image that the engine now has. A name is never swapped for another.
 pub async fn ensure_node(
@@ -26,13 +25,12 @@ pub async fn ensure_node(
     progress: &Progress,
 ) -> Result<String> {
     let Some(name) = name else {
-        let tagged = format!("kindest/node:{DEFAULT_KUBERNETES}");
-        let pinned = format!("{tagged}@{OFFICIAL_NODE_DIGEST}");
-        let recipe = Recipe::Node(build::default_version()?);
-        // A copy that came from an archive has its tag, but not the digest.
-        return ensure_default(engine, &recipe, &pinned, Some(&tagged), extras, progress).await;
+        return ensure_minor(engine, KubernetesVersion::DEFAULT, extras, progress).await;
     };
     let image = engine.inspect_image(name).await?;
+    if let Some(minor) = KubernetesVersion::left_open_by(name).filter(|_| image.is_none()) {
+        return ensure_minor(engine, minor, extras, progress).await;
+    }
     match (Recipe::for_node_image(name), image.as_ref().map(Standing::of)) {
         (Some(recipe), None) => {
             build::ensure(engine, &recipe, "the engine does not have it", progress).await?;
@@ -41,13 +39,26 @@ pub async fn ensure_node(
             build::ensure(engine, &recipe, "another version of kindrs built it", progress).await?;
         }
         (None, None) => {
-            return obtain(engine, name, extras, Duration::MAX, progress).await.hint(
-                "check the image's name and the engine's network, or make an image with `kindrs build node-image`",
-            );
+            return obtain(engine, name, extras, Duration::MAX, progress).await.hint(PULL_HINT);
         }
         (_, Some(_)) => {}
     }
     Ok(name.to_owned())
+}
+
+async fn ensure_minor(
+    engine: &Engine,
+    version: KubernetesVersion,
+    extras: &Extras,
+    progress: &Progress,
+) -> Result<String> {
+    let unpinned = version.unpinned();
+    let newest = version.official().next().unwrap_or(&unpinned);
+    // A copy that came from an archive has its tag, but not the digest.
+    let names = version.official().flat_map(|name| [name, without_digest(name)]);
+    let names: Vec<_> = names.chain([newest]).collect();
+    let recipe = version.packaged().map(Recipe::Node);
+    ensure_default(engine, recipe.as_ref(), &names, extras, progress).await
 }
 
 /// Returns the reference of a load balancer image that the engine now has.
@@ -57,7 +68,7 @@ pub async fn ensure_haproxy(
     progress: &Progress,
 ) -> Result<String> {
     let recipe = Recipe::Server(build::HAPROXY);
-    ensure_default(engine, &recipe, OFFICIAL_HAPROXY, None, extras, progress).await
+    ensure_default(engine, Some(&recipe), &[OFFICIAL_HAPROXY], extras, progress).await
 }
 
 /// Returns the reference of a registry image that the engine now has.
@@ -67,25 +78,31 @@ pub async fn ensure_registry(
     progress: &Progress,
 ) -> Result<String> {
     let recipe = Recipe::Server(build::REGISTRY);
-    ensure_default(engine, &recipe, OFFICIAL_REGISTRY, None, extras, progress).await
+    ensure_default(engine, Some(&recipe), &[OFFICIAL_REGISTRY], extras, progress).await
 }
 
+/// Any of the `official` names will do if the engine has it. Only the first is pulled.
 async fn ensure_default(
     engine: &Engine,
-    recipe: &Recipe,
-    official: &str,
-    alias: Option<&str>,
+    recipe: Option<&Recipe>,
+    official: &[&str],
     extras: &Extras,
     progress: &Progress,
 ) -> Result<String> {
-    if recipe.is_built(engine).await? {
+    if let Some(recipe) = recipe
+        && recipe.is_built(engine).await?
+    {
         return Ok(recipe.tag());
     }
-    for name in std::iter::once(official).chain(alias) {
+    for name in official {
         if engine.inspect_image(name).await?.is_some() {
-            return Ok(name.to_owned());
+            return Ok((*name).to_owned());
         }
     }
+    let official = official.first().ok_or_else(|| eyre!("there is no official image"))?;
+    let Some(recipe) = recipe else {
+        return obtain(engine, official, extras, Duration::MAX, progress).await.hint(PULL_HINT);
+    };
     // Behind a firewall that drops packets, the engine would keep trying for minutes.
     let failure = match obtain(engine, official, extras, deadline::secs(15), progress).await {
         Ok(image) => return Ok(image),
@@ -124,7 +141,7 @@ async fn obtain(
 }
 
 async fn pull(engine: &Engine, name: &str, patience: Duration, progress: &Progress) -> Result<()> {
-    let short = name.split_once('@').map_or(name, |(short, _)| short);
+    let short = without_digest(name);
     let mut attempt = 1;
     loop {
         progress(Report::Status(format!("pulling {short}")));
@@ -140,4 +157,8 @@ async fn pull(engine: &Engine, name: &str, patience: Duration, progress: &Progre
             other => return other.map_err(|error| eyre!(error)),
         }
     }
+}
+
+fn without_digest(name: &str) -> &str {
+    name.split_once('@').map_or(name, |(short, _)| short)
 }

@@ -11,7 +11,6 @@ pub use self::build::{
     BuildOptions, Source, build, clear_downloads, downloads, offer_this_program, short_name, stale,
 };
 pub use self::find::{ensure_haproxy, ensure_node, ensure_registry};
-pub use crate::config::DEFAULT_KUBERNETES;
 
 pub type Progress = Arc<dyn Fn(Report) + Send + Sync>;
 

@@ -1,15 +1,14 @@
 //! Locking and replacing a file that kubectl and others use at the same time.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, fchown};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use crate::deadline;
 use crate::error::{Hint, Result, WrapErr, bail, ensure, eyre};
+use crate::{deadline, os};
 
 /// kubectl's lock: a file beside the kubeconfig that exists while someone writes.
 pub(super) struct Lock(PathBuf);
@@ -82,7 +81,7 @@ pub(super) fn replace(path: &Path, text: &str) -> Result<()> {
         other => other?,
     };
     let old = file.metadata()?;
-    if old.nlink() == 1 {
+    if !os::has_other_names(&old) {
         match swap(&path, text, Some(&old)) {
             // A mount point, a closed directory, or an owner that we cannot give the new file.
             Err(error) if error.kind() == ErrorKind::ResourceBusy || is_forbidden(&error) => {}
@@ -91,12 +90,12 @@ pub(super) fn replace(path: &Path, text: &str) -> Result<()> {
     }
     // Blank lines claim the room first, so that a full disk shows before any content has changed.
     let padding = "\n".repeat((text.len() as u64).saturating_sub(old.len()) as usize);
-    if let Err(error) =
-        file.write_all_at(padding.as_bytes(), old.len()).and_then(|()| file.sync_all())
-    {
+    file.seek(SeekFrom::Start(old.len()))?;
+    if let Err(error) = file.write_all(padding.as_bytes()).and_then(|()| file.sync_all()) {
         file.set_len(old.len())?;
         return Err(error.into());
     }
+    file.rewind()?;
     file.write_all(text.as_bytes())?;
     file.set_len(text.len() as u64)?;
     Ok(file.sync_all()?)
@@ -107,7 +106,7 @@ fn swap(path: &Path, text: &str, old: Option<&Metadata>) -> io::Result<()> {
     let mut new = tempfile::Builder::new().prefix(".kindrs-").tempfile_in(directory(path))?;
     new.write_all(text.as_bytes())?;
     if let Some(old) = old {
-        fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
+        os::copy_owner(old, new.as_file())?;
         new.as_file().set_permissions(old.permissions())?;
     }
     new.as_file().sync_all()?;

@@ -9,12 +9,12 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use self::document::Document;
 pub use self::entry::{Entry, entry_name};
 use crate::error::{Hint, Result, WrapErr, combine, eyre};
+use crate::os;
 
 /// Adds or replaces the entry and makes it current. Returns the file that was written.
 pub fn merge(explicit: Option<&Path>, entry: &Entry) -> Result<PathBuf> {
@@ -45,7 +45,7 @@ pub fn clusters_on(explicit: Option<&Path>, engine: &str) -> BTreeSet<String> {
 /// The file that [`merge`] would write to, if other users can read it.
 pub fn exposed(explicit: Option<&Path>) -> Option<PathBuf> {
     let path = target(candidates(explicit)).ok()?;
-    path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o044 != 0).then_some(path)
+    path.metadata().is_ok_and(|file| file.is_file() && os::others_can_read(&file)).then_some(path)
 }
 
 /// Finds out early whether [`merge`] would fail.

@@ -8,15 +8,16 @@ use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Files, Node};
+use crate::config::KubernetesVersion;
 use crate::deadline;
 use crate::engine::{ContainerSpec, Engine, NameInUse, Port, PortInUse, Privileges, State};
 use crate::error::message;
-use crate::image::DEFAULT_KUBERNETES;
 
 fn spec() -> ContainerSpec {
     ContainerSpec {
         name: format!("kindrs-test-{:08x}", rand::random::<u32>()),
-        image: format!("kindrs/node:{DEFAULT_KUBERNETES}"),
+        image: std::env::var("E2E_IMAGE")
+            .unwrap_or(format!("kindrs/node:v{}", KubernetesVersion::DEFAULT.likely())),
         entrypoint: Some(vec!["sleep".into(), "600".into()]),
         ..ContainerSpec::default()
     }

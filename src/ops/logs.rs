@@ -1,8 +1,6 @@
 //! Collecting a cluster's logs into a directory, laid out as kind lays them out.
 
-use std::fs::Permissions;
 use std::io::{BufReader, Read, Seek};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use futures::FutureExt;
@@ -38,7 +36,8 @@ pub async fn export(engine: &Engine, nodes: &[Node], dir: &Path, version_line: &
 /// A new directory that only this user can read.
 pub fn temporary_directory() -> Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
-    let made = builder.prefix("kindrs-logs-").permissions(Permissions::from_mode(0o700)).tempdir();
+    crate::os::make_private(&mut builder);
+    let made = builder.prefix("kindrs-logs-").tempdir();
     Ok(made.wrap_err("cannot make a temporary directory")?.keep())
 }
 

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::config::{ClusterSpec, DEFAULT_KUBERNETES, Role};
+use crate::config::{ClusterSpec, KubernetesVersion, Role};
 use crate::engine::ContainerSpec;
 use crate::error::Result;
 use crate::pipeline::Summary;
-use crate::render::check::{default_version, tagged_version, warnings};
+use crate::render::check::{tagged_version, warnings};
 use crate::render::kubeadm::{self, Facts};
 use crate::render::paths::{BOOTSTRAP, CONFIG, HAPROXY_CONFIG};
-use crate::render::{haproxy, managed};
+use crate::render::{containerd, haproxy, managed};
 use crate::state::HostSettings;
 use crate::tasks::bootstrap;
 use crate::tasks::common::containers::{self, Draft, Placement};
@@ -54,21 +54,22 @@ struct File {
 
 pub fn preview(spec: &ClusterSpec, wait: Option<Duration>) -> Result<Preview> {
     managed::check(spec)?;
+    containerd::check(&spec.containerd_patches)?;
     let host = HostSettings::from_environment(None);
     let at = Placement { host: &host, subnets: &[], run: "" };
-    let version = |node| tagged_version(node).map_or_else(default_version, Ok);
+    let default = KubernetesVersion::DEFAULT.likely();
+    let version = |node| tagged_version(node).unwrap_or(default.clone());
     let mut preview = Preview {
         name: spec.name.to_string(),
         nodes: Vec::new(),
         containers: Vec::new(),
         steps: bootstrap::summaries(spec, wait != Some(Duration::ZERO))?,
         files: Vec::new(),
-        warnings: warnings(spec, spec.nodes.iter().map(version).collect::<Result<_>>()?)?,
+        warnings: warnings(spec, spec.nodes.iter().map(version).collect())?,
     };
     for node in &spec.nodes {
-        let default = || format!("kindrs/node:{DEFAULT_KUBERNETES}");
-        let image = node.image.clone().unwrap_or_else(default);
-        let rendered = kubeadm::render(spec, node, &Facts::placeholder(spec, version(node)?))?;
+        let image = node.image.clone().unwrap_or_else(|| format!("kindrs/node:v{default}"));
+        let rendered = kubeadm::render(spec, node, &Facts::placeholder(spec, version(node)))?;
         let file = |path, content| File { node: node.name.clone(), path, content };
         preview.files.push(file(CONFIG, rendered.config));
         preview.files.push(file(BOOTSTRAP, rendered.bootstrap));

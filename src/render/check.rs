@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use semver::Version;
 
-use super::{kubeadm, managed};
-use crate::config::{ClusterSpec, DEFAULT_KUBERNETES, NodeSpec};
+use super::{containerd, kubeadm, managed};
+use crate::config::{ClusterSpec, KubernetesVersion, NodeSpec};
 use crate::error::Result;
 
 /// Refuses files that clash, and a patch that cannot apply where the image's name gives its version.
 pub fn check(spec: &ClusterSpec) -> Result<()> {
     managed::check(spec)?;
+    containerd::check(&spec.containerd_patches)?;
     warnings(spec, spec.nodes.iter().filter_map(tagged_version).collect()).map(drop)
 }
 
@@ -19,13 +20,8 @@ pub fn warnings(spec: &ClusterSpec, versions: BTreeSet<Version>) -> Result<Vec<S
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub fn default_version() -> Result<Version> {
-    Ok(DEFAULT_KUBERNETES.trim_start_matches('v').parse()?)
-}
-
-/// Node images are tagged with their Kubernetes version by convention.
+/// As far as the name of the node's image tells.
 pub fn tagged_version(node: &NodeSpec) -> Option<Version> {
-    let Some(image) = &node.image else { return default_version().ok() };
-    let (_, tag) = image.split('@').next()?.rsplit_once(":v1.")?;
-    Version::parse(&format!("1.{tag}")).ok()
+    let named = node.image.as_deref().map(KubernetesVersion::in_name);
+    named.unwrap_or(Some(KubernetesVersion::DEFAULT)).map(KubernetesVersion::likely)
 }

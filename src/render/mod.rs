@@ -11,6 +11,7 @@ pub mod managed;
 pub mod marks;
 pub mod paths;
 pub mod pod_ranges;
+pub mod pod_routes;
 pub mod registries;
 
 use std::collections::BTreeMap;

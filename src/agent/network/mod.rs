@@ -6,14 +6,16 @@ mod node;
 mod policy;
 mod routes;
 
+use std::time::Duration;
+
 use ipnet::IpNet;
 use kube::Api;
 
-use self::node::Node;
 use super::api;
 use super::backoff::Backoff;
 use super::mirror::Mirror;
 use crate::error::Result;
+use crate::render::pod_routes::{self, Node};
 
 #[derive(clap::Args, Debug)]
 pub struct Options {
@@ -26,6 +28,9 @@ pub struct Options {
     /// The API server as host:port, which works without kube-proxy
     #[arg(long, env = "CONTROL_PLANE_ENDPOINT")]
     endpoint: Option<String>,
+    /// Act on nodes only once in this many seconds, as kindnet does; for tests
+    #[arg(long, value_name = "SECONDS")]
+    period: Option<u64>,
 }
 
 /// Each duty has a loop of its own, so that one that keeps failing holds up no other.
@@ -34,18 +39,19 @@ pub async fn run(options: Options) -> Result<()> {
     let table = routes::Table::open()?;
     let nodes = Mirror::watch(Api::all(client.clone()), Node::view);
     tokio::join!(
-        keep_cni_config(&options.node, nodes.clone()),
-        keep_routes(&options.node, nodes.clone(), table),
+        keep_cni_config(&options, nodes.clone()),
+        keep_routes(&options, nodes.clone(), table),
         masquerade::install(&options.pod_subnet),
         policy::enforce(client, &options.node, nodes),
     );
     Ok(())
 }
 
-async fn keep_cni_config(name: &str, mut nodes: Mirror<Node>) {
+async fn keep_cni_config(options: &Options, mut nodes: Mirror<Node>) {
     let mut backoff = Backoff::default();
     loop {
-        let outcome = match node::pod_ranges(&nodes.current().await, name) {
+        options.await_tick().await;
+        let outcome = match node::pod_ranges(&nodes.current().await, &options.node) {
             [] => Ok(()),
             ranges => cni::write_config(ranges),
         };
@@ -53,10 +59,20 @@ async fn keep_cni_config(name: &str, mut nodes: Mirror<Node>) {
     }
 }
 
-async fn keep_routes(name: &str, mut nodes: Mirror<Node>, table: routes::Table) {
+async fn keep_routes(options: &Options, mut nodes: Mirror<Node>, table: routes::Table) {
     let mut backoff = Backoff::default();
     loop {
-        let wanted = routes::wanted(&nodes.current().await, name);
+        options.await_tick().await;
+        let wanted = pod_routes::wanted(&nodes.current().await, &options.node);
         backoff.next_round(table.converge(&wanted).await, nodes.changed()).await;
+    }
+}
+
+impl Options {
+    /// Takes the worst case: each change comes just after a tick.
+    async fn await_tick(&self) {
+        if let Some(seconds) = self.period {
+            tokio::time::sleep(Duration::from_secs(seconds)).await;
+        }
     }
 }

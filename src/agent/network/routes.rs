@@ -1,6 +1,5 @@
-//! Routes to the pods of other nodes.
+//! Keeping the kernel's routes to the pods of other nodes.
 
-use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use futures::TryStreamExt;
@@ -8,25 +7,10 @@ use ipnet::IpNet;
 use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol};
 use rtnetlink::{Handle, RouteMessageBuilder};
 
-use super::node::Node;
 use crate::error::{Result, WrapErr, combine};
+use crate::render::pod_routes::{self, Routes};
 
-/// An unassigned number that marks our routes, so that no other route is ever removed.
-const PROTOCOL: RouteProtocol = RouteProtocol::Other(107);
-
-/// The gateway for each destination.
-pub type Routes = BTreeMap<IpNet, IpAddr>;
-
-pub fn wanted(nodes: &[Node], own_name: &str) -> Routes {
-    let others = nodes.iter().filter(|node| node.name != own_name);
-    let routes = others.flat_map(|node| {
-        node.pod_ranges.iter().filter_map(|range| {
-            let gateway = node.addresses.iter().find(|ip| ip.is_ipv4() == range.addr().is_ipv4());
-            Some((range.trunc(), *gateway?))
-        })
-    });
-    routes.collect()
-}
+const PROTOCOL: RouteProtocol = RouteProtocol::Other(pod_routes::PROTOCOL);
 
 /// The kernel's main routing table.
 pub struct Table(Handle);
@@ -89,31 +73,4 @@ fn parse(route: &RouteMessage) -> Option<(IpNet, IpAddr)> {
         }
     }
     Some((IpNet::new(destination?, route.header.destination_prefix_length).ok()?, gateway?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn node(name: &str, addresses: &[&str], ranges: &[&str]) -> Node {
-        Node {
-            name: name.into(),
-            addresses: addresses.iter().map(|text| text.parse().unwrap()).collect(),
-            pod_ranges: ranges.iter().map(|text| text.parse().unwrap()).collect(),
-        }
-    }
-
-    #[test]
-    fn other_nodes_are_reached_through_their_address_of_the_same_family() {
-        let nodes = [
-            node("own", &["172.18.0.2"], &["10.244.0.0/24"]),
-            node("dual", &["fc00::3", "172.18.0.3"], &["10.244.1.0/24", "fd00:1::/64"]),
-            node("no-ipv6", &["172.18.0.4"], &["10.244.2.0/24", "fd00:2::/64"]),
-            node("no-range", &["172.18.0.5"], &[]),
-        ];
-        assert_eq!(
-            format!("{:?}", wanted(&nodes, "own")),
-            "{10.244.1.0/24: 172.18.0.3, 10.244.2.0/24: 172.18.0.4, fd00:1::/64: fc00::3}"
-        );
-    }
 }

@@ -21,7 +21,7 @@ pub use self::cache::{clear_downloads, downloads};
 use self::container::{BuildContainer, Staged};
 use self::names::Server;
 pub use self::names::short_name;
-pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, default_version};
+pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing};
 use super::{Progress, Report};
 use crate::engine::{Engine, ImageSettings};
 use crate::error::{Result, WrapErr};
@@ -45,8 +45,8 @@ pub struct BuildOptions {
 /// Where Kubernetes comes from.
 #[derive(Clone, Debug)]
 pub enum Source {
-    /// conda-forge's packages of this version, or of the default one.
-    Packages(Option<Version>),
+    /// conda-forge's packages of this version.
+    Packages(Version),
     /// The path or URL of a `kubernetes-server` tarball.
     Tarball(String),
 }
@@ -76,7 +76,7 @@ pub(super) async fn ensure(
     let builder = Builder { engine, cache, progress };
     let built = match recipe {
         Recipe::Node(version) => {
-            let source = Source::Packages(Some(version.clone()));
+            let source = Source::Packages(version.clone());
             let options = BuildOptions { source, tag: None, agent: None, containerd_suite: None };
             builder.node(options).await.map(drop)
         }
@@ -124,10 +124,9 @@ impl Builder<'_> {
         let scratch = self.cache.scratch()?;
         let (version, kubernetes) = match &options.source {
             Source::Packages(version) => {
-                let version = version.clone().map_or_else(default_version, Ok)?;
                 self.status(&format!("fetching Kubernetes v{version}"));
-                let programs = conda::kubernetes(&self.cache, &version, arch).await?;
-                (version, programs)
+                let programs = conda::kubernetes(&self.cache, version, arch).await?;
+                (version.clone(), programs)
             }
             Source::Tarball(location) => {
                 self.status("reading the tarball");

@@ -6,7 +6,6 @@ use semver::Version;
 
 use crate::engine::{Engine, Image};
 use crate::error::{Hint, Result, eyre};
-use crate::image::DEFAULT_KUBERNETES;
 
 const NODE_PREFIX: &str = "kindrs/node:v";
 
@@ -14,10 +13,6 @@ const INPUTS: &str = env!("KINDRS_IMAGE_INPUTS");
 const INPUTS_LABEL: &str = "kindrs.image.inputs";
 /// Whether the image's name says all that is needed to build it again.
 const STANDARD_LABEL: &str = "kindrs.image.standard";
-
-pub fn default_version() -> Result<Version> {
-    Ok(DEFAULT_KUBERNETES.trim_start_matches('v').parse()?)
-}
 
 /// Without the registry that an engine may put in front.
 pub fn short_name(name: &str) -> &str {

@@ -3,27 +3,25 @@
 use std::path::PathBuf;
 use std::process::Stdio;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::Command;
 
-use crate::deadline;
 use crate::engine::last_lines;
 use crate::error::{Result, WrapErr, ensure};
+use crate::{deadline, os};
 
 /// Looks a program up on PATH.
 pub fn find(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH")?;
-    std::env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file())
+    let name = format!("{name}{}", std::env::consts::EXE_SUFFIX);
+    std::env::split_paths(&path).map(|dir| dir.join(&name)).find(|file| file.is_file())
 }
 
 /// Interrupts a program and its children when dropped. Killed, mmdebstrap would leave its mounts.
-struct Running(Option<Pid>);
+struct Running(Option<u32>);
 
 impl Drop for Running {
     fn drop(&mut self) {
-        if let Some(group) = self.0 {
-            kill_process_group(group, Signal::INT).ok();
-        }
+        os::interrupt_group(self.0);
     }
 }
 
@@ -32,8 +30,8 @@ pub async fn run(command: &mut Command) -> Result<String> {
     let program = PathBuf::from(command.as_std().get_program());
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).env("LC_ALL", "C");
-    let child = command.process_group(0).spawn().wrap_err_with(|| format!("cannot run {name}"))?;
-    let mut running = Running(child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)));
+    let child = os::in_own_group(command).spawn().wrap_err_with(|| format!("cannot run {name}"))?;
+    let mut running = Running(child.id());
     let output = async {
         let output = child.wait_with_output().await;
         running.0 = None;

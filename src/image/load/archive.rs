@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek};
-use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
@@ -110,7 +109,7 @@ impl Archive {
 
     fn read_at(&self, offset: u64, size: u64) -> io::Result<Bytes> {
         let mut bytes = vec![0; size as usize];
-        self.file.read_exact_at(&mut bytes, offset)?;
+        crate::os::read_exact_at(&self.file, &mut bytes, offset)?;
         Ok(bytes.into())
     }
 }

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 
 use crate::config::{ClusterSpec, KubeProxyMode};
 use crate::engine::{Engine, Port};
+use crate::os;
 use crate::state::HostSettings;
 use crate::tasks::common::containers::{self, Placement};
 
@@ -31,11 +32,12 @@ pub(super) struct Host {
 
 impl Host {
     pub fn observe(engine: &Engine, spec: &ClusterSpec) -> Self {
-        let (facts, this) = (engine.facts(), rustix::system::uname());
+        let facts = engine.facts();
         // Inside a container, or a CI job with the socket mounted, only the kernel is shared.
-        let same_kernel =
-            engine.remote_host().is_none() && this.release().to_string_lossy() == facts.kernel;
-        let same_machine = same_kernel && this.nodename().to_string_lossy() == facts.host_name;
+        let this = os::identity()
+            .filter(|this| engine.remote_host().is_none() && this.kernel == facts.kernel);
+        let same_kernel = this.is_some();
+        let same_machine = this.is_some_and(|this| this.host_name == facts.host_name);
         let mut host = Self { absent_sources: absent_sources(engine, spec), ..Self::default() };
         if same_kernel {
             host.inotify_instances = number("/proc/sys/fs/inotify/max_user_instances", 0);
@@ -47,9 +49,7 @@ impl Host {
         if same_machine {
             host.has_proxy_module = proxy_module(spec.networking.kube_proxy_mode)
                 .and_then(|(module, _)| has_module(module, &facts.kernel));
-            let disk = rustix::fs::statvfs(&facts.data_root).ok();
-            // Not the reserved blocks: they are for one user, whom the engine need not run as.
-            host.free_disk = disk.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize));
+            host.free_disk = os::free_space(&facts.data_root);
             host.routes = read("/proc/net/route")
                 .map(|v4| routes(&v4, &read("/proc/net/ipv6_route").unwrap_or_default()));
             host.bound = fixed_ports(spec).into_iter().filter(is_bound).collect();
@@ -61,7 +61,9 @@ impl Host {
 /// Docker Desktop and the like show this machine's files to their own.
 pub(super) fn absent_sources(engine: &Engine, spec: &ClusterSpec) -> Option<BTreeSet<PathBuf>> {
     let sources = spec.nodes.iter().flat_map(|node| &node.mounts).map(|mount| &mount.host_path);
-    let absent = sources.filter(|path| path.try_exists().is_ok_and(|exists| !exists));
+    // On Windows, a path without a drive is one of the engine's machine.
+    let absent =
+        sources.filter(|path| path.is_absolute() && path.try_exists().is_ok_and(|exists| !exists));
     engine.remote_host().is_none().then(|| absent.cloned().collect())
 }
 

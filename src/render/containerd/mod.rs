@@ -1,6 +1,7 @@
 //! A node's containerd config: the image's file, our defaults and the user's patches.
 
 mod layout;
+mod mirrors;
 #[cfg(test)]
 mod tests;
 
@@ -8,17 +9,27 @@ use json_patch::PatchOperation;
 use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
+use super::FileSet;
 use crate::config::{ContainerdPatches, patch};
 use crate::error::{Hint, Result, WrapErr, eyre};
 use layout::{CRI, Layout};
 
 /// Where kind's registry recipes put their `hosts.toml` files.
 pub const HOSTS_DIRECTORY: &str = "/etc/containerd/certs.d";
+const MIRRORS_DIRECTORY: &str = "/etc/containerd/mirrors.d";
 
 #[derive(Debug)]
 pub struct Configured {
     pub toml: String,
+    /// Those that the config points to.
+    pub files: FileSet,
     pub warnings: Vec<String>,
+}
+
+/// Refuses the TOML patches that no image's config could take.
+pub fn check(patches: &ContainerdPatches) -> Result<()> {
+    let patches = ContainerdPatches { merge: patches.merge.clone(), json: Vec::new() };
+    configure("version = 2", &patches).map(drop)
 }
 
 /// Returns the new text of `/etc/containerd/config.toml`.
@@ -64,13 +75,13 @@ pub fn configure(original_toml: &str, patches: &ContainerdPatches) -> Result<Con
                 )?;
         }
     }
-    file.settle_registry(image_hosts)?;
+    let files = file.settle_registry(image_hosts)?;
     warnings.extend(file.unknown_plugins());
 
     let toml = toml::to_string(&file.config)
         .wrap_err("the patched containerd config is not TOML")
         .hint("TOML has no null; delete a setting with `op: remove`")?;
-    Ok(Configured { toml, warnings })
+    Ok(Configured { toml, files, warnings })
 }
 
 struct File {
@@ -125,28 +136,33 @@ impl File {
         patch::apply(&mut self.config, &operation)
     }
 
-    /// containerd's CRI plugin refuses `config_path` together with the older inline settings.
-    fn settle_registry(&mut self, image_hosts: Option<Value>) -> Result<()> {
-        let registry = self.config.pointer(self.registry().as_str()).cloned().unwrap_or_default();
-        let tables = |key: &str| registry[key].as_object().into_iter().flat_map(|t| t.values());
-        let inline = tables("mirrors").next().is_some()
-            || tables("configs").any(|host| host.get("tls").is_some());
-        let hosts = registry.get("config_path").filter(|path| *path != "");
+    /// Points `config_path` at one directory, and returns the files that patches mean it to have.
+    fn settle_registry(&mut self, image_hosts: Option<Value>) -> Result<FileSet> {
+        let path = self.registry();
+        let registry = self.config.pointer_mut(path.as_str());
+        let inline = registry.map(mirrors::extract).transpose()?.unwrap_or_default();
+        let hosts = self.config.pointer(self.hosts().as_str()).filter(|path| *path != "");
         let chosen =
             self.user_chose_hosts || hosts.is_some_and(|h| Some(h) != image_hosts.as_ref());
-        match (inline, hosts) {
-            (true, Some(_)) if chosen => {
-                return Err(eyre!(
-                    "containerd refuses `registry.config_path` together with `registry.mirrors` or \
-                     `registry.configs.*.tls`"
-                )
-                .hint("keep only one of them in `containerdConfigPatches`"));
+        if inline.is_empty() {
+            if hosts.is_none() && !chosen {
+                self.merge_at(&self.hosts(), &json!(HOSTS_DIRECTORY));
             }
-            (true, Some(_)) => self.merge_at(&self.hosts(), &Value::Null),
-            (false, None) if !chosen => self.merge_at(&self.hosts(), &json!(HOSTS_DIRECTORY)),
-            _ => {}
+            return Ok(FileSet::new());
         }
-        Ok(())
+        if hosts.is_some() && chosen {
+            return Err(eyre!(
+                "containerd refuses `registry.config_path` together with `registry.mirrors` or \
+                 `registry.configs.*.tls`"
+            )
+            .hint("keep only one of them in `containerdConfigPatches`"));
+        }
+        // Apart from the usual directory, which users often mount from the host.
+        self.merge_at(&self.hosts(), &json!(MIRRORS_DIRECTORY));
+        let file = |(host, text): (String, String)| {
+            (format!("{MIRRORS_DIRECTORY}/{host}/hosts.toml"), (0o644, text.into_bytes()))
+        };
+        Ok(inline.into_iter().map(file).collect())
     }
 
     /// Version 1 named plugins by one word, which later versions refuse or ignore.

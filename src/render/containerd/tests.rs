@@ -18,7 +18,7 @@ version = 3
 const IMAGES: &str = "io.containerd.cri.v1.images";
 const RUNTIME: &str = "io.containerd.cri.v1.runtime";
 const MIRROR: &str =
-    "[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'a/b']\nendpoint = ['c']";
+    "[plugins.'io.containerd.grpc.v1.cri'.registry.mirrors.'a.b']\nendpoint = ['c']";
 
 fn run(image: &str, merge: &[&str], json: &[&str]) -> Result<Configured> {
     let [merge, json] = [merge, json].map(|texts| texts.iter().map(|t| t.to_string()).collect());
@@ -26,7 +26,7 @@ fn run(image: &str, merge: &[&str], json: &[&str]) -> Result<Configured> {
 }
 
 fn plugins(image: &str, merge: &[&str], json: &[&str]) -> Value {
-    let Configured { toml, warnings } = run(image, merge, json).unwrap();
+    let Configured { toml, warnings, .. } = run(image, merge, json).unwrap();
     assert!(warnings.is_empty(), "{warnings:?}");
     patch::toml_document(&toml).unwrap()["plugins"].take()
 }
@@ -81,20 +81,55 @@ fn patches_that_reach_nothing_are_named() {
         (&["[plugins.io.containerd.grpc.v1.cri]"], "no plugin \"io\""),
     ];
     for (patches, expected) in cases {
-        let Configured { toml, warnings } = run(V2, patches, &[]).unwrap();
+        let Configured { toml, warnings, .. } = run(V2, patches, &[]).unwrap();
         assert!(warnings.len() == 1 && warnings[0].contains(expected), "{warnings:?}");
         assert!(!toml.contains("lost"));
     }
 }
 
 #[test]
-fn mirrors_and_a_hosts_directory_never_meet() {
-    let mirrors = json!({ "mirrors": { "a/b": { "endpoint": ["c"] } } });
-    assert_eq!(plugins(V2, &[MIRROR], &[])[CRI]["registry"], mirrors);
-    assert_eq!(plugins(V3, &[MIRROR], &[])[IMAGES]["registry"], mirrors);
-    let tls = format!("[plugins.'{CRI}'.registry.configs.a.tls]\ninsecure_skip_verify = true");
-    assert!(plugins(V3, &[&tls], &[])[IMAGES]["registry"]["config_path"].is_null());
+fn inline_registry_settings_become_files() {
+    let patch = format!(
+        "[plugins.'{CRI}'.registry]
+        config_path = ''
+        mirrors.'localhost:5001'.endpoint = ['http://kind-registry:5000']
+        mirrors.'*'.endpoint = ['cache/v2/all', 'localhost:1']
+        configs.cache.tls.ca_file = '/ca'
+        configs.cache.auth.username = 'u'"
+    );
+    let left = json!({
+        "config_path": MIRRORS_DIRECTORY,
+        "configs": {"cache": {"auth": {"username": "u"}}},
+    });
+    assert_eq!(plugins(V2, &[&patch], &[])[CRI]["registry"], left);
+    assert_eq!(plugins(V3, &[&patch], &[])[IMAGES]["registry"], left);
 
+    let files = run(V2, &[&patch], &[]).unwrap().files;
+    let file = |host| {
+        let (_, bytes) = &files[&format!("{MIRRORS_DIRECTORY}/{host}/hosts.toml")];
+        patch::toml_document(str::from_utf8(bytes).unwrap()).unwrap()
+    };
+    let plain = json!({"capabilities": ["pull", "resolve"]});
+    assert_eq!(file("localhost:5001"), json!({"host": {"http://kind-registry:5000": plain}}));
+    let any = file("_default")["host"].take();
+    let urls: Vec<_> = any.as_object().unwrap().keys().collect();
+    assert_eq!(urls, ["https://cache/v2/all", "http://localhost:1"]);
+    assert_eq!(any[urls[0]]["ca"], "/ca");
+    assert_eq!(any[urls[0]]["override_path"], true);
+    assert_eq!(file("cache")["ca"], "/ca");
+}
+
+#[test]
+fn registry_settings_that_cannot_work_are_refused_without_an_image() {
+    for (setting, expected) in [
+        ("mirrors.a.endpoint = 'b'", "cannot read `registry.mirrors`"),
+        ("mirrors.'../a'.endpoint = ['b']", "no registry's host"),
+        ("mirrors.a.endpoint = ['b']\nconfig_path = '/c'", "containerd refuses"),
+    ] {
+        let merge = vec![format!("[plugins.'{CRI}'.registry]\n{setting}")];
+        let found = message(&check(&ContainerdPatches { merge, json: Vec::new() }).unwrap_err());
+        assert!(found.contains(expected), "{found}");
+    }
     let hosts = format!("[plugins.'{CRI}'.registry]\nconfig_path = '/image'");
     let error = run(V3, &[MIRROR, &hosts], &[]).unwrap_err();
     assert!(message(&error).starts_with("containerd refuses"));

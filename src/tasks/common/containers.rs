@@ -84,7 +84,9 @@ pub fn node(spec: &ClusterSpec, node: &NodeSpec, image: &str, at: &Placement<'_>
 }
 
 pub fn load_balancer(spec: &ClusterSpec, image: &str, at: &Placement<'_>) -> Draft {
-    let container = base(spec, &spec.load_balancer_name(), Group::LoadBalancer, image, at);
+    let mut container = base(spec, &spec.load_balancer_name(), Group::LoadBalancer, image, at);
+    // HAProxy's own signal to end. The official image's would wait for every open connection.
+    container.stop_signal = Some("SIGTERM".into());
     Draft { container, ports: vec![api_port(spec)] }
 }
 

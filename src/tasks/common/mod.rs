@@ -14,3 +14,4 @@ pub(super) mod machine;
 pub(super) mod node_files;
 pub(super) mod probe;
 pub mod ready;
+mod routes;

@@ -62,5 +62,5 @@ pub async fn with_containerd_config(
     let configured = containerd::configure(&original, patches)?;
     registries::check_containerd(spec, &configured.toml)?;
     configured.warnings.into_iter().for_each(|warning| events.warn(warning));
-    Ok(files.file(CONTAINERD_CONFIG, 0o600, configured.toml))
+    Ok(files.all(configured.files).file(CONTAINERD_CONFIG, 0o600, configured.toml))
 }

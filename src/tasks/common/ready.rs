@@ -6,20 +6,22 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::ServiceAccount;
+use k8s_openapi::api::core::v1::{Node as KubeNode, ServiceAccount};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::dns;
 use super::machine::Machine;
 use super::probe::{self, Suspects};
+use super::{dns, routes};
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
-use crate::error::{Result, eyre, message};
+use crate::error::{Result, all_ok, eyre, message};
 use crate::kube::Api;
 use crate::node::Node;
 use crate::plan::usable::{self, Leader, Started, Starts};
 use crate::render::kubeadm::Effective;
+use crate::render::pod_routes;
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId;
 
@@ -46,6 +48,8 @@ pub struct Goal<'a> {
     pub control_plane: &'a Machine,
     /// Those that have to work.
     pub nodes: Vec<&'a Machine>,
+    /// The cluster's other running nodes, whose pods have to reach theirs.
+    pub peers: Vec<&'a Machine>,
     /// Where the kubelet and the controllers were restarted in place: when, by the node's clock.
     pub restarted: BTreeMap<&'a str, Timestamp>,
     /// Whether the nodes were given their pod ranges before they registered.
@@ -66,6 +70,7 @@ impl<'a> Goal<'a> {
             spec,
             control_plane,
             nodes,
+            peers: Vec::new(),
             restarted: BTreeMap::new(),
             has_pod_ranges: false,
             suspects: Suspects::Units,
@@ -111,6 +116,8 @@ struct Memory {
     /// The first renewal that was seen of a lease on a node that the wait leaves out.
     renewals: BTreeMap<&'static str, Timestamp>,
     no_place_for_dns: bool,
+    /// The nodes as they were when their routes were set.
+    routed: Vec<pod_routes::Node>,
 }
 
 impl<'a> Watch<'a> {
@@ -173,6 +180,7 @@ impl<'a> Watch<'a> {
         if !missing.is_empty() {
             return Ok(missing);
         }
+        missing.extend(self.route(&nodes, memory).await?);
         let accounts = self.api.list::<ServiceAccount>("default", "").await?;
         if !accounts.iter().any(|account| account.name_any() == "default") {
             missing.push("the default ServiceAccount does not exist".to_owned());
@@ -196,6 +204,31 @@ impl<'a> Watch<'a> {
             missing.extend(usable::unready_dns(&self.starts, &pods, &slices));
         }
         Ok(missing)
+    }
+
+    /// Sets the routes between the nodes' pods, unless the user has brought another network.
+    async fn route(&self, nodes: &[KubeNode], memory: &mut Memory) -> Result<Option<String>> {
+        let mut nodes: Vec<_> = nodes.iter().cloned().filter_map(pod_routes::Node::view).collect();
+        let Goal { nodes: awaited, peers, .. } = self.goal;
+        // A stopped node's address may be another's by now, or belong to no network.
+        nodes
+            .retain(|node| awaited.iter().chain(peers).any(|m| m.effective.node_name == node.name));
+        if !self.networked || nodes.len() < 2 || nodes == memory.routed {
+            return Ok(None);
+        }
+        if !self.api.list::<DaemonSet>("kube-system", NETWORK_ADDON).await?.is_empty() {
+            let (own, others) =
+                tokio::join!(routes::set(awaited, &nodes), routes::set(peers, &nodes));
+            if let Err(error) = all_ok(own) {
+                return Ok(Some(format!("pods have no routes yet: {}", message(&error))));
+            }
+            // A broken node that this wait is not about must not hold it up.
+            if let Err(error) = all_ok(others) {
+                self.goal.env.events().warn(format!("cannot set pod routes: {}", message(&error)));
+            }
+        }
+        memory.routed = nodes;
+        Ok(None)
     }
 
     async fn leaders(&self, leases: &[Lease], memory: &mut Memory) -> Result<Vec<String>> {

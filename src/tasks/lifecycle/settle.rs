@@ -10,6 +10,7 @@ use crate::deadline;
 use crate::error::{Hint, Result, WrapErr, ensure};
 use crate::pipeline::Task;
 use crate::tasks::common::existing::Existing;
+use crate::tasks::common::machine::Machine;
 use crate::tasks::common::ready::Goal;
 use crate::tasks::env::Env;
 use crate::tasks::ids::API_SECS;
@@ -58,8 +59,10 @@ pub(super) async fn await_usable_since(
                 Some(waited_for) => waited_for,
                 None => existing.control_plane().await?,
             };
+            let is_peer = |other: &&Machine| nodes.iter().all(|node| node.name() != other.name());
+            let peers = existing.running().filter(is_peer).collect();
             let goal = Goal::new(existing.env, &existing.spec, asked, nodes);
-            Goal { restarted: restarted.clone(), ..goal }.reach().await
+            Goal { peers, restarted: restarted.clone(), ..goal }.reach().await
         }
     };
     existing.env.run(tasks, work).await.map(drop)

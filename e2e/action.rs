@@ -1,0 +1,85 @@
+//! The GitHub Action's script, with the variables that a runner would give it.
+
+use serde_json::{Value, json};
+
+use crate::support::{BUSYBOX, Cluster, Cmd, Pod, assert_contains};
+
+fn action(cluster: &Cluster, inputs: Value) -> Cmd {
+    let files = "RUNNER_TEMP=tmp GITHUB_PATH=path GITHUB_ENV=env GITHUB_OUTPUT=output";
+    let command = cluster.run("env").words(files).env("INPUTS", inputs.to_string());
+    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.github/action"))
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn it_installs_a_binary_and_creates_a_cluster() {
+    let cluster = Cluster::reserve("action");
+    let inputs = |on| json!({"binary": "bin/kindrs", "name": cluster.name, "load-balancer": on});
+    assert_contains(&action(&cluster, inputs("yes")).exits(1).stderr, "true or false");
+    action(&cluster, inputs("true")).ok();
+    assert_eq!(cluster.read("env"), "KIND_CLUSTER_NAME=e2e-action\n");
+    let kind = cluster.path(cluster.read("path").trim()).join("kind");
+    assert_contains(
+        &cluster.run(kind).words("get config --name e2e-action").ok(),
+        "loadBalancer: true",
+    );
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn it_takes_the_inputs_of_kind_action() {
+    let cluster = Cluster::reserve("migrated");
+    // This builds the registry's image.
+    cluster.kindrs("create cluster --registry --wait 0s").ok();
+    cluster.kindrs("delete cluster").ok();
+    cluster.docker("rm --force --volumes registry-5001.kindrs e2e-registry").output();
+    // The script would add the registry's name to this machine's file.
+    cluster.write("bin/sudo", "#!/bin/sh\ncat >>hosts");
+    cluster.run("chmod").words("+x bin/sudo").ok();
+    let inputs = json!({
+        "binary": "bin/kindrs", "version": "v0.31.0", "cluster_name": cluster.name,
+        "node_image": crate::support::node_image(), "wait": "120s", "verbosity": "1",
+        "kubeconfig": "kubeconfig", "cloud_provider": "true", "registry": "true",
+        "registry_image": "kindrs/registry:2", "registry_name": "e2e-registry", "registry_port": "5007",
+    });
+    let ran = action(&cluster, inputs).attempt();
+    cluster.check("the cluster pulls from the registry, by the name that was given", || {
+        ran.unwrap();
+        assert_eq!(cluster.read("output"), "LOCAL_REGISTRY=e2e-registry:5007\n");
+        assert_eq!(cluster.read("hosts"), "127.0.0.1 e2e-registry\n");
+        cluster.docker("tag").arg(BUSYBOX).arg("localhost:5007/app").ok();
+        cluster.docker("push localhost:5007/app").ok();
+        let image = json!({"image": "e2e-registry:5007/app", "imagePullPolicy": "Always"});
+        cluster.start(&[Pod::named("app").container(image).build()]);
+        assert_contains(&cluster.kindrs("get config").ok(), "loadBalancer: true");
+    });
+    cluster.docker("rm --force --volumes e2e-registry").output();
+    cluster.docker("rmi localhost:5007/app").output();
+}
+
+/// A stand-in for `gh` that knows one release, made from commit `aaa...`.
+const GH: &str = r#"#!/bin/bash
+case "$1 $2" in
+  "api "*) printf '[{"name": "v1.2.3", "commit": {"sha": "%s"}}]' "$(printf 'a%.0s' {1..40})" ;;
+  "release view") [[ $3 == v1.2.3 ]] ;;
+  "release download")
+    tar -czhf "${*: -1}/kindrs-linux-amd64.tar.gz" bin/kindrs && cd "${*: -1}" &&
+      shasum -a 256 kindrs-linux-amd64.tar.gz >kindrs-linux-amd64.tar.gz.sha256 ;;
+esac"#;
+
+#[test]
+fn a_commit_gets_its_release_or_else_a_build() {
+    let home = Cluster::reserve("pinned");
+    home.write("bin/gh", GH);
+    home.write("bin/cargo", "#!/bin/sh\necho building");
+    home.run("chmod").words("+x bin/gh bin/cargo").ok();
+    let install = |commit: &str| {
+        let action = action(&home, json!({"install_only": "true"})).env("RUNNER_ARCH", "X64");
+        let action = action.env("ACTION_REPOSITORY", "o/r").env("GITHUB_ACTION_PATH", ".");
+        action.env("ACTION_REF", commit.repeat(40)).ok()
+    };
+    assert_contains(&install("a"), "tar.gz: OK");
+    let kind = home.path(home.read("path").trim()).join("kind");
+    assert_contains(&home.run(kind).arg("version").ok(), "kind v");
+    assert_eq!(install("b"), "building");
+}

@@ -1,0 +1,26 @@
+//! What differs between Unix and Windows. Both halves offer the same items.
+
+#[cfg(unix)]
+mod unix;
+#[cfg(windows)]
+mod windows;
+
+#[cfg(unix)]
+pub use self::unix::*;
+#[cfg(windows)]
+pub use self::windows::*;
+
+/// A request to end.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Signal {
+    Interrupt,
+    Terminate,
+    /// The terminal was closed.
+    HangUp,
+}
+
+/// What tells this machine from the engine's.
+pub struct Identity {
+    pub kernel: String,
+    pub host_name: String,
+}

@@ -1,0 +1,94 @@
+//! Linux and macOS.
+
+use std::fs::{File, Metadata, Permissions};
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+use rustix::process::{self, Pid};
+use tokio::process::{Child, Command};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Identity, Signal};
+
+/// From this call on, a signal no longer ends the process.
+pub fn next_signal() -> io::Result<impl Future<Output = Signal>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    // Elsewhere it may be ignored on purpose, as under nohup.
+    let mut hangup =
+        io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => Signal::Interrupt,
+            _ = terminate.recv() => Signal::Terminate,
+            Some(()) = async { hangup.as_mut()?.recv().await } => Signal::HangUp,
+        }
+    })
+}
+
+/// Gives a child the signal that this process got.
+pub fn pass_on(signal: Signal, child: &Child) -> io::Result<()> {
+    let signal = match signal {
+        // A terminal has sent Ctrl-C to the child too, and many programs take a second one badly.
+        Signal::Interrupt if io::stderr().is_terminal() => return Ok(()),
+        Signal::Interrupt => process::Signal::INT,
+        Signal::Terminate => process::Signal::TERM,
+        Signal::HangUp => process::Signal::HUP,
+    };
+    Ok(pid(child.id()).map_or(Ok(()), |pid| process::kill_process(pid, signal))?)
+}
+
+/// Lets [`interrupt_group`] reach the program and its children.
+pub fn in_own_group(command: &mut Command) -> &mut Command {
+    command.process_group(0)
+}
+
+pub fn interrupt_group(leader: Option<u32>) {
+    if let Some(group) = pid(leader) {
+        process::kill_process_group(group, process::Signal::INT).ok();
+    }
+}
+
+fn pid(id: Option<u32>) -> Option<Pid> {
+    Pid::from_raw(id?.try_into().ok()?)
+}
+
+/// As a shell gives it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8)
+}
+
+pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    file.read_exact_at(buffer, offset)
+}
+
+pub fn has_other_names(file: &Metadata) -> bool {
+    file.nlink() > 1
+}
+
+pub fn others_can_read(file: &Metadata) -> bool {
+    file.mode() & 0o044 != 0
+}
+
+pub fn copy_owner(from: &Metadata, to: &File) -> io::Result<()> {
+    fchown(to, Some(from.uid()), Some(from.gid()))
+}
+
+/// For a directory that only this user may enter.
+pub fn make_private(builder: &mut tempfile::Builder<'_, '_>) {
+    builder.permissions(Permissions::from_mode(0o700));
+}
+
+pub fn identity() -> Option<Identity> {
+    let names = rustix::system::uname();
+    let [kernel, host_name] =
+        [names.release(), names.nodename()].map(|name| name.to_string_lossy().into_owned());
+    Some(Identity { kernel, host_name })
+}
+
+/// Without the reserved blocks: they are for one user, whom the engine need not run as.
+pub fn free_space(path: &str) -> Option<u64> {
+    rustix::fs::statvfs(path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}

@@ -1,0 +1,74 @@
+//! Windows. The engine runs in a virtual machine there, and files take their rights from their folder.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::windows::fs::FileExt;
+use std::process::ExitStatus;
+
+use tokio::process::{Child, Command};
+use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
+
+use super::{Identity, Signal};
+
+pub fn next_signal() -> io::Result<impl Future<Output = Signal>> {
+    let (mut interrupt, mut terminate, mut close) = (ctrl_c()?, ctrl_break()?, ctrl_close()?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => Signal::Interrupt,
+            _ = terminate.recv() => Signal::Terminate,
+            _ = close.recv() => Signal::HangUp,
+        }
+    })
+}
+
+/// The console has told every process that is attached to it.
+pub fn pass_on(_: Signal, _: &Child) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn in_own_group(command: &mut Command) -> &mut Command {
+    command.kill_on_drop(true)
+}
+
+pub fn interrupt_group(_: Option<u32>) {}
+
+/// A code that does not fit must not turn into success.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)
+}
+
+pub fn read_exact_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
+    while !buffer.is_empty() {
+        let length = file.seek_read(buffer, offset)?;
+        if length == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        buffer = &mut buffer[length..];
+        offset += length as u64;
+    }
+    Ok(())
+}
+
+/// Stable Rust cannot count them. Writing in place is right either way, and keeps the file's rights.
+pub fn has_other_names(_: &Metadata) -> bool {
+    true
+}
+
+pub fn others_can_read(_: &Metadata) -> bool {
+    false
+}
+
+pub fn copy_owner(_: &Metadata, _: &File) -> io::Result<()> {
+    Ok(())
+}
+
+/// The temporary directory is the user's own.
+pub fn make_private(_: &mut tempfile::Builder<'_, '_>) {}
+
+pub fn identity() -> Option<Identity> {
+    None
+}
+
+pub fn free_space(_: &str) -> Option<u64> {
+    None
+}
