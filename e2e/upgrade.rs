@@ -138,12 +138,12 @@ fn an_ha_cluster_serves_throughout_an_upgrade() {
             std::iter::from_fn(ask).collect()
         });
         let stop = Stop(&done);
-        let mut interrupted = upgrade(&new).background();
+        let mut interrupted = upgrade(new).background();
         eventually("kubeadm", || {
             cluster.on_node("control-plane", "pgrep -f '^/usr/local/lib/kubeadm upgrade'").attempt()
         });
         assert_eq!(interrupted.end_with("INT"), Some(1));
-        println!("{}", upgrade(&new).exits(0).stderr);
+        println!("{}", upgrade(new).exits(0).stderr);
         drop(stop);
         asker.join().unwrap()
     });
@@ -181,7 +181,7 @@ fn an_ha_cluster_serves_throughout_an_upgrade() {
     });
     cluster.check("nothing is lost", || assert_nothing_lost(&cluster));
     cluster.check("a second run does nothing, and there is no way back", || {
-        assert_contains(&upgrade(&new).exits(0).stderr, "Nothing to do");
+        assert_contains(&upgrade(new).exits(0).stderr, "Nothing to do");
         assert_contains(&upgrade(&old).exits(1).stderr, "cannot go back");
     });
     cluster.check("it still grows, and restarts at other addresses", || {
