@@ -25,7 +25,7 @@ fn port(host: u16) -> String {
 #[test]
 fn a_cluster_follows_its_config() {
     let cluster = Cluster::reserve("apply");
-    let volumes = || cluster.docker("volume ls --quiet").ok();
+    let volumes = || cluster.volumes();
     let volumes_before = volumes();
     let first = config("labels: {old: a, kept: a}", 0);
     assert_eq!(

@@ -73,14 +73,14 @@ nodes:
   - role: worker
     extraMounts: [{hostPath: /usr, containerPath: /kind/product_name}]
 ";
-    let volumes = cluster.docker("volume ls --quiet").ok();
+    let volumes = cluster.volumes();
 
     cluster.check("rollback", || {
         let output = cluster.creation("kindrs", config).exits(1);
         assert_contains(&output.stderr, &cluster.node("worker"));
         assert_contains(&output.stderr, "product_name");
         assert_eq!(cluster.containers(), [""; 0]);
-        assert_eq!(cluster.docker("volume ls --quiet").ok(), volumes);
+        assert_eq!(cluster.volumes(), volumes);
         assert!(!cluster.read("kubeconfig").contains(&cluster.name));
     });
     cluster.check("--retain", || {

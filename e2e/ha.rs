@@ -5,9 +5,7 @@ use std::net::TcpStream;
 
 use serde_json::json;
 
-use crate::support::{
-    Cluster, Cmd, Pod, assert_contains, eventually, node_image, same, service, sorted_lines,
-};
+use crate::support::{Cluster, Cmd, Pod, assert_contains, eventually, node_image, same, service};
 
 const CONTROL_PLANES: [&str; 3] = ["control-plane", "control-plane2", "control-plane3"];
 
@@ -183,8 +181,8 @@ fn delete(cluster: &Cluster) {
     assert_eq!(cluster.kindrs("delete cluster").exits(0).stdout, "");
 
     assert_eq!(cluster.containers(), [""; 0]);
-    let left = cluster.docker("volume ls --quiet").ok();
-    assert!(sorted_lines(&left).iter().all(|volume| !volumes.contains(volume)), "{left}");
+    let left = cluster.volumes();
+    assert!(left.iter().all(|volume| !volumes.contains(&volume.as_str())), "{left:?}");
     let kubeconfig = cluster.read("kubeconfig");
     assert!(!kubeconfig.contains(&cluster.name), "{kubeconfig}");
     assert_contains(&kubeconfig, "kept");

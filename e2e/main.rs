@@ -8,6 +8,7 @@
 mod action;
 mod addons;
 mod apply;
+mod cache;
 mod cli;
 mod clients;
 mod diagnosis;

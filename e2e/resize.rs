@@ -27,12 +27,22 @@ fn control_planes_come_and_go() {
     cluster.in_pod("keeper", "echo precious >/data/file").ok();
     let uid = cluster.get("deployment web", ".metadata.uid");
     let delete = |node: &str| cluster.kindrs("delete node").arg(cluster.node(node));
+    let without_elections = |node| {
+        let flags =
+            "grep -hE -e --leader-elect=false -e --election-timeout /etc/kubernetes/manifests/*";
+        cluster.on_node(node, flags).output().stdout.lines().count()
+    };
 
+    cluster.check("a sole control plane holds no elections", || {
+        assert_eq!(without_elections("control-plane"), 3);
+        cluster.kubectl("get lease kube-scheduler --namespace kube-system").exits(1);
+    });
     cluster.check("one becomes three behind the same kubeconfig", || {
         cluster.kindrs("create node --role control-plane --count 2").ok();
         assert_eq!(cluster.read("kubeconfig"), kubeconfig);
         assert_eq!(cluster.readiness(), ["True"; 3]);
         assert_members(&cluster, "control-plane3", 3);
+        assert_eq!(["control-plane", "control-plane3"].map(without_elections), [0, 0]);
         cluster.assert_served("keeper", "web");
         assert_eq!(cluster.in_pod("keeper", "cat /data/file").ok(), "precious");
         let objects =

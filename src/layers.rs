@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Each may import those after it. Modules that are not listed import none of these.
-const LAYERS: [&str; 20] = [
+const LAYERS: [&str; 21] = [
     "cli",
     "library",
     "agent",
@@ -14,6 +14,7 @@ const LAYERS: [&str; 20] = [
     "services",
     "plan",
     "snapshot",
+    "cache",
     "state",
     "image",
     "etcd",

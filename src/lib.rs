@@ -13,6 +13,7 @@
 
 #[cfg(target_os = "linux")]
 mod agent;
+mod cache;
 mod cli;
 mod config;
 mod deadline;

@@ -96,9 +96,16 @@ impl Cluster {
         traces.extend(entries.lines().filter(|line| line.contains("kind-")).map(String::from));
         super::sorted_lines(&traces.join("\n"))
             .into_iter()
-            .filter(|t| !t.is_empty())
+            // The cache is meant to stay, and is filled in the background.
+            .filter(|t| !t.is_empty() && !t.starts_with("kindrs-cache-"))
             .map(String::from)
             .collect()
+    }
+
+    /// Those of the whole engine, but for the cache's.
+    pub fn volumes(&self) -> Vec<String> {
+        let all = self.docker("volume ls --quiet").ok();
+        all.lines().filter(|name| !name.starts_with("kindrs-cache-")).map(String::from).collect()
     }
 
     /// Runs one check. If it panics the test goes on, and fails at its end.

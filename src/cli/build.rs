@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use super::persona::Persona;
 use super::session::Session;
-use crate::config::KubernetesVersion;
+use crate::cache;
+use crate::config::{Extras, KubernetesVersion};
 use crate::error::{Hint, Result, eyre};
 use crate::image::{self, BuildOptions, Source};
 
@@ -12,6 +13,12 @@ use crate::image::{self, BuildOptions, Source};
 pub enum Command {
     /// Build a node image and the haproxy image from Debian and conda-forge packages
     NodeImage(Args),
+    /// Fill the engine's cache now, as the first `create cluster` of an image would afterwards
+    Cache {
+        /// The node image [default: the one that `create cluster` uses]
+        #[arg(long)]
+        image: Option<String>,
+    },
 }
 
 #[derive(clap::Args)]
@@ -83,7 +90,25 @@ fn source(text: String, kind: Option<Kind>) -> Result<Source> {
     }
 }
 
-pub async fn run(session: &Session, Command::NodeImage(args): Command) -> Result<()> {
+pub async fn run(session: &Session, command: Command) -> Result<()> {
+    match command {
+        Command::NodeImage(args) => node_image(session, args).await,
+        Command::Cache { image } => fill_cache(session, image.as_deref()).await,
+    }
+}
+
+async fn fill_cache(session: &Session, name: Option<&str>) -> Result<()> {
+    let (engine, progress) = (session.engine().await?, session.image_progress());
+    let name = image::ensure_node(&engine, name, &Extras::default(), &progress).await?;
+    session.events.notice(match cache::is_worth_preparing(&engine, &name).await? {
+        Some(image) if cache::prepare(&engine, &image, &name).await? => format!("Prepared {name}."),
+        Some(_) => format!("Nothing to do: the cache has {name}."),
+        None => format!("Nothing to do: nodes start from {name} as it is."),
+    });
+    Ok(())
+}
+
+async fn node_image(session: &Session, args: Args) -> Result<()> {
     let source = match args.source {
         Some(text) => source(text, args.kind)?,
         None => {

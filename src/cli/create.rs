@@ -56,6 +56,9 @@ pub struct Args {
     dry_run: bool,
     #[command(flatten)]
     output: Output,
+    /// Neither use nor fill the engine's cache; KINDRS_NO_CACHE=1 does so for any command
+    #[arg(long)]
+    no_cache: bool,
     /// Print how long each task took, and the critical path
     #[arg(long, conflicts_with = "dry_run")]
     timings: bool,
@@ -100,6 +103,7 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     let executor = session.executor();
     let request = Request {
         wait: args.wait,
+        no_cache: args.no_cache,
         ..Request::new(&engine, &executor, &name, args.kubeconfig.path())
     };
     match create::create(&request, spec, OnFailure { retain: args.retain, logs: None }).await? {

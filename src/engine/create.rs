@@ -32,6 +32,7 @@ pub struct ContainerSpec {
     pub binds: Vec<Bind>,
     /// Paths that get an anonymous volume.
     pub volumes: Vec<String>,
+    pub volume_mounts: Vec<VolumeMount>,
     /// A container whose mounts this one takes over, except where it has its own.
     pub mounts_from: Option<ContainerId>,
     pub tmpfs: Vec<String>,
@@ -39,6 +40,19 @@ pub struct ContainerSpec {
     pub ports: Vec<Port>,
     pub millicores: Option<u64>,
     pub memory_bytes: Option<u64>,
+    /// It yields the processor to other containers, and the engine removes it when it ends.
+    pub in_background: bool,
+}
+
+/// A volume that the engine does not fill from the image.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct VolumeMount {
+    /// Without one, the volume goes with its container.
+    pub name: Option<String>,
+    pub path: String,
+    pub read_only: bool,
+    /// For the volume, if it does not exist yet.
+    pub labels: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -52,7 +66,7 @@ pub enum Privileges {
     Node,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Bind {
     pub host: String,
     pub container: String,
@@ -159,6 +173,24 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
     };
     for bind in &spec.binds {
         add_bind(&mut host, bind)?;
+    }
+    for VolumeMount { name, path, read_only, labels } in spec.volume_mounts.clone() {
+        let labels = Some(labels.into_iter().collect());
+        host.mounts.get_or_insert_default().push(models::Mount {
+            typ: Some(models::MountType::VOLUME),
+            source: name,
+            target: Some(path),
+            read_only: Some(read_only),
+            volume_options: Some(models::MountVolumeOptions {
+                no_copy: Some(true),
+                labels,
+                ..Default::default()
+            }),
+            ..Default::default()
+        });
+    }
+    if spec.in_background {
+        (host.cpu_shares, host.auto_remove) = (Some(2), Some(true));
     }
     match spec.privileges {
         Privileges::None => {}

@@ -30,7 +30,7 @@ use tokio::sync::{Mutex, OnceCell};
 use self::client_config::ClientConfig;
 pub use self::client_config::Proxies;
 pub use self::container::{Container, ContainerId, Occupant, Port, State, Usage};
-pub use self::create::{Bind, ContainerSpec, NameInUse, Privileges};
+pub use self::create::{Bind, ContainerSpec, NameInUse, Privileges, VolumeMount};
 use self::endpoint::Endpoint;
 pub use self::exec::{Exec, Frame};
 pub use self::facts::Facts;

@@ -8,7 +8,8 @@ pub mod load;
 use std::sync::Arc;
 
 pub use self::build::{
-    BuildOptions, Source, build, clear_downloads, downloads, offer_this_program, short_name, stale,
+    BuildOptions, Source, build, clear_downloads, downloads, is_ours, offer_this_program,
+    short_name, stale,
 };
 pub use self::find::{ensure_haproxy, ensure_node, ensure_registry};
 

@@ -12,7 +12,7 @@ use crate::engine::{Container, Engine, State};
 use crate::error::{Hint, Result, combine, eyre};
 use crate::pipeline::Events;
 use crate::state::{Cluster, Depth, Lock, labels, observe};
-use crate::{image, kubeconfig, plan, snapshot};
+use crate::{cache, image, kubeconfig, plan, snapshot};
 
 #[derive(Clone, Copy)]
 pub struct Prune<'a> {
@@ -101,6 +101,9 @@ impl Prune<'_> {
             snapshot::orphans(engine, &occupants).await?;
         items
             .extend(volumes.into_iter().map(Item::Volume).chain(pins.into_iter().map(Item::Image)));
+        let prepared = cache::entries(engine, &occupants).await?.into_iter();
+        items
+            .extend(prepared.filter(|entry| !entry.in_use).map(|entry| Item::Volume(entry.volume)));
         items.extend(image::downloads().map(|(path, bytes)| Item::Cache { path, bytes }));
         let entries = kubeconfig::clusters_on(kubeconfig, &engine.facts().id);
         items.extend(entries.into_iter().filter(|name| !exists(name)).map(Item::Entry));

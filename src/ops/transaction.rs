@@ -15,7 +15,7 @@ use crate::plan::{self, Planner, Step};
 use crate::state::{Cluster, Depth, Lock, Observed, observe};
 use crate::tasks::common::ready::NotUsable;
 use crate::tasks::{self, Env};
-use crate::{deadline, verbose};
+use crate::{cache, deadline, verbose};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -27,6 +27,7 @@ pub struct Request<'a> {
     pub wait: Option<Duration>,
     /// How long pods get to leave a node.
     pub drain_limit: Option<Duration>,
+    pub no_cache: bool,
 }
 
 impl<'a> Request<'a> {
@@ -36,7 +37,7 @@ impl<'a> Request<'a> {
         name: &'a str,
         kubeconfig: Option<&'a Path>,
     ) -> Self {
-        Self { engine, executor, name, kubeconfig, wait: None, drain_limit: None }
+        Self { engine, executor, name, kubeconfig, wait: None, drain_limit: None, no_cache: false }
     }
 
     /// Runs `work` under the lock of a cluster that kindrs made.
@@ -90,6 +91,7 @@ impl<'a> Transaction<'a> {
             run: hex::encode(rand::random::<[u8; 8]>()),
             wait: wait.unwrap_or(deadline::secs(300)),
             drain_limit: drain_limit.unwrap_or(deadline::secs(300)),
+            uses_cache: !request.no_cache && cache::is_enabled(),
         };
         let (lock, lost_lock, first, begun) = Default::default();
         Self { request: *request, env, lock, lost_lock, first, begun }

@@ -10,6 +10,9 @@ pub const CNI_MANIFEST: &str = "/kind/manifests/default-cni.yaml";
 pub const STORAGE_MANIFEST: &str = "/kind/manifests/default-storage.yaml";
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 
+/// Followed by the name of a prepared image's volume: where nodes have that mounted.
+pub const PREPARED: &str = "/usr/lib/kindrs/prepared/";
+
 // What kubeadm writes.
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";

@@ -36,7 +36,8 @@ impl Draft {
         let pins = cluster.members.iter().map(|member| pin(&member.container));
         let labels = [(labels::SNAPSHOT_IMAGES, pins.collect::<Result<Vec<_>>>()?.join(","))];
         Self::begin(engine, &cluster.name, &labels, async |files| {
-            SnapshotVolume::open(engine, &cluster.name, image, files, &volumes).await
+            let prepared = cluster.nodes().flat_map(Member::prepared).collect();
+            SnapshotVolume::open(engine, &cluster.name, image, files, &volumes, prepared).await
         })
         .await
     }
@@ -54,8 +55,15 @@ impl Draft {
         ];
         Self::begin(engine, &manifest.cluster, &labels, async |files| {
             load.await?;
-            SnapshotVolume::open(engine, &manifest.cluster, manifest.node_image()?, files, &[])
-                .await
+            SnapshotVolume::open(
+                engine,
+                &manifest.cluster,
+                manifest.node_image()?,
+                files,
+                &[],
+                [].into(),
+            )
+            .await
         })
         .await
     }

@@ -116,7 +116,15 @@ impl Snapshot {
             return Err(self.damaged(eyre!("{part} has been removed")));
         }
         let Self { manifest, files } = self;
-        SnapshotVolume::open(engine, &manifest.cluster, manifest.node_image()?, files, others).await
+        SnapshotVolume::open(
+            engine,
+            &manifest.cluster,
+            manifest.node_image()?,
+            files,
+            others,
+            [].into(),
+        )
+        .await
     }
 
     /// Checks every file, and returns the cluster's spec.

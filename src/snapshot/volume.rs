@@ -1,6 +1,6 @@
 //! A snapshot's files, reached through a container that lasts no longer than this process.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use crate::deadline;
 use crate::engine::{Bind, ContainerSpec, Engine, Held, Privileges};
 use crate::error::{Result, WrapErr, with_cleanup};
 use crate::node::{Command, Node};
+use crate::render::paths::PREPARED;
 use crate::script::script;
 use crate::state::labels;
 
@@ -34,13 +35,14 @@ fn limit() -> Duration {
 }
 
 impl SnapshotVolume {
-    /// `files` is the snapshot's volume, and `others` are those of nodes.
+    /// `files` is the snapshot's volume, and `others` are those of nodes, which may link into `prepared`.
     pub(super) async fn open(
         engine: &Engine,
         cluster: &str,
         image: &str,
         files: &str,
         others: &[&str],
+        prepared: BTreeSet<Bind>,
     ) -> Result<Self> {
         let bind =
             |volume: &str, container| Bind { host: volume.into(), container, options: vec![] };
@@ -51,7 +53,7 @@ impl SnapshotVolume {
             labels: [(labels::HELPER.to_owned(), cluster.to_owned())].into(),
             entrypoint: Some(vec!["cat".into()]),
             privileges: Privileges::Files,
-            binds: others.chain([bind(files, "/snapshot".into())]).collect(),
+            binds: others.chain(prepared).chain([bind(files, "/snapshot".into())]).collect(),
             ..ContainerSpec::default()
         };
         let held = engine.hold(&spec).await?;
@@ -91,8 +93,12 @@ impl SnapshotVolume {
 
     pub(super) async fn pack(&self, volume: &str, file: &str) -> Result<()> {
         let (file, directory) = (path(file), format!("/volumes/{volume}"));
-        let args = ["--create", "--sparse", "--file", &file, "--directory", &directory, "."];
-        self.command(TAR).args(args).run().await.map(drop)
+        self.command(script!("pack-volume"))
+            .args([&directory, &file, PREPARED])
+            .args(TAR)
+            .run()
+            .await
+            .map(drop)
     }
 
     /// Replaces all that the volume holds.

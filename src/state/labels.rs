@@ -32,6 +32,11 @@ pub const SNAPSHOT_IMAGES: &str = "io.kindrs.snapshot.images";
 /// On such a volume: when its import began.
 pub const SNAPSHOT_IMPORTED: &str = "io.kindrs.snapshot.imported";
 
+/// Marks a volume with a prepared node image. The value is the version of its layout, and the image's ID.
+pub const PREPARED: &str = "io.kindrs.prepared";
+/// On such a volume: the name that the image had.
+pub const PREPARED_NAME: &str = "io.kindrs.prepared.name";
+
 /// Marks a registry that clusters share. The value is the host that begins its images' names.
 pub const REGISTRY: &str = "io.kindrs.registry";
 /// On a registry that is a cache: its upstream's URL.

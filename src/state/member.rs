@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::group::Group;
 use super::labels;
-use crate::engine::{Container, Engine, State};
+use crate::engine::{Bind, Container, Engine, State};
 use crate::error::Result;
 use crate::node::{Files, Node};
+use crate::render::paths::PREPARED;
 use crate::render::paths::UNFINISHED;
 
 #[derive(Clone)]
@@ -18,6 +19,18 @@ pub struct Member {
 }
 
 impl Member {
+    /// The volumes of prepared images that it has mounted, each with its path.
+    pub fn prepared(&self) -> impl Iterator<Item = Bind> {
+        let mounts = self.container.mounts.iter().filter(|(path, _)| path.starts_with(PREPARED));
+        mounts.filter_map(|(path, volume)| {
+            Some(Bind {
+                host: volume.clone()?,
+                container: path.clone(),
+                options: vec!["ro".into()],
+            })
+        })
+    }
+
     pub(super) fn new(engine: &Engine, container: Container) -> Self {
         let group = labels::group(container.labels.get(labels::ROLE).map(String::as_str));
         let node = Node::new(engine.clone(), container.id.clone(), container.name.clone());

@@ -22,6 +22,7 @@ pub struct Env {
     pub wait: Duration,
     /// How long pods get to leave a node; zero leaves them where they are.
     pub drain_limit: Duration,
+    pub uses_cache: bool,
 }
 
 impl Env {

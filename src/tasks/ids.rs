@@ -10,6 +10,7 @@ pub const API_SECS: u64 = 180;
 pub enum TaskId {
     // Making nodes.
     Images,
+    Cache,
     Network,
     Lock,
     Container,
@@ -85,6 +86,7 @@ impl Id for TaskId {
     fn info(self) -> Info {
         match self {
             Self::Images => work("images", "Ensuring images").within(3600),
+            Self::Cache => work("cache", "Checking the cache"),
             Self::Network => work("network", "Ensuring the network"),
             Self::Lock => work("lock", "Claiming the name"),
             Self::Container => work("container", "Starting containers"),

@@ -14,8 +14,8 @@ use self::host::Host;
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::error::{Hint, Report, Result, combine, eyre, hints, message};
-use crate::kubeconfig;
 use crate::pipeline::Events;
+use crate::{cache, kubeconfig};
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -62,7 +62,12 @@ pub async fn examine(
     spec: &ClusterSpec,
     kubeconfig: Option<&Path>,
 ) -> Vec<Finding> {
-    let checked = async { quick_checks(&engine?, spec).await };
+    let checked = async {
+        let engine = engine?;
+        let mut findings = quick_checks(&engine, spec).await?;
+        findings.push(describe_cache(&engine).await?);
+        Ok(findings)
+    };
     let mut findings = checked.await.unwrap_or_else(|e| vec![Finding::of_error("engine", &e)]);
     findings.push(match (kubeconfig::check(kubeconfig), kubeconfig::exposed(kubeconfig)) {
         (Err(error), _) => {
@@ -78,6 +83,18 @@ pub async fn examine(
         _ => Finding::new("kubeconfig", Verdict::Ok, "it can be written, and is private"),
     });
     findings
+}
+
+async fn describe_cache(engine: &Engine) -> Result<Finding> {
+    let describe = |entry: &cache::Entry| {
+        format!("{}{}", entry.image, if entry.in_use { " (in use)" } else { "" })
+    };
+    let entries = cache::entries(engine, &engine.occupants().await?).await?;
+    let text = match &entries.iter().map(describe).collect::<Vec<_>>()[..] {
+        [] => "it is empty".to_owned(),
+        images => format!("it has {}", images.join(", ")),
+    };
+    Ok(Finding::new("cache", Verdict::Ok, text))
 }
 
 /// Shows the warnings, and fails on the errors.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::documents::Documents;
 use super::effective::node_name;
-use super::{Facts, append, args, set_default};
+use super::{Facts, append, args, set_default, sole};
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::error::Result;
 
@@ -39,6 +39,9 @@ pub fn extend(
         && documents.cluster["featureGates"]["RootlessControlPlane"] != true
     {
         supply_serving_certificate(&mut documents.cluster);
+    }
+    if node.role == Role::ControlPlane && !spec.has_load_balancer() {
+        sole::add(&mut documents, spec);
     }
     if node.role == spec.etcd_role() && !documents.has_external_etcd() {
         list_etcd_members(&mut documents, spec, node, facts)?;

@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use super::documents::Documents;
+use super::sole::{self, SoleFlag};
 use super::templates::{API_PORT, CRI_SOCKET};
 use super::{args, strings};
 use crate::config::{ApiProxy, ClusterSpec, KubeProxyMode, NodeSpec};
@@ -37,6 +38,8 @@ pub struct Effective {
     pub certificates_dir: String,
     /// The directory of patches for static pods, which every upgrade has to be given again.
     pub patches_dir: Option<String>,
+    /// What a control plane is given while its cluster has no other.
+    pub sole_flags: Vec<SoleFlag>,
     /// As the API has them.
     pub taints: Vec<Value>,
 }
@@ -81,6 +84,7 @@ impl Effective {
             cri_socket: text(&registration["criSocket"], CRI_SOCKET),
             certificates_dir: text(&cluster["certificatesDir"], "/etc/kubernetes/pki"),
             patches_dir: init["patches"]["directory"].as_str().map(str::to_owned),
+            sole_flags: sole::flags(documents, spec),
             taints: args::values(&registration["taints"]).to_vec(),
         })
     }

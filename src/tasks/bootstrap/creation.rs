@@ -88,7 +88,9 @@ impl<'a> Creation<'a> {
             Err(error) => return Err(error),
         };
         env.run([graph::last(spec)], &work).await?;
-        mark_finished(&env.cluster().await?).await.map(|()| created)
+        let cluster = env.cluster().await?;
+        let (marked, ()) = tokio::join!(mark_finished(&cluster), self.new.fill_cache());
+        marked.map(|()| created)
     }
 
     async fn work(&self, id: TaskId, name: &str) -> Result<()> {
@@ -97,6 +99,7 @@ impl<'a> Creation<'a> {
         let first = || new.machines.get(self.first_name()?);
         match id {
             Images => self.ensure_images().await,
+            Cache => new.open_cache(true).await,
             Network => new.ensure_network().await,
             Container => self.start_node(name).await,
             Boot => self.boot(name).await,

@@ -28,7 +28,8 @@ pub(super) fn tasks(spec: &ClusterSpec, wait: bool) -> Vec<Task<TaskId>> {
         Task::once(Network),
         // The lock is a container, so it has to wait for an image.
         Task::once(Lock).after(&[Images]),
-        Task::on(&nodes, Container).after(&[Images, Network, Lock]),
+        Task::once(Cache).after(&[Images]),
+        Task::on(&nodes, Container).after(&[Cache, Network, Lock]),
         Task::on(&nodes, Boot).after_own(&[Container]),
         Task::once(Keys),
         Task::on(first, MakeAuthorities).after_own(&[Container]),

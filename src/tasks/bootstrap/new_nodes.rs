@@ -1,12 +1,15 @@
 //! From an image to a booted node with its credentials and its kubeadm config.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+use futures::future::OptionFuture;
 use ipnet::IpNet;
 
+use crate::cache::{self, Prepared};
 use crate::config::{ClusterSpec, Role};
-use crate::engine::Network;
-use crate::error::{Result, eyre};
+use crate::engine::{Image, Network};
+use crate::error::{Result, eyre, message};
 use crate::node::{Files, Node};
 use crate::render::paths::{BOOTSTRAP, HOLD, POD_SUBNETS, SUBNETS, UNFINISHED};
 use crate::render::{cni, kubeadm, lines};
@@ -28,6 +31,8 @@ pub struct NewNodes<'a> {
     names: Vec<&'a str>,
     /// By the name that the spec has for each.
     images: Handoff<BTreeMap<Option<String>, String>>,
+    /// By the name that the engine has for each, of the images that are worth preparing.
+    cache: Handoff<BTreeMap<String, (Image, Option<Prepared>)>>,
     network: Handoff<Network>,
     pub keys: Handoff<Keys>,
     pub authorities: Handoff<Authorities>,
@@ -53,9 +58,21 @@ impl<'a> NewNodes<'a> {
         host: HostSettings,
         names: Vec<&'a str>,
     ) -> Self {
-        let (images, network, keys, authorities) = Default::default();
+        let (images, cache, network, keys, authorities) = Default::default();
         let (machines, preloaded) = (PerNode::new(&names), PerNode::new(&names));
-        Self { env, spec, host, names, images, network, keys, authorities, machines, preloaded }
+        Self {
+            env,
+            spec,
+            host,
+            names,
+            images,
+            cache,
+            network,
+            keys,
+            authorities,
+            machines,
+            preloaded,
+        }
     }
 
     pub fn all(&self) -> Result<Vec<&Machine>> {
@@ -90,6 +107,40 @@ impl<'a> NewNodes<'a> {
             .ok_or_else(|| eyre!("{name} has no image"))
     }
 
+    pub async fn open_cache(&self, is_wanted: bool) -> Result<()> {
+        let (engine, mut found) = (&self.env.engine, BTreeMap::new());
+        for name in self.images.get()?.values().filter(|_| is_wanted && self.env.uses_cache) {
+            if let Some(image) = cache::is_worth_preparing(engine, name).await? {
+                let prepared = Prepared::open(engine, &image, name).await.unwrap_or_else(|error| {
+                    tracing::debug!(target: verbose::STEPS, "cannot use the cache: {}", message(&error));
+                    None
+                });
+                found.insert(name.clone(), (image, prepared));
+            }
+        }
+        self.cache.put(found);
+        Ok(())
+    }
+
+    /// Has the engine prepare the images that the cache lacked, once the user's first pods have started.
+    pub async fn fill_cache(&self) {
+        for (name, (image, prepared)) in self.cache.get().into_iter().flatten() {
+            if let Some(prepared) = prepared {
+                prepared.release().await;
+            } else if let Err(error) =
+                cache::start_preparing(&self.env.engine, image, name, Duration::from_secs(3)).await
+            {
+                tracing::debug!(target: verbose::STEPS, "cannot prepare {name}: {}", message(&error));
+            }
+        }
+    }
+
+    fn prepared(&self, name: &str) -> Result<Option<&Prepared>> {
+        let prepared =
+            self.cache.get()?.get(self.image(name)?).and_then(|(_, prepared)| prepared.as_ref());
+        Ok(prepared.filter(|_| self.spec.node(name).is_some_and(Prepared::suits)))
+    }
+
     pub async fn ensure_network(&self) -> Result<()> {
         containers::network(self.env, self.spec, &self.host)
             .await
@@ -109,15 +160,23 @@ impl<'a> NewNodes<'a> {
     }
 
     pub async fn launch(&self, name: &str) -> Result<()> {
-        let draft = containers::node(
+        let mut draft = containers::node(
             self.spec,
             self.spec.get(name)?,
             self.image(name)?,
             &self.placement()?,
         );
+        let prepared = self.prepared(name)?;
+        if let Some(prepared) = prepared {
+            prepared.attach(&mut draft.container);
+        }
         let filled = std::cell::Cell::new(None);
-        let fill =
-            async |node: &Node| self.fill(node).await.map(|machine| filled.set(Some(machine)));
+        let fill = async |node: &Node| {
+            if let Some(prepared) = prepared {
+                prepared.fill(node).await?;
+            }
+            self.fill(node).await.map(|machine| filled.set(Some(machine)))
+        };
         draft.launch(&self.env.engine, fill).await?;
         self.machines.put(name, filled.take().ok_or_else(|| eyre!("{name} was not filled"))?)
     }
@@ -144,7 +203,11 @@ impl<'a> NewNodes<'a> {
     }
 
     pub async fn boot(&self, name: &str) -> Result<()> {
-        self.preloaded.put(name, self.machines.get(name)?.boot().await?)
+        let (machine, prepared) = (self.machines.get(name)?, self.prepared(name)?);
+        // The node's own mount keeps the volume from now on.
+        let (images, _) =
+            tokio::join!(machine.boot(), OptionFuture::from(prepared.map(Prepared::release)));
+        self.preloaded.put(name, images?)
     }
 
     pub async fn configure(&self, name: &str, extra: Extra<'_>) -> Result<()> {

@@ -203,6 +203,13 @@ impl<'a> Watch<'a> {
             )?;
             missing.extend(usable::unready_dns(&self.starts, &pods, &slices));
         }
+        // New pods that have become ready are proof enough.
+        let is_proven = self.goal.suspects == Suspects::UnitsAndPods && self.expects_dns(memory);
+        for name in LEASES.into_iter().filter(|name| !is_proven && !memory.elected.contains(name)) {
+            if missing.is_empty() && self.awaits_process(name).await? {
+                missing.push(format!("{name} does not run"));
+            }
+        }
         Ok(missing)
     }
 
@@ -252,6 +259,18 @@ impl<'a> Watch<'a> {
             }
         }
         Ok(missing)
+    }
+
+    /// A sole control plane's components take no lease, so only their processes show that they run.
+    async fn awaits_process(&self, component: &str) -> Result<bool> {
+        let Goal { spec, control_plane: Machine { node, effective, .. }, .. } = self.goal;
+        let phase = format!("control-plane/{}", component.trim_start_matches("kube-"));
+        if spec.has_load_balancer() || effective.skips(&phase) {
+            return Ok(false);
+        }
+        // The kernel cuts process names at 15 characters.
+        let name: String = component.chars().take(15).collect();
+        Ok(node.command(["pgrep", "-x", &name]).output().await?.code != 0)
     }
 
     /// Returns the nodes that got no answer.

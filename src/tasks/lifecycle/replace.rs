@@ -10,11 +10,12 @@ use crate::config::ClusterSpec;
 use crate::deadline;
 use crate::engine::{Bind, Container};
 use crate::error::{Result, WrapErr, eyre};
-use crate::node::Node;
-use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, STATE};
+use crate::node::{Files, Node};
+use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, MANIFESTS, STATE};
 use crate::script::script;
 use crate::state::{Cluster, Group, HostSettings, Member, REPLACED, labels};
 use crate::tasks::common::containers::{self, Draft, Placement};
+use crate::tasks::common::machine::Machine;
 use crate::tasks::common::{balancer, commit, node_files, probe};
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId::Replace;
@@ -57,6 +58,9 @@ async fn swap(
         balancer.flat_map(|m| &m.container.ports).filter_map(|p| p.host_port).collect();
     draft.keep_ports(&old.container, &taken);
     take_over_volume(&mut draft, &old.container);
+    if draft.container.mounts_from.is_none() {
+        draft.container.binds.extend(old.prepared());
+    }
     if release.is_some() {
         old.node.command(script!("detach-from-image")).deadline(deadline::secs(600)).run().await?;
     }
@@ -95,7 +99,23 @@ async fn fill(
         files = release::adopt_config(&old.node, files).await?;
     }
     carry(old, new, &STATE, |path| !theirs.contains(path)).await?;
+    if spec.has_load_balancer() && old.group == Group::ControlPlane {
+        files = with_elections(files, &Machine::read(spec, new).await?).await?;
+    }
     new.write(&files).await
+}
+
+/// For a control plane that is no longer the only one.
+async fn with_elections(mut files: Files, machine: &Machine) -> Result<Files> {
+    for flag in &machine.effective.sole_flags {
+        let path = format!("{MANIFESTS}/{}.yaml", flag.component);
+        let Some(manifest) = machine.node.read_text(&path).await? else { continue };
+        let edited = flag.removed_from(&manifest);
+        if edited != manifest {
+            files = files.file(path, 0o600, edited);
+        }
+    }
+    Ok(files)
 }
 
 /// The engine removes a volume with its container only if nobody asked for it by name. Taking over all

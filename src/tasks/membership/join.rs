@@ -40,7 +40,8 @@ pub async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()>
         Task::once(Network),
         Task::once(Keys),
         Task::once(ReadAuthorities),
-        Task::on(names, Container).after(&[Images, Network]),
+        Task::once(Cache).after(&[Images]),
+        Task::on(names, Container).after(&[Cache, Network]),
         Task::on(names, Boot).after_own(&[Container]),
         Task::on(names, Admit).after_own(&[Boot]),
         Task::on(names, Configure).after_own(&[Admit]).after(&[Keys, ReadAuthorities]),
@@ -90,6 +91,11 @@ impl<'a> Joining<'a> {
         let (spec, machine) = (&existing.spec, || new.machines.get(name));
         match id {
             Images => new.ensure_images(&existing.cluster.members).await,
+            // A cluster that was made without it stays so.
+            Cache => {
+                new.open_cache(existing.cluster.nodes().any(|m| m.prepared().next().is_some()))
+                    .await
+            }
             Network => new.ensure_network().await,
             Keys => new.generate_keys().await,
             ReadAuthorities => Authorities::read(existing.control_plane().await?)

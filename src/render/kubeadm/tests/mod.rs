@@ -169,3 +169,25 @@ fn an_etcd_that_cannot_take_kubeadms_flags_is_refused_unless_a_patch_names_anoth
         36
     ));
 }
+
+#[test]
+fn only_a_sole_control_plane_starts_without_elections() {
+    let rendered = |body: &str| {
+        let spec = spec(body);
+        render(&spec, &spec.nodes[0], &Facts::placeholder(&spec, Version::new(1, 30, 0))).unwrap()
+    };
+    let count = |text: &str| {
+        text.matches("leader-elect:").count() + text.matches("election-timeout:").count()
+    };
+    let sole = rendered("");
+    assert_eq!([count(&sole.bootstrap), count(&sole.config)], [3, 0]);
+    assert_eq!(count(&rendered("nodes: [{}, {}]").bootstrap), 0);
+
+    let manifest = "    - --leader-elect=false\n    - --v=2\n";
+    assert_eq!(sole.effective.sole_flags[0].removed_from(manifest), "    - --v=2\n");
+    let patched = rendered(
+        "kubeadmConfigPatches: ['{kind: ClusterConfiguration, etcd: {local: {extraArgs: {heartbeat-interval: \"200\"}}}}']",
+    );
+    assert!(!patched.bootstrap.contains("election-timeout"));
+    assert!(patched.effective.sole_flags.iter().all(|flag| flag.component != "etcd"));
+}

@@ -1,0 +1,186 @@
+//! A node image's preloaded images, unpacked once for all nodes.
+//!
+//! An official image has them packed under `/var`, which the engine copies for each node, and which
+//! each node then unpacks. With this, a node starts from a small `/var` that links into one volume.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+
+use crate::config::NodeSpec;
+use crate::engine::{ContainerSpec, Engine, Held, Image, NameInUse, Privileges, VolumeMount};
+use crate::error::{self, Hint, Result, eyre, message};
+use crate::node::Node;
+use crate::render::paths::PREPARED;
+use crate::script::script;
+use crate::state::labels;
+use crate::wait::{self, Check};
+use crate::{deadline, image, verbose};
+
+/// The version of the volume's layout.
+const FORMAT: u32 = 1;
+const PREPARE_SECS: u64 = 1200;
+
+pub struct Prepared {
+    mount: VolumeMount,
+    /// A gzipped tar archive.
+    var: Bytes,
+    /// Keeps the volume from being removed until a node has it.
+    guard: Held,
+}
+
+fn key(image: &Image) -> String {
+    format!("{FORMAT}/{}", image.id)
+}
+
+/// No cluster has this name, so `prune` removes one that was never started.
+fn helper_labels() -> BTreeMap<String, String> {
+    [(labels::HELPER.to_owned(), "kindrs_cache".to_owned())].into()
+}
+
+/// With its labels, in case the engine has to make it.
+fn mount(volume: &str, image: &Image, name: &str) -> VolumeMount {
+    VolumeMount {
+        name: Some(volume.to_owned()),
+        path: format!("{PREPARED}{volume}"),
+        read_only: true,
+        labels: [
+            (labels::PREPARED.into(), key(image)),
+            (labels::PREPARED_NAME.into(), name.into()),
+        ]
+        .into(),
+    }
+}
+
+/// The image, unless it is one of ours, which come prepared. Podman and rootless engines are left
+/// out, as this is untested on them.
+pub async fn is_worth_preparing(engine: &Engine, name: &str) -> Result<Option<Image>> {
+    if engine.facts().podman || engine.facts().rootless {
+        return Ok(None);
+    }
+    Ok(engine.inspect_image(name).await?.filter(|found| !image::is_ours(found)))
+}
+
+impl Prepared {
+    /// An entry that is damaged or unfinished is a miss, and is removed unless it is in use.
+    pub async fn open(engine: &Engine, image: &Image, name: &str) -> Result<Option<Self>> {
+        for entry in
+            super::entries(engine, &[]).await?.iter().filter(|entry| entry.key == key(image))
+        {
+            let mount = mount(&entry.volume, image, name);
+            let spec = ContainerSpec {
+                name: format!("kindrs-cache-check-{:08x}", rand::random::<u32>()),
+                image: image.id.clone(),
+                labels: helper_labels(),
+                entrypoint: Some(vec!["cat".into()]),
+                volume_mounts: vec![mount.clone()],
+                ..ContainerSpec::default()
+            };
+            let guard = engine.hold(&spec).await?;
+            guard.start().await?;
+            let (checker, mut var) =
+                (Node::new(engine.clone(), guard.id.clone(), spec.name), Vec::new());
+            match checker
+                .command(script!("open-prepared"))
+                .args([&mount.path])
+                .stream_to(&mut var)
+                .await
+            {
+                Ok(()) => return Ok(Some(Self { mount, var: var.into(), guard })),
+                Err(error) => {
+                    tracing::debug!(target: verbose::STEPS, "{} is not whole: {}", entry.volume, message(&error));
+                    guard.release().await?;
+                    engine.remove_volume(&entry.volume).await?;
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Filling `/var` must not write into what the user has mounted there.
+    pub fn suits(node: &NodeSpec) -> bool {
+        !node
+            .mounts
+            .iter()
+            .any(|mount| std::path::Path::new(&mount.container_path).starts_with("/var"))
+    }
+
+    /// Gives a node's container the volume, and a `/var` that the engine leaves empty.
+    pub fn attach(&self, container: &mut ContainerSpec) {
+        container.volumes.retain(|path| path != "/var");
+        let var = VolumeMount { path: "/var".into(), ..VolumeMount::default() };
+        container.volume_mounts.extend([var, self.mount.clone()]);
+    }
+
+    pub async fn fill(&self, node: &Node) -> Result<()> {
+        node.engine().upload(node.id(), "/", futures::stream::iter([Ok(self.var.clone())])).await
+    }
+
+    /// If this fails, the guard still ends with the process.
+    pub async fn release(&self) {
+        drop(self.guard.release().await);
+    }
+}
+
+/// Starts a container that does the work after `delay`, with what processor time is to spare, and
+/// then removes itself. Its name keeps a second one from doing the same. Returns that name.
+pub async fn start_preparing(
+    engine: &Engine,
+    image: &Image,
+    name: &str,
+    delay: Duration,
+) -> Result<String> {
+    let id: String = image.id.trim_start_matches("sha256:").chars().take(12).collect();
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    let mount =
+        VolumeMount { read_only: false, ..mount(&format!("kindrs-cache-{now}-{id}"), image, name) };
+    let limit = ["timeout".to_owned(), deadline::secs(PREPARE_SECS).as_secs().to_string()];
+    let arguments = [mount.path.clone(), delay.as_secs().to_string()];
+    let spec = ContainerSpec {
+        name: format!("kindrs-cache-prepare-{id}"),
+        image: image.id.clone(),
+        entrypoint: Some(
+            [&limit[..], &script!("prepare-image").map(String::from), &arguments].concat(),
+        ),
+        labels: helper_labels(),
+        privileges: Privileges::Node,
+        volume_mounts: vec![mount],
+        in_background: true,
+        ..ContainerSpec::default()
+    };
+    match engine.create_container(&spec).await {
+        // Whoever made that one may have been killed before starting it.
+        Err(error) if error::is::<NameInUse>(&error) => {}
+        created => drop(created?),
+    }
+    engine.start(&spec.name).await?;
+    super::trim(engine).await.map(|()| spec.name)
+}
+
+/// Returns once the cache has the image, and whether it had to be made.
+pub async fn prepare(engine: &Engine, image: &Image, name: &str) -> Result<bool> {
+    let is_there = async || {
+        let Some(prepared) = Prepared::open(engine, image, name).await? else { return Ok(false) };
+        prepared.guard.release().await.map(|()| true)
+    };
+    if is_there().await? {
+        return Ok(false);
+    }
+    let container = start_preparing(engine, image, name, Duration::ZERO).await?;
+    let has_ended = async || {
+        Ok(match engine.find(&container).await? {
+            Some(_) => Check::NotYet("it is still at work".to_owned()),
+            None => Check::Done(()),
+        })
+    };
+    wait::until(&container, deadline::secs(PREPARE_SECS), Duration::from_millis(200), has_ended)
+        .await?;
+    if is_there().await? {
+        return Ok(true);
+    }
+    Err(eyre!("cannot prepare {name}").hint(
+        "it has to be a node image with at most 32 MiB in /var beside its preloaded images, and \
+         the engine's disk needs room for those, unpacked",
+    ))
+}
