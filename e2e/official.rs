@@ -25,7 +25,9 @@ containerdConfigPatches:
 "#,
         include_str!("../ha.yaml").replace("kind.x-k8s.io/v1alpha4", "kindrs/v1alpha1")
     );
-    cluster.creation("kindrs", &config).arg("--image").arg(setting("E2E_OFFICIAL")).ok();
+    let image = setting("E2E_OFFICIAL");
+    cluster.kindrs("build cache --image").arg(&image).ok();
+    cluster.creation("kindrs", &config).arg("--image").arg(image).ok();
 
     cluster.check("pods have routes when create returns", || cluster.assert_pod_routes());
     cluster.check("and to a new node when that is added", || {

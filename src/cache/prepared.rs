@@ -123,14 +123,22 @@ impl Prepared {
     }
 }
 
-/// Starts a container that does the work after `delay`, with what processor time is to spare, and
-/// then removes itself. Its name keeps a second one from doing the same. Returns that name.
+async fn is_cached(engine: &Engine, image: &Image, name: &str) -> Result<bool> {
+    let Some(prepared) = Prepared::open(engine, image, name).await? else { return Ok(false) };
+    prepared.guard.release().await.map(|()| true)
+}
+
+/// Unless the cache has the image by now, starts a container that prepares it after `delay` and then
+/// removes itself. Returns that container's name, which keeps a second one from doing the same.
 pub async fn start_preparing(
     engine: &Engine,
     image: &Image,
     name: &str,
     delay: Duration,
-) -> Result<String> {
+) -> Result<Option<String>> {
+    if is_cached(engine, image, name).await? {
+        return Ok(None);
+    }
     let id: String = image.id.trim_start_matches("sha256:").chars().take(12).collect();
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     let mount =
@@ -150,24 +158,18 @@ pub async fn start_preparing(
         ..ContainerSpec::default()
     };
     match engine.create_container(&spec).await {
-        // Whoever made that one may have been killed before starting it.
-        Err(error) if error::is::<NameInUse>(&error) => {}
-        created => drop(created?),
+        // Whoever made that one may have been killed before starting it. It may also have just ended.
+        Err(error) if error::is::<NameInUse>(&error) => drop(engine.start(&spec.name).await),
+        created => engine.start(&created?).await?,
     }
-    engine.start(&spec.name).await?;
-    super::trim(engine).await.map(|()| spec.name)
+    super::trim(engine).await.map(|()| Some(spec.name))
 }
 
 /// Returns once the cache has the image, and whether it had to be made.
 pub async fn prepare(engine: &Engine, image: &Image, name: &str) -> Result<bool> {
-    let is_there = async || {
-        let Some(prepared) = Prepared::open(engine, image, name).await? else { return Ok(false) };
-        prepared.guard.release().await.map(|()| true)
-    };
-    if is_there().await? {
+    let Some(container) = start_preparing(engine, image, name, Duration::ZERO).await? else {
         return Ok(false);
-    }
-    let container = start_preparing(engine, image, name, Duration::ZERO).await?;
+    };
     let has_ended = async || {
         Ok(match engine.find(&container).await? {
             Some(_) => Check::NotYet("it is still at work".to_owned()),
@@ -176,7 +178,7 @@ pub async fn prepare(engine: &Engine, image: &Image, name: &str) -> Result<bool>
     };
     wait::until(&container, deadline::secs(PREPARE_SECS), Duration::from_millis(200), has_ended)
         .await?;
-    if is_there().await? {
+    if is_cached(engine, image, name).await? {
         return Ok(true);
     }
     Err(eyre!("cannot prepare {name}").hint(
