@@ -50,6 +50,9 @@ pub fn check(cluster: &Cluster) {
     cluster.check("a large layer that is cut short leaves nothing, and then loads whole", || {
         large_layer(cluster);
     });
+    cluster.check("a new top layer loads whole, and without an export where that can be", || {
+        top_layer(cluster);
+    });
     cluster.check("load names what is missing", || {
         for words in [
             "docker-image kindrs-test/missing",
@@ -98,6 +101,40 @@ fn large_layer(cluster: &Cluster) {
     cluster.start(&[pod.on(&cluster.node("worker")).build()]);
     let hash = cluster.in_pod("large", "sha256sum /note").ok();
     assert_contains(&hash, &hex::encode(Sha256::digest(note)));
+}
+
+fn top_layer(cluster: &Cluster) {
+    const IMAGE: &str = "kindrs-test/note:top";
+    let worker = cluster.node("worker");
+    let exports = Arc::new(AtomicUsize::new(0));
+    let seen = exports.clone();
+    let engine = relay_to_engine(&cluster.path("top.sock"), move |chunk| {
+        seen.fetch_add(usize::from(chunk.contains("/images/get")), Ordering::Relaxed);
+    });
+    // Returns how many exports it took.
+    let load = |top: &str| {
+        let base =
+            format!("FROM {BUSYBOX}\nRUN head -c 40000000 /dev/zero >/gone; echo old >/note");
+        cluster.write("top/Dockerfile", format!("{base}\nRUN {top}\n"));
+        cluster.docker("build top --network none --tag").arg(IMAGE).ok();
+        let load = cluster.kindrs("load docker-image --nodes").arg(&worker).arg(IMAGE);
+        load.env("DOCKER_HOST", &engine).ok();
+        exports.swap(0, Ordering::Relaxed)
+    };
+    let shown_in = |name: &str| {
+        let pod = Pod::named(name).container(json!({ "image": IMAGE }));
+        cluster.start(&[pod.on(&worker).build()]);
+        cluster.in_pod(name, "test ! -e /gone && cat /note /link").ok()
+    };
+    load("true");
+    let has_overlay2 = cluster.docker("info --format {{.Driver}}").ok().trim() == "overlay2";
+    let change = |word| format!("rm /gone; printf {word} >/note; ln /note /link");
+    assert_eq!(load(&change("new")), usize::from(!has_overlay2));
+    assert_eq!(shown_in("top"), "newnew");
+
+    // A name that is not UTF-8 is beyond the short cut.
+    assert_eq!(load(&format!(r#"{}; echo >"$(printf '\377')""#, change("odd"))), 1);
+    assert_eq!(shown_in("top-exported"), "oddodd");
 }
 
 /// Builds busybox with `note` in the file `/note`.

@@ -12,6 +12,9 @@ use crate::deadline;
 use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::script::script;
 
+/// Where a container finds what [`ContainerSpec::storage`] names.
+pub const STORAGE: &str = "/storage";
+
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ContainerSpec {
@@ -33,6 +36,9 @@ pub struct ContainerSpec {
     /// Paths that get an anonymous volume.
     pub volumes: Vec<String>,
     pub volume_mounts: Vec<VolumeMount>,
+    /// Directories below the engine's data root, which it may read.
+    #[serde(skip)]
+    pub storage: Vec<&'static str>,
     /// A container whose mounts this one takes over, except where it has its own.
     pub mounts_from: Option<ContainerId>,
     pub tmpfs: Vec<String>,
@@ -184,6 +190,21 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
             volume_options: Some(models::MountVolumeOptions {
                 no_copy: Some(true),
                 labels,
+                ..Default::default()
+            }),
+            ..Default::default()
+        });
+    }
+    // In this form, a directory that does not exist is refused, and not made.
+    for directory in &spec.storage {
+        host.mounts.get_or_insert_default().push(models::Mount {
+            typ: Some(models::MountType::BIND),
+            source: Some(format!("{}/{directory}", facts.data_root)),
+            target: Some(format!("{STORAGE}/{directory}")),
+            read_only: Some(true),
+            // Containers' root file systems are mounted below it, and must not be held open.
+            bind_options: Some(models::MountBindOptions {
+                non_recursive: Some(true),
                 ..Default::default()
             }),
             ..Default::default()

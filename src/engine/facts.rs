@@ -18,6 +18,8 @@ pub struct Facts {
     pub kernel: String,
     pub memory_bytes: u64,
     pub data_root: String,
+    /// Docker keeps its images with that driver, and not in containerd.
+    pub overlay2: bool,
     pub cgroup_v2: bool,
     pub rootless: bool,
     /// Containers' users are remapped unless they opt out.
@@ -66,6 +68,7 @@ impl Facts {
             kernel: text(&info.kernel_version),
             memory_bytes: info.mem_total.and_then(|bytes| bytes.try_into().ok()).unwrap_or(0),
             data_root,
+            overlay2: info.driver.as_deref() == Some("overlay2"),
             version: info.server_version.clone().unwrap_or_default(),
             arch: arch.to_owned(),
             cgroup_v2,

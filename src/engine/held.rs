@@ -11,6 +11,9 @@ use tokio_util::sync::CancellationToken;
 use super::{ContainerId, ContainerSpec, Engine, call, create, found};
 use crate::error::{Result, with_cleanup};
 
+/// Marks a container that serves the named cluster, and is none of its members.
+pub const HELPER_LABEL: &str = "io.kindrs.helper";
+
 /// A container whose program waits for the end of its input, which this value keeps open. When the
 /// connection closes, the program ends and the engine removes the container.
 #[derive(Clone)]

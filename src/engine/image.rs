@@ -22,6 +22,7 @@ pub struct Image {
     pub cmd: Vec<String>,
     /// Digests of the uncompressed layers, lowest first.
     pub layers: Vec<String>,
+    pub bytes: u64,
 }
 
 /// What an image that we make says beyond its files. No value may hold a space or a quote.
@@ -58,11 +59,12 @@ impl Engine {
                 entrypoint: config.entrypoint.unwrap_or_default(),
                 cmd: config.cmd.unwrap_or_default(),
                 layers: details.root_fs.and_then(|root| root.layers).unwrap_or_default(),
+                bytes: details.size.and_then(|size| size.try_into().ok()).unwrap_or(0),
             }
         }))
     }
 
-    /// Without their entrypoints, commands and layers.
+    /// Without their entrypoints, commands, layers and sizes.
     pub async fn list_images(&self) -> Result<Vec<Image>> {
         let request = self.docker.list_images(None::<query::ListImagesOptions>);
         let image = |summary: bollard::models::ImageSummary| Image {

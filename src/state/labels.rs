@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::group::Group;
 use crate::config::ClusterName;
+pub use crate::engine::HELPER_LABEL as HELPER;
 
 pub const CLUSTER: &str = "io.x-k8s.kind.cluster";
 pub const ROLE: &str = "io.x-k8s.kind.role";
@@ -14,8 +15,6 @@ pub const RUN: &str = "io.kindrs.run";
 /// Names the snapshot from which a container was made.
 pub const RESTORED: &str = "io.kindrs.restored";
 
-/// Marks a container that serves the named cluster, and is none of its members.
-pub const HELPER: &str = "io.kindrs.helper";
 /// Marks a helper that publishes a port of the named cluster.
 pub const PORT: &str = "io.kindrs.port";
 /// Names a volume that must be removed with the container, since the engine would keep it.

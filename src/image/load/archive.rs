@@ -65,7 +65,7 @@ impl Archive {
         spawn_blocking(|| Self::index(file)).await?
     }
 
-    fn index(mut file: File) -> Result<Self> {
+    pub fn index(mut file: File) -> Result<Self> {
         file.rewind()?;
         let entries = list(&file)
             // The tar crate's message quotes raw bytes.
@@ -92,10 +92,12 @@ impl Archive {
 
     pub fn digest(&self, extent: Extent) -> Result<String> {
         let mut hash = Sha256::new();
-        for (offset, size) in chunks(extent) {
-            hash.update(self.read_at(offset, size)?);
-        }
+        self.copy(extent, &mut hash)?;
         Ok(format!("sha256:{:x}", hash.finalize()))
+    }
+
+    pub fn copy(&self, extent: Extent, out: &mut impl io::Write) -> io::Result<()> {
+        chunks(extent).try_for_each(|(offset, size)| out.write_all(&self.read_at(offset, size)?))
     }
 
     pub fn stream(&self, extent: Extent) -> ByteStream {
@@ -158,7 +160,7 @@ fn clean(path: &Path) -> PathBuf {
     })
 }
 
-fn temporary_file() -> Result<File> {
+pub(super) fn temporary_file() -> Result<File> {
     on_temporary_file(tempfile::tempfile())
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use bytes::Bytes;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::archive::{Archive, Extent, GZIP, ZSTD, digest_of};
 use super::name;
@@ -180,19 +180,27 @@ fn from_docker(archive: &Archive, entry: DockerEntry) -> Result<Packed> {
             _ if archive.starts_with(content, ZSTD)? => ("+zstd", archive.digest(content)?),
             diff_id => ("", diff_id.cloned().unwrap_or_default()),
         };
-        let media_type = format!("{LAYER}{suffix}");
-        descriptors.push(json!({"mediaType": media_type, "digest": digest, "size": content.size}));
+        descriptors.push(layer_descriptor(suffix, &digest, content.size));
         layers.push(Layer { digest, content: Some(content) });
     }
+    let mut image = assemble(MANIFEST, manifest(&config, &descriptors), config, details, layers)?;
+    image.names.extend(entry.repo_tags.iter().flatten().map(|tag| name::normalize(tag)));
+    Ok(image)
+}
+
+/// `compression` is what the media type ends with, such as `+gzip`.
+pub(super) fn layer_descriptor(compression: &str, digest: &str, size: u64) -> Value {
+    json!({"mediaType": format!("{LAYER}{compression}"), "digest": digest, "size": size})
+}
+
+pub(super) fn manifest(config: &[u8], layers: &[Value]) -> Bytes {
     let manifest = json!({
         "schemaVersion": 2,
         "mediaType": MANIFEST,
-        "config": {"mediaType": CONFIG, "digest": digest_of(&config), "size": config.len()},
-        "layers": descriptors,
+        "config": {"mediaType": CONFIG, "digest": digest_of(config), "size": config.len()},
+        "layers": layers,
     });
-    let mut image = assemble(MANIFEST, manifest.to_string().into(), config, details, layers)?;
-    image.names.extend(entry.repo_tags.iter().flatten().map(|tag| name::normalize(tag)));
-    Ok(image)
+    manifest.to_string().into()
 }
 
 fn assemble(

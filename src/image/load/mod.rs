@@ -3,7 +3,9 @@
 mod archive;
 mod catalog;
 mod name;
+mod overlay2;
 mod payload;
+mod split;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -19,8 +21,9 @@ use self::store::Store;
 use super::Progress;
 use super::Report::{Notice, Status};
 use crate::engine::{Engine, Image};
-use crate::error::{Hint, Report, Result, WrapErr, all_ok, combine, eyre};
+use crate::error::{Hint, Report, Result, WrapErr, all_ok, combine, eyre, message};
 use crate::node::Node;
+use crate::verbose;
 
 /// An image in the engine, and the names that nodes should know it by.
 struct Wanted {
@@ -135,11 +138,36 @@ async fn export_and_send(
 ) -> Result<()> {
     let needed = |id: &String| needy.iter().any(|(_, lacking)| lacking.contains(id));
     let wanted: Vec<_> = wanted.iter().filter(|wanted| needed(&wanted.image.id)).collect();
+    let upper = |Wanted { image, .. }: &&Wanted| {
+        let stores = needy.iter().filter(|(_, lacking)| lacking.contains(&image.id));
+        let known = stores.map(|(store, _)| store.unpacked(&image.layers)).min();
+        (image.clone(), known.unwrap_or(0))
+    };
+    let uppers: Vec<_> = wanted.iter().map(upper).collect();
+    if let Some((store, _)) = needy.first().filter(|_| overlay2::is_worthwhile(engine, &uppers)) {
+        progress(Status("reading new layers from the engine".to_owned()));
+        let sent = async {
+            let archive = overlay2::export(&store.node, uppers).await?;
+            send_exported(engine, &archive, &wanted, needy, progress).await
+        };
+        let Err(error) = sent.await else { return Ok(()) };
+        tracing::debug!(target: verbose::STEPS, "cannot do without an export: {}", message(&error));
+    }
     // By ID, because a tag may move meanwhile.
     let ids: Vec<String> = wanted.iter().map(|wanted| wanted.image.id.clone()).collect();
     progress(Status("exporting from the engine".to_owned()));
     let archive = Archive::receive(engine.save(&ids).await?).await?;
-    let exported = catalog::read(&archive, &engine.facts().arch).await?;
+    send_exported(engine, &archive, &wanted, needy, progress).await
+}
+
+async fn send_exported(
+    engine: &Engine,
+    archive: &Archive,
+    wanted: &[&Wanted],
+    needy: &[(Store, BTreeSet<String>)],
+    progress: &Progress,
+) -> Result<()> {
+    let exported = catalog::read(archive, &engine.facts().arch).await?;
     let mut images = BTreeMap::new();
     for Wanted { image: Image { id, .. }, names } in wanted {
         let found = exported.iter().find(|packed| [&packed.source, &packed.id].contains(&id));
@@ -154,7 +182,7 @@ async fn export_and_send(
     let jobs = needy
         .iter()
         .map(|(store, ids)| (store, ids.iter().filter_map(|id| images.get(id)).collect()));
-    send(&archive, jobs.collect(), progress).await
+    send(archive, jobs.collect(), progress).await
 }
 
 async fn send(

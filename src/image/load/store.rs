@@ -151,7 +151,7 @@ fn ctr<const N: usize>(node: &Node, args: [&str; N]) -> Command {
 }
 
 /// containerd names a snapshot after its layer and all those below it.
-fn chain_ids(diff_ids: &[String]) -> Vec<String> {
+pub(super) fn chain_ids(diff_ids: &[String]) -> Vec<String> {
     let mut chain: Vec<String> = Vec::new();
     for id in diff_ids {
         chain.push(chain.last().map_or(id.clone(), |below| digest_of(format!("{below} {id}"))));

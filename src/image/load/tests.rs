@@ -7,7 +7,6 @@ use super::archive::digest_of;
 use super::catalog::{NAME, blob_path};
 use super::store::Settings;
 use super::*;
-use crate::error::message;
 
 #[derive(Default)]
 struct Sample(Vec<(String, Vec<u8>)>);
