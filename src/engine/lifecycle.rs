@@ -64,6 +64,12 @@ impl Engine {
         let what = format!("remove container {}", short(id));
         let options = query::RemoveContainerOptions { force: true, v: true, link: false };
         deadline::within(deadline::secs(300), &format!("the engine to {what}"), async {
+            // Where Docker kills, Podman asks the container to stop and waits ten seconds.
+            if self.facts().podman {
+                let at_once = query::StopContainerOptions { t: Some(0), signal: None };
+                // The removal reports whatever matters.
+                self.docker.stop_container(url_safe(id)?, Some(at_once)).await.ok();
+            }
             loop {
                 let request = self.docker.remove_container(url_safe(id)?, Some(options.clone()));
                 match found(call_within(Duration::MAX, &what, request).await) {
