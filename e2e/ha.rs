@@ -160,6 +160,9 @@ fn join(cluster: &Cluster) {
     eventually("the container to boot", || {
         same(cluster.docker("logs").arg(&name).attempt()?.contains("Multi-User System"), true)
     });
+    // With an official image's setting, no pod starts on a host without CAP_SYS_RESOURCE.
+    let restrict = "sed -i /restrict_oom_score_adj/s/false/true/ /etc/containerd/config.toml";
+    cluster.on_node("control-plane4", &format!("{restrict}; systemctl restart containerd")).ok();
     let options = format!("--control-plane --certificate-key {key} --skip-phases preflight");
     cluster.on_node("control-plane4", &format!("{join} {options}")).ok();
 

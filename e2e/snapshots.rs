@@ -129,6 +129,8 @@ fn a_snapshot_brings_its_cluster_back() {
         let listed = cluster.kindrs("prune --dry-run").ok();
         drop(gate);
         assert_eq!(import.wait(), Some(0), "{}", import.stderr());
+        // The cache is there to be pruned.
+        let listed: String = listed.lines().filter(|l| !l.contains("kindrs-cache-")).collect();
         assert!(!listed.contains("kindrs/snapshot") && !listed.contains("volume"), "{listed}");
         on_it("restore snapshot").ok();
         assert_state(&cluster, "saved");
