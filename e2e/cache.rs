@@ -61,8 +61,9 @@ fn a_prepared_image_is_shared_and_no_cluster_depends_on_its_staying() {
         create("");
         assert!(!links_to_cache(&cluster, "control-plane"));
         eventually("a new one", || same(is_preparing(&cluster), false));
-        assert_contains(&build().exits(0).stderr, "the cache has");
-        assert_ne!(volumes(&cluster), damaged);
+        let made = volumes(&cluster);
+        build().ok();
+        assert!(made != damaged && made == volumes(&cluster), "{made}");
     });
     delete();
 
@@ -75,7 +76,7 @@ fn a_prepared_image_is_shared_and_no_cluster_depends_on_its_staying() {
             assert_eq!(cluster.inspect(node, "{{.Config.Image}}"), image);
         }
         assert_contains(&cluster.kindrs("doctor").ok(), &format!("{image} (in use)"));
-        assert!(!cluster.kindrs("prune --dry-run").ok().contains("kindrs-cache-"));
+        assert!(!cluster.kindrs("prune --dry-run").ok().contains(&volumes(&cluster)));
     });
     cluster.check("a snapshot comes back after the cache was pruned", || {
         cluster.kindrs("create snapshot cached").ok();

@@ -38,6 +38,7 @@ mod released;
 mod remote;
 mod resize;
 mod safety;
+mod seeds;
 mod services;
 mod snapshots;
 mod soak;

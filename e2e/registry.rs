@@ -21,8 +21,7 @@ fn delete_registries(cluster: &Cluster) {
 fn a_registry_and_a_cache_outlive_their_cluster() {
     let cluster = Cluster::reserve("registry");
     delete_registries(&cluster);
-    let on_engine =
-        || ["ps --all --quiet", "volume ls --quiet"].map(|words| cluster.docker(words).ok());
+    let on_engine = || (cluster.docker("ps --all --quiet").ok(), cluster.volumes());
     let before = on_engine();
     let upstream = Registry::public(&cluster, 15010);
     upstream.push(&cluster, BUSYBOX, "far/app");

@@ -143,6 +143,7 @@ impl Cluster {
             .env("KUBECONFIG", self.path("kubeconfig"))
             .env("DOCKER_HOST", setting("DOCKER_HOST"))
             .env("KINDRS_TIMEOUT_SCALE", env::var("KINDRS_TIMEOUT_SCALE").unwrap_or_default())
+            .env("KINDRS_NO_CACHE", env::var("KINDRS_NO_CACHE").unwrap_or_default())
     }
 
     /// kindrs, aimed at this cluster through `KIND_CLUSTER_NAME`.

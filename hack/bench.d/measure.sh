@@ -82,7 +82,17 @@ measure_command() {
   /usr/bin/time --format %M --output "$work/peak" "${@:4}" 2>"$work/log" ||
     die "${*:4} failed: $(tail -n 30 "$work/log")"
   record "$1" "$2" "$3-s" "$(now)" "$start"
-  [[ $2 != kindrs ]] || record "$1" "$2" "$3-own-MiB" $(($(<"$work/peak") / 1024))
+  [[ $2 == kind ]] || record "$1" "$2" "$3-own-MiB" $(($(<"$work/peak") / 1024))
+}
+
+# measure_idle PART TOOL: waits, and then takes the processor's share over as long again.
+measure_idle() {
+  local cpu
+  sleep "$idle_seconds"
+  cpu=$(cpu_seconds)
+  sleep "$idle_seconds"
+  record "$1" "$2" idle-millicores "$(awk "BEGIN { print ($(cpu_seconds) - $cpu) / $idle_seconds * 1000 }")"
+  record "$1" "$2" idle-MiB "$(cluster_mebibytes)"
 }
 
 # measure_cluster PART TOOL PROGRAM IMAGE NODES: with the config in $work/config.
@@ -101,12 +111,13 @@ measure_cluster() {
   record "$part" "$tool" usable-s "$(printf '%s\n' "$ready" "$(head -n 1 "$work/resolved")" | sort -n | tail -n 1)" "$start"
   record "$part" "$tool" cpu-s "$(cpu_seconds)" "$cpu"
   api namespaces/default/pods/probe --request DELETE >/dev/null
-  sleep "$idle_seconds"
-  record "$part" "$tool" idle-MiB "$(cluster_mebibytes)"
+  # A first create leaves the cache filling, so its cluster is not alone yet.
+  [[ $tool == first ]] || measure_idle "$part" "$tool"
   measure_command "$part" "$tool" delete "$program" delete cluster --name bench
 }
 
-# Prints a Markdown table: the median and range of each tool, and kind's median over ours.
+# Prints a Markdown table: the median and range of each tool, and kind's median over ours. The tool
+# `first` is kindrs with an empty cache.
 summarise() {
   sort -k1,1 -k3,3 -k2,2 -k4,4g "$work/samples" | awk '
     function median(key, n) { n = count[key]; return (value[key, int((n + 1) / 2)] + value[key, int(n / 2) + 1]) / 2 }
@@ -114,14 +125,16 @@ summarise() {
       if (!(key in count)) return ""
       return sprintf("%.1f (%.1f-%.1f, n=%d)", median(key), value[key, 1], value[key, count[key]], count[key])
     }
+    function ratio(row, tool) {
+      return (row "kind") in count && (row tool) in count ? sprintf("%.2f", median(row "kind") / median(row tool)) : ""
+    }
     { row = $1 " | " $3; if (!(row in seen)) rows[seen[row] = ++total] = row; value[row $2, ++count[row $2]] = $4 }
     END {
-      print "| Part | Measure | kind | kindrs | kind / kindrs |\n|---|---|---|---|---|"
+      print "| Part | Measure | kind | kindrs, first | kind / first | kindrs | kind / kindrs |\n|---|---|---|---|---|---|---|"
       for (i = 1; i <= total; i++) {
         row = rows[i]
-        both = (row "kind") in count && (row "kindrs") in count
-        printf "| %s | %s | %s | %s |\n", row, cell(row "kind"), cell(row "kindrs"),
-          both ? sprintf("%.2f", median(row "kind") / median(row "kindrs")) : ""
+        printf "| %s | %s | %s | %s | %s | %s |\n", row, cell(row "kind"), cell(row "first"), ratio(row, "first"),
+          cell(row "kindrs"), ratio(row, "kindrs")
       }
     }'
 }

@@ -1,22 +1,48 @@
 //! Work that every new cluster would repeat, kept in volumes on the engine.
 //!
-//! An entry never changes once it is whole. Nodes mount it, and the engine removes no volume that a
+//! An entry never changes once it is whole. Nodes mount prepared images, and the engine removes no volume that a
 //! container has, so no cluster can lose what it relies on.
 
 mod prepared;
+mod seeds;
+
+use std::time::SystemTime;
 
 pub use self::prepared::{Prepared, is_worth_preparing, prepare, start_preparing};
+pub use self::seeds::SeedSlot;
 use crate::engine::{Engine, Occupant};
 use crate::error::Result;
 use crate::state::labels;
 
 /// Turns the cache off for any command.
-const OFF_VARIABLE: &str = "KINDRS_NO_CACHE";
-/// How many entries stay, besides those that clusters use.
-const LIMIT: usize = 3;
+pub const OFF_VARIABLE: &str = "KINDRS_NO_CACHE";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Prepared,
+    Seed,
+}
+
+impl Kind {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Prepared => labels::PREPARED,
+            Self::Seed => labels::SEED,
+        }
+    }
+
+    /// How many entries stay, besides those that clusters use.
+    fn limit(self) -> usize {
+        match self {
+            Self::Prepared => 3,
+            Self::Seed => 8,
+        }
+    }
+}
 
 #[derive(Debug)]
 pub struct Entry {
+    pub kind: Kind,
     pub volume: String,
     /// The name of the image that it was made from.
     pub image: String,
@@ -28,13 +54,26 @@ pub fn is_enabled() -> bool {
     std::env::var_os(OFF_VARIABLE).is_none_or(|value| value.is_empty())
 }
 
-/// Newest first. `occupants` are the containers that count as users.
+/// `occupants` are the containers that count as users.
 pub async fn entries(engine: &Engine, occupants: &[Occupant]) -> Result<Vec<Entry>> {
-    // Their names hold the time.
-    let volumes = engine.list_volumes(labels::PREPARED).await?.into_iter().rev();
+    let mut all = list(engine, Kind::Prepared, occupants).await?;
+    all.extend(list(engine, Kind::Seed, occupants).await?);
+    Ok(all)
+}
+
+/// Such names sort by age.
+fn volume_name(ending: &str) -> String {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
+    format!("kindrs-cache-{now}-{ending}")
+}
+
+/// Newest first.
+async fn list(engine: &Engine, kind: Kind, occupants: &[Occupant]) -> Result<Vec<Entry>> {
+    let volumes = engine.list_volumes(kind.label()).await?.into_iter().rev();
     let entry = |mut volume: crate::engine::Volume| Entry {
+        kind,
         image: volume.labels.remove(labels::PREPARED_NAME).unwrap_or_default(),
-        key: volume.labels.remove(labels::PREPARED).unwrap_or_default(),
+        key: volume.labels.remove(kind.label()).unwrap_or_default(),
         in_use: occupants.iter().any(|occupant| occupant.volumes.contains(&volume.name)),
         volume: volume.name,
     };
@@ -42,8 +81,8 @@ pub async fn entries(engine: &Engine, occupants: &[Occupant]) -> Result<Vec<Entr
 }
 
 /// The engine keeps those that are in use.
-async fn trim(engine: &Engine) -> Result<()> {
-    for entry in entries(engine, &[]).await?.iter().skip(LIMIT) {
+async fn trim(engine: &Engine, kind: Kind) -> Result<()> {
+    for entry in list(engine, kind, &[]).await?.iter().skip(kind.limit()) {
         engine.remove_volume(&entry.volume).await?;
     }
     Ok(())

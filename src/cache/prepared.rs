@@ -4,10 +4,11 @@
 //! each node then unpacks. With this, a node starts from a small `/var` that links into one volume.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::Kind;
 use crate::config::NodeSpec;
 use crate::engine::{ContainerSpec, Engine, Held, Image, NameInUse, Privileges, VolumeMount};
 use crate::error::{self, Hint, Result, eyre, message};
@@ -65,9 +66,8 @@ pub async fn is_worth_preparing(engine: &Engine, name: &str) -> Result<Option<Im
 impl Prepared {
     /// An entry that is damaged or unfinished is a miss, and is removed unless it is in use.
     pub async fn open(engine: &Engine, image: &Image, name: &str) -> Result<Option<Self>> {
-        for entry in
-            super::entries(engine, &[]).await?.iter().filter(|entry| entry.key == key(image))
-        {
+        let entries = super::list(engine, Kind::Prepared, &[]).await?;
+        for entry in entries.iter().filter(|entry| entry.key == key(image)) {
             let mount = mount(&entry.volume, image, name);
             let spec = ContainerSpec {
                 name: format!("kindrs-cache-check-{:08x}", rand::random::<u32>()),
@@ -140,9 +140,7 @@ pub async fn start_preparing(
         return Ok(None);
     }
     let id: String = image.id.trim_start_matches("sha256:").chars().take(12).collect();
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
-    let mount =
-        VolumeMount { read_only: false, ..mount(&format!("kindrs-cache-{now}-{id}"), image, name) };
+    let mount = VolumeMount { read_only: false, ..mount(&super::volume_name(&id), image, name) };
     let limit = ["timeout".to_owned(), deadline::secs(PREPARE_SECS).as_secs().to_string()];
     let arguments = [mount.path.clone(), delay.as_secs().to_string()];
     let spec = ContainerSpec {
@@ -162,13 +160,13 @@ pub async fn start_preparing(
         Err(error) if error::is::<NameInUse>(&error) => drop(engine.start(&spec.name).await),
         created => engine.start(&created?).await?,
     }
-    super::trim(engine).await.map(|()| Some(spec.name))
+    super::trim(engine, Kind::Prepared).await.map(|()| Some(spec.name))
 }
 
-/// Returns once the cache has the image, and whether it had to be made.
-pub async fn prepare(engine: &Engine, image: &Image, name: &str) -> Result<bool> {
+/// Returns once the cache has the image.
+pub async fn prepare(engine: &Engine, image: &Image, name: &str) -> Result<()> {
     let Some(container) = start_preparing(engine, image, name, Duration::ZERO).await? else {
-        return Ok(false);
+        return Ok(());
     };
     let has_ended = async || {
         Ok(match engine.find(&container).await? {
@@ -179,7 +177,7 @@ pub async fn prepare(engine: &Engine, image: &Image, name: &str) -> Result<bool>
     wait::until(&container, deadline::secs(PREPARE_SECS), Duration::from_millis(200), has_ended)
         .await?;
     if is_cached(engine, image, name).await? {
-        return Ok(true);
+        return Ok(());
     }
     Err(eyre!("cannot prepare {name}").hint(
         "it has to be a node image with at most 32 MiB in /var beside its preloaded images, and \

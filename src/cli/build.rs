@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::cache;
 use super::persona::Persona;
 use super::session::Session;
-use crate::cache;
-use crate::config::{Extras, KubernetesVersion};
+use crate::config::KubernetesVersion;
 use crate::error::{Hint, Result, eyre};
 use crate::image::{self, BuildOptions, Source};
 
@@ -13,12 +13,8 @@ use crate::image::{self, BuildOptions, Source};
 pub enum Command {
     /// Build a node image and the haproxy image from Debian and conda-forge packages
     NodeImage(Args),
-    /// Fill the engine's cache now, as the first `create cluster` of an image would afterwards
-    Cache {
-        /// The node image [default: the one that `create cluster` uses]
-        #[arg(long)]
-        image: Option<String>,
-    },
+    /// Fill the engine's cache ahead of time, by creating and deleting a cluster
+    Cache(cache::Args),
 }
 
 #[derive(clap::Args)]
@@ -93,19 +89,8 @@ fn source(text: String, kind: Option<Kind>) -> Result<Source> {
 pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::NodeImage(args) => node_image(session, args).await,
-        Command::Cache { image } => fill_cache(session, image.as_deref()).await,
+        Command::Cache(args) => cache::run(session, args).await,
     }
-}
-
-async fn fill_cache(session: &Session, name: Option<&str>) -> Result<()> {
-    let (engine, progress) = (session.engine().await?, session.image_progress());
-    let name = image::ensure_node(&engine, name, &Extras::default(), &progress).await?;
-    session.events.notice(match cache::is_worth_preparing(&engine, &name).await? {
-        Some(image) if cache::prepare(&engine, &image, &name).await? => format!("Prepared {name}."),
-        Some(_) => format!("Nothing to do: the cache has {name}."),
-        None => format!("Nothing to do: nodes start from {name} as it is."),
-    });
-    Ok(())
 }
 
 async fn node_image(session: &Session, args: Args) -> Result<()> {

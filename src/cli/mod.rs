@@ -3,6 +3,7 @@
 mod apply;
 mod args;
 mod build;
+mod cache;
 mod completion;
 mod create;
 mod delete;

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use super::gateway::Gateway;
 use super::membership::Membership;
 use crate::deadline::{self, Expired};
 use crate::error::{self, Result, WrapErr, eyre, message};
@@ -97,8 +98,12 @@ impl Local {
 
     /// The cluster as this member sees it.
     pub async fn membership(&self) -> Result<Membership> {
+        self.gateway().await.map(Membership)
+    }
+
+    pub async fn gateway(&self) -> Result<Gateway> {
         let ca = self.pod.flag("peer-trusted-ca-file").and_then(|path| path.rsplit_once('/'));
         let certificates = ca.map_or("/etc/kubernetes/pki/etcd", |ca| ca.0);
-        Membership::through(&self.node, self.listener("listen-client-urls")?, certificates).await
+        Gateway::new(&self.node, self.listener("listen-client-urls")?, certificates).await
     }
 }

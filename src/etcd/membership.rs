@@ -1,24 +1,17 @@
-//! Adding and removing members, through etcd's JSON gateway.
+//! Adding and removing members.
 
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::gateway::Gateway;
 use crate::deadline;
-use crate::error::{Result, WrapErr, ensure, eyre, message};
-use crate::kube::Tls;
-use crate::node::Node;
-use crate::pki::Credential;
+use crate::error::{Result, WrapErr, eyre, message};
 use crate::wait::{self, Check};
 
 /// The cluster as one member sees it.
-pub struct Membership {
-    node: Node,
-    /// The host and port, from inside the node.
-    listener: (String, u16),
-    tls: Tls,
-}
+pub struct Membership(pub(super) Gateway);
 
 #[derive(Debug, Deserialize)]
 pub struct Peer {
@@ -34,35 +27,8 @@ pub struct Peer {
 }
 
 impl Membership {
-    /// `certificates` is the directory of etcd's certificates on that node.
-    pub(super) async fn through(
-        node: &Node,
-        listener: (String, u16),
-        certificates: &str,
-    ) -> Result<Self> {
-        let read = async |file: &str| {
-            let path = format!("{certificates}/{file}");
-            node.read_text(&path).await?.ok_or_else(|| eyre!("{} has no {path}", node.name()))
-        };
-        let (ca, cert, key) = tokio::try_join!(
-            read("ca.crt"),
-            read("healthcheck-client.crt"),
-            read("healthcheck-client.key")
-        )?;
-        Ok(Self { node: node.clone(), listener, tls: Tls::new(&ca, &Credential { cert, key })? })
-    }
-
-    async fn call(&self, method: &str, request: Value) -> Result<Value> {
-        let path = format!("/v3/{method}");
-        let post = self.tls.post(&self.node, &self.listener, &path, request.to_string());
-        let (status, text) = deadline::within(deadline::secs(15), "etcd", post).await?;
-        let answer: Value = serde_json::from_str(&text).unwrap_or_default();
-        ensure!(status.is_success(), "{}", answer["message"].as_str().unwrap_or(&text));
-        Ok(answer)
-    }
-
     pub async fn peers(&self) -> Result<Vec<Peer>> {
-        let answer = self.call("cluster/member/list", json!({})).await;
+        let answer = self.0.call("cluster/member/list", json!({})).await;
         let mut answer = answer.wrap_err("cannot list etcd's members")?;
         Ok(serde_json::from_value(answer["members"].take())?)
     }
@@ -78,7 +44,7 @@ impl Membership {
         let round = async || {
             let peers = self.peers().await?;
             match next(peers.iter().find(|peer| peer.urls.iter().any(|own| own == url))) {
-                Some((method, request)) => self.call(method, request).await.map(drop),
+                Some((method, request)) => self.0.call(method, request).await.map(drop),
                 None => Ok(()),
             }
         };
@@ -111,6 +77,6 @@ impl Membership {
         let peers = self.peers().await?;
         let heir = peers.iter().find(|peer| peer.urls.iter().any(|own| own == url));
         let heir = heir.ok_or_else(|| eyre!("{url} is not a member"))?;
-        self.call("maintenance/transfer-leadership", json!({"targetID": heir.id})).await.map(drop)
+        self.0.call("maintenance/transfer-leadership", json!({"targetID": heir.id})).await.map(drop)
     }
 }

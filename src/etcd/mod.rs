@@ -1,5 +1,6 @@
 //! The host's calls to etcd.
 
+mod gateway;
 mod local;
 mod membership;
 

@@ -92,6 +92,12 @@ impl Api {
         Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
     }
 
+    /// The list at this path, as the server sent it.
+    pub async fn list_at(&self, path: &str) -> Result<Value> {
+        let request = http::Request::get(format!("{path}?resourceVersion=0")).body(Vec::new())?;
+        self.client.request(request).await.wrap_err_with(|| format!("cannot list {path}"))
+    }
+
     pub async fn get<K: Namespaced>(&self, namespace: &str, name: &str) -> Result<Option<K>> {
         let api = kube::Api::namespaced(self.client.clone(), namespace);
         let found = objects::persist(|| api.get_opt(name)).await;

@@ -9,7 +9,6 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use kube::client::Body;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::crypto::ring;
@@ -35,7 +34,7 @@ struct Link {
     sender: Mutex<Option<http2::SendRequest<Body>>>,
 }
 
-fn connector(ca: &str, login: &Credential, protocol: &str) -> Result<TlsConnector> {
+fn connector(ca: &str, login: &Credential) -> Result<TlsConnector> {
     let mut roots = RootCertStore::empty();
     for cert in CertificateDer::pem_slice_iter(ca.as_bytes()) {
         roots.add(cert?)?;
@@ -49,12 +48,12 @@ fn connector(ca: &str, login: &Credential, protocol: &str) -> Result<TlsConnecto
     let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
     let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
     let mut config = config.with_client_auth_cert(chain, key)?;
-    config.alpn_protocols = vec![protocol.into()];
+    config.alpn_protocols = vec![b"h2".into()];
     Ok(TlsConnector::from(Arc::new(config)))
 }
 
 pub(super) fn client(node: &Node, port: u16, ca: &str, login: &Credential) -> Result<kube::Client> {
-    let tls = connector(ca, login, "h2")?;
+    let tls = connector(ca, login)?;
     let link = Arc::new(Link { node: node.clone(), port, tls, sender: Mutex::default() });
     let service = tower::service_fn(move |request| {
         let link = Arc::clone(&link);
@@ -106,37 +105,42 @@ pub async fn plain_get(
     port: u16,
     path: &str,
 ) -> Result<(StatusCode, String)> {
-    let request = Request::get(path).header("host", host).body(Full::default())?;
-    exchange(node.dial(host, port).await?, request).await
+    let request = Request::get(path).header("host", host).body(Full::<Bytes>::default())?;
+    let tunnel = TokioIo::new(node.dial(host, port).await?);
+    let (mut sender, connection) = http1::handshake(tunnel).await?;
+    tokio::spawn(connection);
+    text(sender.send_request(request).await?).await
 }
 
 /// A client of servers on a node's loopback address that ask for a certificate.
 pub struct Tls(TlsConnector);
 
+/// A connection that carries any number of requests at once.
+pub struct Session(http2::SendRequest<Full<Bytes>>);
+
 impl Tls {
     pub fn new(ca: &str, login: &Credential) -> Result<Self> {
-        connector(ca, login, "http/1.1").map(Self)
+        connector(ca, login).map(Self)
     }
 
-    pub async fn post(
-        &self,
-        node: &Node,
-        (host, port): &(String, u16),
-        path: &str,
-        body: String,
-    ) -> Result<(StatusCode, String)> {
+    pub async fn connect(&self, node: &Node, (host, port): &(String, u16)) -> Result<Session> {
         let tunnel = node.dial(host, *port).await?;
-        let stream = self.0.connect(ServerName::try_from("localhost")?, tunnel).await?;
-        exchange(stream, Request::post(path).header("host", "localhost").body(body.into())?).await
+        let stream =
+            TokioIo::new(self.0.connect(ServerName::try_from("localhost")?, tunnel).await?);
+        let (sender, connection) = http2::handshake(TokioExecutor::new(), stream).await?;
+        tokio::spawn(connection);
+        Ok(Session(sender))
     }
 }
 
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    request: Request<Full<Bytes>>,
-) -> Result<(StatusCode, String)> {
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await?.into_parts();
+impl Session {
+    pub async fn post(&self, path: &str, body: String) -> Result<(StatusCode, String)> {
+        let request = Request::post(format!("https://localhost{path}")).body(body.into())?;
+        text(self.0.clone().send_request(request).await?).await
+    }
+}
+
+async fn text(response: Response<hyper::body::Incoming>) -> Result<(StatusCode, String)> {
+    let (head, body) = response.into_parts();
     Ok((head.status, String::from_utf8_lossy(&body.collect().await?.to_bytes()).into_owned()))
 }

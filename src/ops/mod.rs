@@ -2,6 +2,7 @@
 
 pub mod access;
 pub mod apply;
+pub mod cache;
 pub mod create;
 pub mod delete;
 pub mod doctor;

@@ -13,6 +13,7 @@ pub mod paths;
 pub mod pod_ranges;
 pub mod pod_routes;
 pub mod registries;
+pub mod seed;
 
 use std::collections::BTreeMap;
 

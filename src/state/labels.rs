@@ -33,8 +33,13 @@ pub const SNAPSHOT_IMPORTED: &str = "io.kindrs.snapshot.imported";
 
 /// Marks a volume with a prepared node image. The value is the version of its layout, and the image's ID.
 pub const PREPARED: &str = "io.kindrs.prepared";
-/// On such a volume: the name that the image had.
+/// On any volume of the cache: the name that its image had.
 pub const PREPARED_NAME: &str = "io.kindrs.prepared.name";
+/// Marks a volume that stands for a seed. The value is the version of its format, the image's ID,
+/// and a digest of the settings.
+pub const SEED: &str = "io.kindrs.seed";
+/// On such a volume: the seed's objects.
+pub const SEED_OBJECTS: &str = "io.kindrs.seed.objects";
 
 /// Marks a registry that clusters share. The value is the host that begins its images' names.
 pub const REGISTRY: &str = "io.kindrs.registry";

@@ -23,6 +23,7 @@ pub enum TaskId {
     PodRanges,
     Configure,
     Etcd,
+    Seed,
     ApiServing,
     Api,
     KubeletConfig,
@@ -99,6 +100,7 @@ impl Id for TaskId {
             Self::PodRanges => work("pod-ranges", "Dividing the pod subnet"),
             Self::Configure => work("configure", "Writing configuration"),
             Self::Etcd => work("etcd", "Starting etcd"),
+            Self::Seed => wait("seed", "Looking for a seed"),
             Self::ApiServing => {
                 wait("api-serving", "Starting the API server").within(API_SECS + 10)
             }

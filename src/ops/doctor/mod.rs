@@ -86,8 +86,10 @@ pub async fn examine(
 }
 
 async fn describe_cache(engine: &Engine) -> Result<Finding> {
-    let describe = |entry: &cache::Entry| {
-        format!("{}{}", entry.image, if entry.in_use { " (in use)" } else { "" })
+    let describe = |entry: &cache::Entry| match entry.kind {
+        cache::Kind::Seed => format!("a seed for {}", entry.image),
+        cache::Kind::Prepared if entry.in_use => format!("{} (in use)", entry.image),
+        cache::Kind::Prepared => entry.image.clone(),
     };
     let entries = cache::entries(engine, &engine.occupants().await?).await?;
     let text = match &entries.iter().map(describe).collect::<Vec<_>>()[..] {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::documents::Documents;
 use super::sole::{self, SoleFlag};
 use super::templates::{API_PORT, CRI_SOCKET};
-use super::{args, strings};
+use super::{args, seed, strings};
 use crate::config::{ApiProxy, ClusterSpec, KubeProxyMode, NodeSpec};
 use crate::error::{Result, WrapErr, bail, eyre};
 
@@ -40,6 +40,8 @@ pub struct Effective {
     pub patches_dir: Option<String>,
     /// What a control plane is given while its cluster has no other.
     pub sole_flags: Vec<SoleFlag>,
+    /// What has a say in the built-in objects, if all of it is known.
+    pub seed_settings: Option<String>,
     /// As the API has them.
     pub taints: Vec<Value>,
 }
@@ -85,6 +87,7 @@ impl Effective {
             certificates_dir: text(&cluster["certificatesDir"], "/etc/kubernetes/pki"),
             patches_dir: init["patches"]["directory"].as_str().map(str::to_owned),
             sole_flags: sole::flags(documents, spec),
+            seed_settings: seed::settings(documents, spec),
             taints: args::values(&registration["taints"]).to_vec(),
         })
     }

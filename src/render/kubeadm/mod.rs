@@ -12,6 +12,7 @@ mod facts;
 mod fields;
 mod format;
 mod patches;
+mod seed;
 mod sole;
 mod templates;
 #[cfg(test)]

@@ -3,15 +3,15 @@
 //! Every task can run again. So a `create` that was cut short is finished by the same sequence, which
 //! then keeps the containers that have started and the credentials that they hold.
 
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 use ipnet::IpNet;
 use serde_json::Value;
 
 use super::new_nodes::{Extra, NewNodes};
-use super::{addons, api_proxy, control_plane, graph, kubelet};
+use super::{addons, api_proxy, control_plane, graph, kubelet, seed};
+use crate::cache::SeedSlot;
 use crate::config::{ClusterSpec, Role};
-use crate::error::{self, Report, Result, eyre};
-use crate::image;
+use crate::error::{self, Report, Result, eyre, message};
 use crate::pipeline::Timings;
 use crate::render::paths::{BOOTSTRAP, CNI_MANIFEST, KUBELET_CONFIG};
 use crate::render::{kubeadm, pod_ranges};
@@ -25,6 +25,7 @@ use crate::tasks::common::ready::{Goal, NotUsable};
 use crate::tasks::common::{balancer, containers};
 use crate::tasks::env::{Env, unplanned};
 use crate::tasks::ids::TaskId::{self, *};
+use crate::{image, verbose};
 
 /// Either way the cluster exists.
 pub enum Created {
@@ -40,6 +41,8 @@ struct Creation<'a> {
     /// Empty where the controller manager has to assign them.
     ranges: Handoff<pod_ranges::Ranges>,
     addons: Handoff<Vec<Value>>,
+    /// Set if the cache lacks the seed that this cluster could give.
+    empty_slot: Handoff<SeedSlot>,
 }
 
 /// `lock` takes the cluster's lock, given an image that the engine has.
@@ -72,8 +75,8 @@ pub async fn finish(env: &Env) -> Result<()> {
 impl<'a> Creation<'a> {
     fn new(env: &'a Env, spec: &'a ClusterSpec, host: HostSettings, kept: Vec<Member>) -> Self {
         let new = NewNodes::new(env, spec, host, graph::names(spec, &Role::ALL));
-        let (balancer_image, ranges, addons) = Default::default();
-        Self { new, kept, balancer_image, ranges, addons }
+        let (balancer_image, ranges, addons, empty_slot) = Default::default();
+        Self { new, kept, balancer_image, ranges, addons, empty_slot }
     }
 
     async fn run(&self, lock: impl AsyncFn(&str) -> Result<()>) -> Result<Created> {
@@ -89,7 +92,9 @@ impl<'a> Creation<'a> {
         };
         env.run([graph::last(spec)], &work).await?;
         let cluster = env.cluster().await?;
-        let (marked, ()) = tokio::join!(mark_finished(&cluster), self.new.fill_cache());
+        let is_usable = matches!(created, Created::Usable(_)) && !env.wait.is_zero();
+        let seed = OptionFuture::from(is_usable.then(|| without_fail(self.keep_seed())));
+        let (marked, ..) = tokio::join!(mark_finished(&cluster), self.new.fill_cache(), seed);
         marked.map(|()| created)
     }
 
@@ -118,6 +123,10 @@ impl<'a> Creation<'a> {
                 Ok(())
             }
             Etcd => control_plane::start_etcd(machine()?, name == self.first_name()?).await,
+            Seed => {
+                without_fail(self.write_seed()).await;
+                Ok(())
+            }
             ApiServing => self.await_api(first()?, Stage::Serving).await,
             Api => {
                 self.await_api(first()?, Stage::Ready).await?;
@@ -258,6 +267,27 @@ impl<'a> Creation<'a> {
         self.new.configure(name, extra).await
     }
 
+    async fn write_seed(&self) -> Result<()> {
+        let NewNodes { env, spec, machines, .. } = &self.new;
+        if !env.uses_cache || self.is_resumed() {
+            return Ok(());
+        }
+        let Some(slot) = seed::slot(machines.get(self.first_name()?)?).await? else {
+            return Ok(());
+        };
+        let Some(found) = slot.load(&env.engine).await? else {
+            self.empty_slot.put(slot);
+            return Ok(());
+        };
+        let member = spec.with_role(spec.etcd_role()).next().ok_or_else(|| eyre!("no etcd"))?;
+        seed::write(found, &machines.get(&member.name)?.node).await
+    }
+
+    async fn keep_seed(&self) -> Result<()> {
+        let Ok(slot) = self.empty_slot.get() else { return Ok(()) };
+        seed::keep(slot, self.new.machines.get(self.first_name()?)?).await
+    }
+
     async fn await_api(&self, machine: &Machine, stage: Stage) -> Result<()> {
         let mut nodes = vec![&machine.node];
         for name in graph::names(self.new.spec, &[Role::Etcd]) {
@@ -265,6 +295,13 @@ impl<'a> Creation<'a> {
         }
         let is_first = machine.name() == self.first_name()?;
         probe::unless_crashing(&nodes, self.suspects(), machine.await_api(stage, is_first)).await
+    }
+}
+
+/// A cluster does not need its seed.
+async fn without_fail(work: impl Future<Output = Result<()>>) {
+    if let Err(error) = work.await {
+        tracing::debug!(target: verbose::STEPS, "doing without a seed: {}", message(&error));
     }
 }
 

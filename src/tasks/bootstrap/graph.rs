@@ -38,6 +38,7 @@ pub(super) fn tasks(spec: &ClusterSpec, wait: bool) -> Vec<Task<TaskId>> {
         Task::on(first, PodRanges).after_own(&[Container]),
         Task::on(&nodes, Configure).after_own(&[Boot]).after(&[Keys, MakeAuthorities, PodRanges]),
         Task::on(&with(&[Role::ControlPlane, Role::Etcd]), Etcd).after_own(&[Configure]),
+        Task::once(Seed).after(&[Etcd]),
         Task::on(first, ApiServing).after(&[Etcd]),
         Task::on(first, Api).after(&[ApiServing]),
         Task::on(&workers, KubeletConfig).after_own(&[Configure]),

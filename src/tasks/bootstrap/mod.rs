@@ -7,6 +7,7 @@ mod creation;
 mod graph;
 pub(super) mod kubelet;
 pub(super) mod new_nodes;
+mod seed;
 
 pub use self::creation::{Created, create, finish};
 pub use self::graph::summaries;

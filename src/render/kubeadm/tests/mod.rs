@@ -53,6 +53,35 @@ fn kubelet_flag(file: &str, name: &str) -> Vec<String> {
 }
 
 #[test]
+fn a_seed_is_shared_only_where_nothing_can_change_the_built_in_objects() {
+    let settings = |body: &str| rendered(body, 0, 34).effective.seed_settings;
+    let patch = |text| format!("kubeadmConfigPatches: ['{{kind: ClusterConfiguration, {text}}}']");
+    let plain = settings("").unwrap();
+    for body in [HA, "name: other", "networking: {podSubnet: 10.1.0.0/16}"] {
+        assert_eq!(settings(body).unwrap(), plain, "{body}");
+    }
+    for body in [
+        "featureGates: {A: true}",
+        "runtimeConfig: {api/alpha: 'true'}",
+        &patch("apiServer: {extraArgs: {enable-admission-plugins: AlwaysPullImages}}"),
+        &patch("controllerManager: {extraArgs: {controllers: job}}"),
+    ] {
+        assert_ne!(settings(body).unwrap(), plain, "{body}");
+    }
+    for body in [
+        &patch("apiServer: {extraArgs: {encryption-provider-config: /e}}"),
+        &patch("apiServer: {extraArgs: {etcd-prefix: /p}}"),
+        &patch("apiServer: {extraVolumes: [{name: a, hostPath: /a, mountPath: /a}]}"),
+        &patch("etcd: {local: {dataDir: /old}}"),
+        "kubeadmConfigPatches: ['{kind: InitConfiguration, patches: {directory: /p}}']",
+        "nodes: [{extraMounts: [{hostPath: /tmp, containerPath: /var/lib/etcd}]}]",
+        "nodes: [{image: one}, {image: other}]",
+    ] {
+        assert_eq!(settings(body), None, "{body}");
+    }
+}
+
+#[test]
 fn bootstrap_values_stay_out_of_the_uploaded_config() {
     for minor in [29, 34] {
         let Rendered { config, bootstrap, .. } = rendered(HA, 1, minor);

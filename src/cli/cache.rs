@@ -1,0 +1,30 @@
+//! `build cache`.
+
+use std::path::PathBuf;
+
+use super::session::Session;
+use super::{args, create};
+use crate::config::Overrides;
+use crate::error::Result;
+use crate::ops::create::for_engine;
+use crate::ops::{cache, throwaway};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config that later clusters will have, or - for stdin [default: one node]
+    #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
+    config: Option<PathBuf>,
+    /// The image of every node, whatever the config says
+    #[arg(long)]
+    image: Option<String>,
+}
+
+pub async fn run(session: &Session, args: Args) -> Result<()> {
+    let image = args.image.filter(|image| !image.is_empty());
+    let overrides = Overrides { name: Some(throwaway::fresh_name()), image, ..Default::default() };
+    let loaded = create::load(session, args::non_empty(&args.config), &overrides)?;
+    let engine = session.engine().await?;
+    cache::fill(&engine, &session.executor(), for_engine(loaded, &engine)).await?;
+    session.events.notice("Done. `kindrs doctor` lists what the cache has.");
+    Ok(())
+}

@@ -1,0 +1,28 @@
+//! Filling the cache ahead of time.
+
+use std::collections::BTreeSet;
+
+use super::throwaway::Throwaway;
+use crate::cache;
+use crate::config::ClusterSpec;
+use crate::engine::Engine;
+use crate::error::{Hint, Result, eyre, unless_interrupted, with_cleanup};
+use crate::pipeline::Executor;
+use crate::state::Cluster;
+
+/// Only a running cluster can give a seed, so this makes one and deletes it.
+pub async fn fill(engine: &Engine, executor: &Executor, spec: ClusterSpec) -> Result<()> {
+    if !cache::is_enabled() {
+        return Err(eyre!("the cache is turned off").hint(format!("unset {}", cache::OFF_VARIABLE)));
+    }
+    let cluster = Throwaway::create(engine, executor, spec, None).await?;
+    let opened = Cluster::open(engine, &cluster.name).await;
+    let opened = with_cleanup(opened, cluster.delete(engine).await)?;
+    let names: BTreeSet<_> = opened.nodes().map(|member| &member.container.image).collect();
+    for name in names {
+        let Some(image) = cache::is_worth_preparing(engine, name).await? else { continue };
+        executor.events.notice(format!("Preparing {name} ..."));
+        unless_interrupted(&executor.interrupt, cache::prepare(engine, &image, name)).await?;
+    }
+    Ok(())
+}

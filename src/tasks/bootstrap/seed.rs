@@ -1,0 +1,42 @@
+//! Taking a seed from a first cluster, and writing it into the etcd of later ones.
+
+use futures::future::try_join_all;
+use k8s_openapi::jiff::Timestamp;
+
+use crate::cache::SeedSlot;
+use crate::error::{Result, eyre};
+use crate::node::Node;
+use crate::render::seed::{RESOURCES, Seed};
+use crate::tasks::common::machine::Machine;
+use crate::tasks::common::probe;
+use crate::{deadline, etcd};
+
+/// None if this cluster can neither use nor give a seed.
+pub(super) async fn slot(first: &Machine) -> Result<Option<SeedSlot>> {
+    let Some(settings) = &first.effective.seed_settings else { return Ok(None) };
+    Ok(Some(SeedSlot::new(&first.node.engine().inspect(first.node.id()).await?, settings)))
+}
+
+/// etcd serves a second or more before the API server does, and this fits in between.
+pub(super) async fn write(seed: Seed, node: &Node) -> Result<()> {
+    let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let uid = || uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string();
+    let written = async {
+        let member = etcd::Local::of(node).await?.ok_or_else(|| eyre!("it runs no etcd"))?;
+        let (gateway, batches) = (member.gateway().await?, seed.batches(&now, uid));
+        probe::until(node, &["port", &gateway.port().to_string()]).await?;
+        gateway.create(&batches).await
+    };
+    deadline::within(deadline::secs(30), "etcd", written).await
+}
+
+/// For a cluster that has just become usable, and whose user has no kubeconfig yet.
+pub(super) async fn keep(slot: &SeedSlot, first: &Machine) -> Result<()> {
+    let api = first.api().await?;
+    let list = async |(group, directory): (&str, &'static str)| {
+        let resource = directory.rsplit('/').next().unwrap_or(directory);
+        Result::<_>::Ok((directory, api.list_at(&format!("{group}/{resource}")).await?))
+    };
+    let lists = try_join_all(RESOURCES.map(list)).await?.into_iter().collect();
+    slot.store(first.node.engine(), &Seed::select(&lists)).await
+}
