@@ -24,14 +24,26 @@ fn items(cluster: &Cluster, resources: &str) -> Vec<Value> {
     serde_json::from_value(list["items"].take()).unwrap()
 }
 
+/// Drops what tells only in which order things happened, and so differs between ordinary clusters.
+fn without_history(mut object: Value) -> Value {
+    // It counts whether the pods became ready together or in turn.
+    if object["kind"] == "EndpointSlice" {
+        object["metadata"]["generation"].take();
+    }
+    if let Some(Value::Array(conditions)) = object.pointer_mut("/status/conditions") {
+        conditions.sort_by_key(|condition| condition["type"].to_string());
+    }
+    object
+}
+
 /// One line for each object but events.
 fn objects(cluster: &Cluster) -> Vec<String> {
     let resources = cluster.kubectl("api-resources --verbs list --output name").ok();
     let resources: Vec<_> = resources.lines().filter(|name| !name.starts_with("events")).collect();
     let identity = Regex::new(&IDENTITY.join("|")).unwrap();
     let mut lines: Vec<_> = items(cluster, &resources.join(","))
-        .iter()
-        .map(|object| identity.replace_all(&object.to_string(), "*").into_owned())
+        .into_iter()
+        .map(|object| identity.replace_all(&without_history(object).to_string(), "*").into_owned())
         .collect();
     lines.sort();
     lines
@@ -84,6 +96,7 @@ fn assert_refuses(cluster: &Cluster, stranger: &Cluster) {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn a_seeded_cluster_differs_from_an_ordinary_one_only_in_identity() {
     let (cluster, other) = (Cluster::reserve("seeds"), Cluster::reserve("seeds-other"));
     cluster.docker("volume rm").words(&seeds(&cluster)).output();
@@ -116,7 +129,9 @@ fn a_seeded_cluster_differs_from_an_ordinary_one_only_in_identity() {
             these.iter().filter(|line| !those.contains(line)).cloned().collect()
         };
         let (lost, new) = (only(&ordinary, &seeded), only(&seeded, &ordinary));
-        assert!(ordinary.len() > 300, "{}", ordinary.len());
+        for kind in ["ClusterRole", "FlowSchema", "ServiceAccount", "Node", "Pod", "Secret"] {
+            assert_contains(&ordinary.concat(), &format!(r#""kind":"{kind}","metadata""#));
+        }
         assert!(seeded == ordinary, "ordinary:\n{}\nseeded:\n{}", lost.join("\n"), new.join("\n"));
     });
     other.creation("kindrs", "").ok();
