@@ -156,6 +156,7 @@ fn port_mappings(cluster: &Cluster) {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn an_ipv6_cluster_has_services_and_policies() {
     let config = "networking: {ipFamily: ipv6}\nnodes: [{role: control-plane}, {role: worker}]";
     let cluster = Cluster::create("ipv6", config);

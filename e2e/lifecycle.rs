@@ -228,6 +228,7 @@ fn renewal(lived: &Lived) {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn a_cluster_with_etcd_in_memory_is_not_stopped() {
     let patch = "kubeadmConfigPatches: ['{kind: ClusterConfiguration, etcd: {local: {dataDir: /tmp/etcd}}}']";
     let cluster = Cluster::reserve("volatile");

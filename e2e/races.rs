@@ -40,6 +40,7 @@ fn clusters_made_at_once_share_a_kubeconfig() {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn of_two_commands_on_one_cluster_exactly_one_wins() {
     let cluster = Cluster::reserve("race");
     let mut rivals: [Background; 2] =

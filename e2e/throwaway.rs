@@ -64,6 +64,7 @@ fn run_treats_its_command_as_a_shell_would() {
 }
 
 #[tokio::test]
+#[ignore = "part of hack/matrix"]
 async fn the_library_cleans_up_after_a_panic_and_after_a_timeout() {
     let home = Cluster::reserve("library");
     let before = home.traces();
