@@ -94,3 +94,23 @@ fn a_registry_and_a_cache_outlive_their_cluster() {
         assert_eq!(on_engine(), before);
     });
 }
+
+#[test]
+#[ignore = "part of hack/matrix"]
+fn tls_settings_hold_for_a_registry_that_has_no_mirror() {
+    let cluster = Cluster::reserve("tls-only");
+    let registry = Registry::public(&cluster, 15011);
+    registry.push(&cluster, BUSYBOX, "app");
+    let host = &registry.host;
+    let config = format!(
+        r#"kind: Cluster
+apiVersion: kind.x-k8s.io/v1alpha4
+containerdConfigPatches:
+  - |
+    [plugins."io.containerd.grpc.v1.cri".registry.configs."{host}".tls]
+    insecure_skip_verify = true
+"#
+    );
+    cluster.creation("kindrs", &config).ok();
+    cluster.start(&[pod_from("app", &format!("{host}/app"))]);
+}

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use super::FileSet;
-use super::containerd::HOSTS_DIRECTORY;
+use super::containerd::{HOSTS_DIRECTORY, empty_hosts_file};
 use super::paths::REGISTRY_LOGINS;
 use crate::config::{ClusterSpec, Extras, LocalRegistry, Login, Registry};
 use crate::error::{Hint, Result, eyre};
@@ -131,7 +131,7 @@ fn tls(registry: Option<&Registry>) -> Value {
 
 fn hosts_toml(extras: &Extras, registry: &Registry) -> Result<String> {
     let host = api_host(&registry.host);
-    let mut file = tls(Some(registry));
+    let mut file = empty_hosts_file(tls(Some(registry)));
     file["server"] = format!("https://{host}").into();
     for url in &registry.mirrors {
         let own = extras.mirror(url);

@@ -59,10 +59,17 @@ pub fn extract(registry: &mut Value) -> Result<BTreeMap<String, String>> {
     inline.mirrors.keys().chain(with_tls.map(|(host, _)| host)).map(file).collect()
 }
 
+/// A `hosts.toml` with the registry's own settings and no mirror yet.
+pub fn empty_hosts_file(mut settings: Value) -> Value {
+    // containerd 1.7 ignores a file that lacks this table.
+    settings["host"] = json!({});
+    settings
+}
+
 impl Inline {
     /// The registry itself is tried last, as it was.
     fn hosts_file(&self, registry: &str) -> Value {
-        let mut file = self.tls(registry);
+        let mut file = empty_hosts_file(self.tls(registry));
         let mirror = self.mirrors.get(registry).or(self.mirrors.get("*"));
         for endpoint in mirror.iter().flat_map(|mirror| &mirror.endpoint) {
             let (scheme, rest) = endpoint.split_once("://").unwrap_or(("", endpoint));

@@ -13,6 +13,7 @@ use super::FileSet;
 use crate::config::{ContainerdPatches, patch};
 use crate::error::{Hint, Result, WrapErr, eyre};
 use layout::{CRI, Layout};
+pub(super) use mirrors::empty_hosts_file;
 
 /// Where kind's registry recipes put their `hosts.toml` files.
 pub const HOSTS_DIRECTORY: &str = "/etc/containerd/certs.d";

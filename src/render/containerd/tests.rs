@@ -117,6 +117,7 @@ fn inline_registry_settings_become_files() {
     assert_eq!(any[urls[0]]["ca"], "/ca");
     assert_eq!(any[urls[0]]["override_path"], true);
     assert_eq!(file("cache")["ca"], "/ca");
+    assert!(file("cache")["host"].is_object());
 }
 
 #[test]
