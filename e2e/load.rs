@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use rand::RngCore;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -67,16 +68,19 @@ pub fn check(cluster: &Cluster) {
 
 fn large_layer(cluster: &Cluster) {
     const IMAGE: &str = "kindrs-test/note:large";
-    let note = "large note\n".repeat(2_000_000);
+    // Random, as the containerd store exports layers compressed.
+    let mut noise = vec![0; 17 << 20];
+    rand::thread_rng().fill_bytes(&mut noise);
+    let note = hex::encode(noise);
     build(cluster, IMAGE, &note);
     let load =
         || cluster.kindrs("load docker-image --nodes").arg(cluster.node("worker")).arg(IMAGE);
     let in_root = |test| cluster.on_node("worker", &format!("cd /var/lib/containerd; {test}"));
 
-    let (gate, chunks) = (Arc::new(Mutex::new(())), AtomicUsize::new(0));
+    let (gate, sent) = (Arc::new(Mutex::new(())), AtomicUsize::new(0));
     let (closed, relays_gate) = (gate.lock().unwrap(), gate.clone());
     let engine = relay_to_engine(&cluster.path("load.sock"), move |chunk| {
-        if chunk.contains("large note") && chunks.fetch_add(1, Ordering::Relaxed) == 100 {
+        if sent.fetch_add(chunk.len(), Ordering::Relaxed) > 6 << 20 {
             drop(relays_gate.lock());
         }
     });
