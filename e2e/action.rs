@@ -32,7 +32,8 @@ fn it_takes_the_inputs_of_kind_action() {
     // This builds the registry's image.
     cluster.kindrs("create cluster --registry --wait 0s").ok();
     cluster.kindrs("delete cluster").ok();
-    cluster.docker("rm --force --volumes registry-5001.kindrs e2e-registry").output();
+    cluster.kindrs("delete registry localhost:5001").ok();
+    cluster.docker("rm --force --volumes e2e-registry").output();
     // The script would add the registry's name to this machine's file.
     cluster.write("bin/sudo", "#!/bin/sh\ncat >>hosts");
     cluster.run("chmod").words("+x bin/sudo").ok();

@@ -48,7 +48,7 @@ fn a_remote_engine_gets_files_and_gives_a_usable_kubeconfig() {
     cluster.write("cloud", "second");
     assert_eq!(
         cluster.application(config).env("DOCKER_HOST", &engine).ok(),
-        "update cloudProvider"
+        "update cloudProvider\n         ~ cloudProvider.config: (hidden) → (hidden)"
     );
     assert_eq!(stored(), "second");
 }
