@@ -26,7 +26,9 @@ containerdConfigPatches:
         include_str!("../ha.yaml").replace("kind.x-k8s.io/v1alpha4", "kindrs/v1alpha1")
     );
     let image = setting("E2E_OFFICIAL");
-    cluster.kindrs("build cache --image").arg(&image).ok();
+    if std::env::var_os("KINDRS_NO_CACHE").is_none() {
+        cluster.kindrs("build cache --image").arg(&image).ok();
+    }
     cluster.creation("kindrs", &config).arg("--image").arg(image).ok();
 
     cluster.check("pods have routes when create returns", || cluster.assert_pod_routes());
