@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{BUSYBOX, Cluster, Pod, Registry, eventually, setting};
+use crate::support::{BUSYBOX, Cluster, Pod, Registry, eventually, no_cache, setting};
 
 /// On workers, the stand-in's entrypoint finds no iptables rules, as under Docker's nftables back end.
 const WITHOUT_IPTABLES: &str =
@@ -26,7 +26,7 @@ containerdConfigPatches:
         include_str!("../ha.yaml").replace("kind.x-k8s.io/v1alpha4", "kindrs/v1alpha1")
     );
     let image = setting("E2E_OFFICIAL");
-    if std::env::var_os("KINDRS_NO_CACHE").is_none() {
+    if no_cache().is_empty() {
         cluster.kindrs("build cache --image").arg(&image).ok();
     }
     cluster.creation("kindrs", &config).arg("--image").arg(image).ok();

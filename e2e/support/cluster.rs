@@ -9,7 +9,7 @@ use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
-use super::{BUSYBOX, Cmd, setting};
+use super::{BUSYBOX, Cmd, no_cache, setting};
 
 const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
 
@@ -143,7 +143,7 @@ impl Cluster {
             .env("KUBECONFIG", self.path("kubeconfig"))
             .env("DOCKER_HOST", setting("DOCKER_HOST"))
             .env("KINDRS_TIMEOUT_SCALE", env::var("KINDRS_TIMEOUT_SCALE").unwrap_or_default())
-            .env("KINDRS_NO_CACHE", env::var("KINDRS_NO_CACHE").unwrap_or_default())
+            .env("KINDRS_NO_CACHE", no_cache())
     }
 
     /// kindrs, aimed at this cluster through `KIND_CLUSTER_NAME`.

@@ -36,6 +36,11 @@ pub fn old_image() -> &'static str {
     setting_or("E2E_OLD_IMAGE", "kindrs/node:v1.33.4")
 }
 
+/// What kindrs gets as `KINDRS_NO_CACHE`. Empty leaves the cache on.
+pub fn no_cache() -> &'static str {
+    setting_or("KINDRS_NO_CACHE", "")
+}
+
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Tries until `attempt` succeeds, and shows its last error if it never does.
