@@ -65,6 +65,7 @@ fn an_entry_is_whole_or_a_miss() {
         spoil.words("sh -c").arg("for file in /v/*.var.tar; do echo >>$file; done").ok();
         let said = run("--cache-dir files");
         assert!(said.contains("is damaged") && said.contains("Saved the setup"), "{said}");
+        assert!(!said.contains(HIT), "{said}");
     });
     let file = cluster.path(&format!("files/{}.tar", entries()));
     cluster.check("its file serves an engine that lacks it", || {

@@ -173,13 +173,13 @@ async fn from_cache(
     slot: &Slot<'_>,
 ) -> Result<Option<Outcome>> {
     let Some((snapshot, saved)) = slot.open().await? else { return Ok(None) };
-    request
-        .executor
-        .events
-        .notice(format!("Found the setup in the cache, as {}.", snapshot.manifest.name));
     match Box::pin(clone(request, spec.clone(), &snapshot, &saved, OnFailure::default())).await {
         Err(error) => slot.give_up(error).await.map(|()| None),
-        Ok(outcome) => Ok(Some(outcome)),
+        Ok(outcome) => {
+            let name = &snapshot.manifest.name;
+            request.executor.events.notice(format!("Found the setup in the cache, as {name}."));
+            Ok(Some(outcome))
+        }
     }
 }
 
