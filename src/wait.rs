@@ -33,6 +33,11 @@ pub async fn until<T>(
     waited.unwrap_or_else(|_| Err(deadline::expired(limit, &format!("{condition}: {last}"))))
 }
 
+/// The pause after a look at a cluster. A slow one means a busy host, whose processor the cluster needs more.
+pub fn pause_after(look: Duration) -> Duration {
+    (look * 3).clamp(Duration::from_millis(80), Duration::from_secs(1))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

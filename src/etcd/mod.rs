@@ -6,5 +6,6 @@ mod local;
 mod membership;
 
 pub use self::database::Database;
+pub use self::gateway::Gateway;
 pub use self::local::{Health, Local};
 pub use self::membership::{Membership, Peer};

@@ -26,27 +26,11 @@ impl Node {
         let pack = async {
             let mut out = tar::Builder::new(tempfile::tempfile()?);
             for root in roots {
-                let Some(mut tree) = self.tree(root).await? else { continue };
-                for entry in tree.entries()? {
-                    let mut entry = entry?;
-                    let path = absolute(root, &entry.path()?);
-                    if !keep(&path) {
-                        continue;
-                    }
-                    let (mut header, name) = (entry.header().clone(), path.strip_prefix("/")?);
-                    match entry.link_name()?.map(|target| target.into_owned()) {
-                        Some(target) if header.entry_type().is_hard_link() => {
-                            let target = absolute(root, &target);
-                            out.append_link(&mut header, name, target.strip_prefix("/")?)?;
-                        }
-                        Some(target) => out.append_link(&mut header, name, target)?,
-                        None => out.append_data(&mut header, name, &mut entry)?,
-                    }
+                if let Some(tree) = self.tree(root).await? {
+                    copy_entries(tree, root, &keep, &mut out)?;
                 }
             }
-            let mut file = out.into_inner()?;
-            file.rewind()?;
-            Result::<_>::Ok(file)
+            finish(out)
         };
         pack.await.wrap_err_with(|| format!("cannot copy the files of {}", self.name))
     }
@@ -78,6 +62,43 @@ impl Node {
         file.rewind()?;
         Ok(Some(tar::Archive::new(file)))
     }
+}
+
+/// The part of a packed archive that passes `keep`.
+pub fn filter_packed(tar: File, keep: impl Fn(&Path) -> bool) -> Result<File> {
+    let mut out = tar::Builder::new(tempfile::tempfile()?);
+    copy_entries(tar::Archive::new(tar), "/", keep, &mut out)?;
+    finish(out)
+}
+
+fn copy_entries(
+    mut tree: tar::Archive<File>,
+    root: &str,
+    keep: impl Fn(&Path) -> bool,
+    out: &mut tar::Builder<File>,
+) -> Result<()> {
+    for entry in tree.entries()? {
+        let mut entry = entry?;
+        let path = absolute(root, &entry.path()?);
+        if !keep(&path) {
+            continue;
+        }
+        let (mut header, name) = (entry.header().clone(), path.strip_prefix("/")?);
+        match entry.link_name()?.map(|target| target.into_owned()) {
+            Some(target) if header.entry_type().is_hard_link() => {
+                out.append_link(&mut header, name, absolute(root, &target).strip_prefix("/")?)?;
+            }
+            Some(target) => out.append_link(&mut header, name, target)?,
+            None => out.append_data(&mut header, name, &mut entry)?,
+        }
+    }
+    Ok(())
+}
+
+fn finish(out: tar::Builder<File>) -> Result<File> {
+    let mut file = out.into_inner()?;
+    file.rewind()?;
+    Ok(file)
 }
 
 /// The engine names entries from the last part of the path that was asked for.

@@ -8,6 +8,7 @@ mod runner;
 mod tests;
 mod tunnel;
 
+pub use self::carry::filter_packed;
 pub use self::command::Command;
 pub use self::files::Files;
 use self::runner::Runners;

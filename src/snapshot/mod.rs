@@ -4,11 +4,11 @@
 //! a label. That one is made last and removed first, so a snapshot that is listed is whole.
 
 mod archive;
-mod cloning;
 mod draft;
 pub mod entries;
 mod manifest;
 mod orphans;
+mod source;
 pub mod transfer;
 mod volume;
 
@@ -16,16 +16,15 @@ use std::fmt;
 use std::fs::File;
 use std::io::Seek;
 
-pub use self::cloning::Source;
 pub use self::draft::Draft;
 pub use self::manifest::Manifest;
-use self::manifest::{SPEC, WORKLOADS, check_name, root_file, volume_file};
+use self::manifest::{SPEC, WORKLOADS, check_name};
 pub use self::orphans::{Orphans, orphans};
+pub use self::source::Source;
 use self::volume::SnapshotVolume;
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Occupant, Volume};
 use crate::error::{Hint, Report, Result, WrapErr, eyre};
-use crate::node::Node;
 use crate::state::{labels, stored};
 
 const PREFIX: &str = "kindrs-snapshot-";
@@ -215,20 +214,6 @@ impl Snapshot {
         let id = engine.inspect_image(&saved.pin).await?.map(|image| image.id);
         let named = engine.inspect_image(&saved.name).await?.map(|image| image.id);
         Ok(if named == id { Some(saved.name.clone()) } else { id })
-    }
-
-    /// Gives a container that has not started the saved state of its namesake.
-    pub async fn fill(&self, node: &Node) -> Result<()> {
-        let container = node.engine().inspect(node.id()).await?;
-        let volume = volume_of(&container)?;
-        let storage = self.open_volume(node.engine(), &[volume]).await?;
-        let root = async {
-            let file = root_file(node.name());
-            node.unpack(spool(async |sink| storage.get(&file, sink).await).await?).await
-        };
-        let file = volume_file(node.name());
-        let filled = tokio::try_join!(root, storage.unpack(&file, volume, &[]));
-        storage.close(filled).await.map(drop)
     }
 }
 

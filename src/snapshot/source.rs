@@ -1,8 +1,6 @@
-//! Reading a snapshot for a cluster of another identity.
+//! Filling a node from a snapshot, as it was or under another identity.
 
 use std::fs::File;
-use std::io::Seek;
-use std::path::Path;
 
 use futures::future::try_join_all;
 
@@ -11,7 +9,7 @@ use super::{Snapshot, SnapshotVolume, spool, volume_of};
 use crate::config::ClusterSpec;
 use crate::error::{Hint, Result, eyre};
 use crate::etcd::Database;
-use crate::node::Node;
+use crate::node::{Node, filter_packed};
 use crate::render::clone::{ETCD_DATABASE, IDENTITY, inherits};
 
 /// A snapshot that is open for filling one node.
@@ -36,18 +34,33 @@ impl Snapshot {
         let storage = self.open_volume(node.engine(), &[&volume]).await?;
         Ok(Source { snapshot: self, storage, node: node.clone(), volume, saved })
     }
+
+    /// Gives a container that has not started the saved state of its namesake.
+    pub async fn fill(&self, node: &Node) -> Result<()> {
+        let source = self.source_for(node, node.name().to_owned()).await?;
+        let root = async { node.unpack(source.root().await?).await };
+        let filled = tokio::try_join!(root, source.copy_volumes(&[]));
+        source.close(filled).await.map(drop)
+    }
 }
 
 impl Source<'_> {
-    /// What the node inherits outside `/var`. `certificates` is its directory of those.
+    async fn root(&self) -> Result<File> {
+        spool(async |sink| self.storage.get(&root_file(&self.saved), sink).await).await
+    }
+
+    async fn copy_volumes(&self, left_out: &[&str]) -> Result<()> {
+        self.storage.unpack(&volume_file(&self.saved), &self.volume, left_out).await
+    }
+
+    /// What a clone's node inherits outside `/var`. `certificates` is its directory of those.
     pub async fn copy_files(&self, certificates: &str) -> Result<()> {
-        let file = root_file(&self.saved);
-        let tar = spool(async |sink| self.storage.get(&file, sink).await).await?;
-        self.node.unpack(inherited(tar, certificates)?).await
+        let kept = filter_packed(self.root().await?, |path| inherits(path, certificates))?;
+        self.node.unpack(kept).await
     }
 
     pub async fn copy_var(&self) -> Result<()> {
-        self.storage.unpack(&volume_file(&self.saved), &self.volume, &IDENTITY).await
+        self.copy_volumes(&IDENTITY).await
     }
 
     /// That of the member which had got furthest. `spec` is the snapshot's.
@@ -80,22 +93,4 @@ impl Source<'_> {
         self.storage.close(Ok(())).await?;
         self.node.engine().remove_volume(&self.volume).await.map(drop)
     }
-}
-
-fn inherited(tar: File, certificates: &str) -> Result<File> {
-    let (mut tar, mut kept) = (tar::Archive::new(tar), tar::Builder::new(tempfile::tempfile()?));
-    for entry in tar.entries()? {
-        let mut entry = entry?;
-        let (mut header, name) = (entry.header().clone(), entry.path()?.into_owned());
-        if !inherits(&Path::new("/").join(&name), certificates) {
-            continue;
-        }
-        match entry.link_name()?.map(|target| target.into_owned()) {
-            Some(target) => kept.append_link(&mut header, name, target)?,
-            None => kept.append_data(&mut header, name, &mut entry)?,
-        }
-    }
-    let mut kept = kept.into_inner()?;
-    kept.rewind()?;
-    Ok(kept)
 }

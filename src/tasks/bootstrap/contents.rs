@@ -5,7 +5,7 @@ use super::new_nodes::NewNodes;
 use super::origin::{Origin, Original};
 use crate::config::ClusterSpec;
 use crate::error::{Result, eyre};
-use crate::etcd::{Database, Local};
+use crate::etcd::Database;
 use crate::image;
 use crate::render::clone::Renaming;
 use crate::render::components::API_SERVER;
@@ -57,9 +57,7 @@ async fn write_objects(
     let renamed =
         |entry: Result<_>| entry.and_then(|(key, value)| renaming.apply(key, value)).transpose();
     let write = async {
-        let gateway =
-            Local::of(node).await?.ok_or_else(|| eyre!("it runs no etcd"))?.gateway().await?;
-        probe::until(node, &["port", &gateway.port().to_string()]).await?;
+        let gateway = probe::etcd_gateway(node).await?;
         gateway.put(database.entries().filter_map(renamed)).await
     };
     probe::unless_crashing(&[node], Suspects::Units, write).await

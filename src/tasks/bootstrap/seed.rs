@@ -5,13 +5,13 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::new_nodes::NewNodes;
 use crate::cache::SeedSlot;
-use crate::error::{Result, eyre, message};
+use crate::error::{Result, message};
 use crate::node::Node;
 use crate::render::seed::{RESOURCES, Seed};
 use crate::tasks::common::handoff::Handoff;
 use crate::tasks::common::machine::Machine;
 use crate::tasks::common::probe;
-use crate::{deadline, etcd, verbose};
+use crate::{deadline, verbose};
 
 /// A cluster does not need its seed, so nothing here fails.
 #[derive(Default)]
@@ -63,12 +63,8 @@ async fn slot(first: &Machine) -> Result<Option<SeedSlot>> {
 async fn write(seed: Seed, node: &Node) -> Result<()> {
     let now = Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
     let uid = || uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string();
-    let written = async {
-        let member = etcd::Local::of(node).await?.ok_or_else(|| eyre!("it runs no etcd"))?;
-        let (gateway, batches) = (member.gateway().await?, seed.batches(&now, uid));
-        probe::until(node, &["port", &gateway.port().to_string()]).await?;
-        gateway.create(&batches).await
-    };
+    let batches = seed.batches(&now, uid);
+    let written = async { probe::etcd_gateway(node).await?.create(&batches).await };
     deadline::within(deadline::secs(30), "etcd", written).await
 }
 

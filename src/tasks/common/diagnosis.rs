@@ -5,15 +5,12 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::deadline;
 use crate::engine::last_lines;
 use crate::error::{Report, Result, eyre, message};
 use crate::kube::{Api, escape};
 use crate::plan::available::{self, Kind, items, text};
-use crate::secrets;
+use crate::{deadline, secrets, wait};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const EVENTS_SHOWN: usize = 6;
 const PODS_SHOWN: usize = 2;
 const LINES_SHOWN: usize = 10;
@@ -78,8 +75,7 @@ pub async fn until_none_lacks(
             lacks.sort_by_key(|lack| !lack.is_final);
             let Some(first) = lacks.first().filter(|lack| !lack.is_final) else { return };
             report(format!("{}: {}", first.title, first.reason));
-            // A slow look means a busy host, whose processor the cluster needs more.
-            sleep((began.elapsed() * 3).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+            sleep(wait::pause_after(began.elapsed())).await;
         }
     });
     drop(timeout_at(budget.end, repeat).await);

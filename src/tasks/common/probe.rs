@@ -3,6 +3,7 @@
 use crate::deadline;
 use crate::engine::State;
 use crate::error::{Hint, Report, Result, eyre};
+use crate::etcd::{Gateway, Local};
 use crate::node::Node;
 use crate::render::paths::CHECK;
 
@@ -32,6 +33,12 @@ pub async fn until(node: &Node, check: &[&str]) -> Result<String> {
             return Ok(output);
         }
     }
+}
+
+/// That of the node's etcd member, once it listens. The caller sets the bound.
+pub async fn etcd_gateway(node: &Node) -> Result<Gateway> {
+    let gateway = Local::of(node).await?.ok_or_else(|| eyre!("it runs no etcd"))?.gateway().await?;
+    until(node, &["port", &gateway.port().to_string()]).await.map(|_| gateway)
 }
 
 #[derive(Clone, Copy, PartialEq)]

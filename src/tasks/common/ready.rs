@@ -25,9 +25,8 @@ use crate::render::kubeadm::Effective;
 use crate::render::pod_routes;
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId;
+use crate::wait;
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(80);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// The label on the pods of the default network add-on, in official images and in ours.
 const NETWORK_ADDON: &str = "k8s-app=kindnet";
 
@@ -166,8 +165,7 @@ impl<'a> Watch<'a> {
         loop {
             let began = Instant::now();
             let mut missing = self.look(&mut memory).await.unwrap_or_else(|e| vec![message(&e)]);
-            // A slow look means a busy host, whose processor the cluster needs more.
-            let pause = (began.elapsed() * 3).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            let pause = wait::pause_after(began.elapsed());
             if missing.is_empty() && self.expects_dns(&memory) {
                 let silent = |nodes: &[&Node]| {
                     let names: Vec<_> = nodes.iter().map(|node| node.name()).collect();
