@@ -136,12 +136,12 @@ fn volume_keeps_data(cluster: &Cluster) {
 
 fn refused_claim(cluster: &Cluster) {
     cluster.apply(&[
-        claim("shared", json!({ "accessModes": ["ReadWriteMany"] })),
-        Pod::named("shared").with_claim("shared").build(),
+        claim("picky", json!({ "selector": { "matchLabels": { "a": "b" } } })),
+        Pod::named("picky").with_claim("picky").build(),
     ]);
-    let events = "events --field-selector involvedObject.name=shared,reason=ProvisioningFailed";
+    let events = "events --field-selector involvedObject.name=picky,reason=ProvisioningFailed";
     eventually("the event", || {
-        same(cluster.get(events, ".items[*].message").contains("ReadWriteOnce"), true)
+        same(cluster.get(events, ".items[*].message").contains("selector"), true)
     });
 }
 
@@ -150,7 +150,7 @@ fn reclaim(cluster: &Cluster) {
     let [(deleted, deleted_path), (retained, retained_path)] =
         ["deleted", "retained"].map(|name| {
             let volume = cluster.get(&format!("pvc {name}"), ".spec.volumeName");
-            let path = cluster.get(&format!("pv {volume}"), ".spec.hostPath.path");
+            let path = cluster.get(&format!("pv {volume}"), ".spec.local.path");
             (volume, path)
         });
     cluster.on_node("worker", &format!("test -d {deleted_path}")).ok();

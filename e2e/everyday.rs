@@ -7,15 +7,19 @@ use std::thread;
 
 use serde_json::json;
 
-use crate::support::{Cluster, Pod, assert_contains, eventually};
-use crate::{addons, cli, clients, failures, load};
+use crate::support::{Cluster, OWN_HEADER, Pod, assert_contains, eventually};
+use crate::{addons, cli, clients, devices, failures, images, load, volumes};
 
 #[test]
 fn a_plain_cluster_serves_add_ons_commands_and_clients() {
     let cluster = Cluster::reserve("everyday");
+    devices::describe();
     let (proxy, requests) = refusing_proxy(&cluster);
     let created = cluster
-        .creation("kindrs", "nodes: [{role: control-plane}, {role: worker}]")
+        .creation(
+            "kindrs",
+            &format!("{OWN_HEADER}nodes: [{{}}, {{role: worker, {}}}]", devices::FIELD),
+        )
         .env("HTTP_PROXY", &proxy)
         .env("https_proxy", &proxy)
         .env("NO_PROXY", "direct.test")
@@ -33,7 +37,11 @@ fn a_plain_cluster_serves_add_ons_commands_and_clients() {
 
     cluster.load_busybox();
     addons::check(&cluster);
+    volumes::check(&cluster);
+    devices::check(&cluster);
+    devices::check_refusal();
     load::check(&cluster);
+    images::check_inventory(&cluster);
     clients::check(&cluster);
     failures::check_name_in_use(&cluster);
     cluster.check("pulls go through the proxy, and cluster traffic does not", || {

@@ -156,6 +156,17 @@ pub fn build(cluster: &Cluster, tag: &str, note: &str) {
     cluster.docker("build image --tag").arg(tag).ok();
 }
 
+/// What a pod of an image that `build` made finds in it.
+pub fn note_on(cluster: &Cluster, node: &str, image: &str) -> String {
+    cluster.start(&[Pod::named("reader")
+        .container(json!({ "image": image }))
+        .on(&cluster.node(node))
+        .build()]);
+    let note = cluster.in_pod("reader", "cat /note").ok();
+    cluster.kubectl("delete pod reader").ok();
+    note
+}
+
 pub fn has(cluster: &Cluster, node: &str, image: &str) -> bool {
     let images = cluster.on_node(node, "ctr --namespace k8s.io images list --quiet").ok();
     images.lines().any(|name| name.ends_with(image))

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
-use crate::load;
 use crate::support::{Cluster, Pod, claim, eventually, node_image, policy, same, service, version};
+use crate::{devices, images, load, volumes};
 
 const CONFIG: &str = r#"
 nodes: [{role: control-plane}, {role: control-plane}, {role: worker}]
@@ -41,7 +41,10 @@ fn a_cluster_with_a_load_balancer_works() {
     });
     cluster.load_busybox();
     check_workloads(&cluster);
+    volumes::check(&cluster);
+    devices::check_refusal();
     load::check(&cluster);
+    images::check_inventory(&cluster);
     cluster.check("delete", || {
         cluster.kindrs("delete cluster").ok();
         assert_eq!(cluster.containers(), [""; 0]);

@@ -1,5 +1,6 @@
 //! Services of type LoadBalancer, and ports that are published on a running cluster.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
@@ -110,6 +111,18 @@ fn load_balancers(cluster: &Cluster, web: &[String]) {
         cluster.kubectl("delete service wish").ok();
         eventually("the address to go", || same(holds(cluster, "control-plane", &wish), false));
     });
+    cluster.check("fifty Services made at once get an address each", || {
+        let names: Vec<_> = (0..50).map(|n| format!("many{n}")).collect();
+        cluster.apply(&names.iter().map(|name| balanced(name, json!({}))).collect::<Vec<_>>());
+        let listed = format!("service {}", names.join(" "));
+        let all = eventually("all addresses", || {
+            let found = cluster.get(&listed, ".items[*].status.loadBalancer.ingress[*].ip");
+            let all: BTreeSet<_> = found.split_whitespace().map(String::from).collect();
+            same(all.len(), names.len()).map(|()| all)
+        });
+        all.iter().for_each(|address| assert_answers(address, 80));
+        cluster.kubectl("delete --wait=false").words(&listed).ok();
+    });
     cluster.check(
         "with the policy Local, the address moves to the pod, which sees the caller",
         || {
@@ -161,7 +174,6 @@ fn ports(cluster: &Cluster) {
     });
     cluster.check("a port follows the pod to a new node", || {
         cluster.kindrs("create node").ok();
-        cluster.load_busybox();
         cluster.kubectl("delete pod web").ok();
         cluster.start(&[Pod::named("web").on(&cluster.node("worker2")).build()]);
         assert_answers("127.0.0.1", 18100);

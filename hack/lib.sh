@@ -71,5 +71,8 @@ CONF
   done
 )
 
+# The name under which kindrs looks for Traefik's own image.
+official_traefik() { echo "docker.io/library/traefik:v$(grep -oP '"traefik", version: "\K[^"]+' src/image/build/names.rs)"; }
+
 # The name under which kindrs looks for kind's HAProxy.
 official_haproxy() { grep -o 'docker.io/kindest/haproxy:[^"]*' src/image/find.rs; }

@@ -155,6 +155,19 @@ impl Cluster {
         self.run("docker").words(words)
     }
 
+    /// What the host gets from this URL, with any certificate.
+    pub fn fetch(&self, url: &str) -> Result<String, String> {
+        self.run("curl")
+            .words("--silent --show-error --fail --insecure --max-time 5")
+            .arg(url)
+            .attempt()
+    }
+
+    #[track_caller]
+    pub fn assert_shows(&self, url: &str, text: &str) {
+        super::eventually(url, || super::same(self.fetch(url)?, text));
+    }
+
     /// The full name of a node such as `worker2`.
     pub fn node(&self, node: &str) -> String {
         format!("{}-{node}", self.name)
@@ -195,10 +208,18 @@ impl Cluster {
         let helpers = self.docker("ps --all --quiet --filter").arg(helpers).attempt()?;
         // A lock may be removing itself.
         self.docker("rm --force --volumes").words(&helpers).output();
-        match self.list_containers().attempt()?.as_str() {
-            "" => Ok(()),
-            names => self.docker("rm --force --volumes").words(names).attempt().map(drop),
+        let shared = self
+            .docker("volume ls --quiet --filter")
+            .arg(format!("label=io.kindrs.shared={}", self.name));
+        for (list, remove) in
+            [(self.list_containers(), "rm --force --volumes"), (shared, "volume rm")]
+        {
+            let names = list.attempt()?;
+            if !names.is_empty() {
+                self.docker(remove).words(&names).attempt()?;
+            }
         }
+        Ok(())
     }
 
     fn print_diagnostics(&self) {

@@ -37,13 +37,6 @@ seal() {
   rm -r "$root"
 }
 
-# add_staged ROOT NAME PATH: moves a program from /stage/bin into an image.
-add_staged() {
-  # ldd calls a position-independent Go program static, yet it needs the loader, which true brings.
-  add_libraries "$1" "/stage/bin/$2" /usr/bin/true
-  mv "/stage/bin/$2" "$1$3"
-}
-
 # extract_program NAME: takes a component's program out of its image archive.
 extract_program() {
   local dir=/stage/extracted/$1 blob

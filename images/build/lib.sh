@@ -41,6 +41,13 @@ add_programs() {
   add_libraries "$@"
 }
 
+# add_staged ROOT NAME PATH: moves a program from /stage/bin into an image.
+add_staged() {
+  # ldd calls a position-independent Go program static, yet it needs the loader, which true brings.
+  add_libraries "$1" "/stage/bin/$2" /usr/bin/true
+  mv "/stage/bin/$2" "$1$3"
+}
+
 # archive ROOT: the same files always give the same bytes, and so the same digest.
 archive() {
   tar --create --directory "$1" --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner .

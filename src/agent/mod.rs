@@ -9,7 +9,7 @@ mod storage;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::storage::directory::{self, Directory, Job};
+use self::storage::directory::{Directory, Job};
 use crate::error::Result;
 
 #[derive(clap::Subcommand, Debug)]
@@ -30,7 +30,7 @@ pub async fn run(command: Command) -> Result<()> {
         match command {
             Command::Network(options) => network::run(options).await,
             Command::Storage(options) => storage::run(options).await,
-            Command::Volume { job, directory } => job.run(directory::ROOT.as_ref(), &directory),
+            Command::Volume { job, directory } => job.run(&directory),
         }
     };
     tokio::select! {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::args::{Drain, Kubeconfig, Name, Wishes};
-use super::create;
 use super::session::{Session, Subject, print};
+use super::{create, ports};
 use crate::error::Result;
 use crate::ops::Request;
 use crate::ops::apply::{self, Options};
@@ -55,6 +55,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
         session.events.notice(format!("Nothing to do: cluster {name:?} matches the config."));
     } else if !args.dry_run {
         session.events.notice(format!("Cluster {name:?} now matches the config."));
+        ports::show_ingress(session, &subject.engine, name).await?;
     }
     Ok(())
 }

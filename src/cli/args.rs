@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 
-use crate::config::{KubernetesVersion, Loaded, Overrides};
+use crate::config::{Device, IngressPorts, KubernetesVersion, Loaded, Overrides};
 pub use crate::duration::parse as duration;
 use crate::ops::prepare::{CacheChoice, Recipe};
 
@@ -67,17 +67,38 @@ pub struct Wishes {
     /// Give Services of type LoadBalancer addresses, as `networking.loadBalancer` does
     #[arg(long)]
     load_balancer: bool,
+    /// Install Traefik, and serve Ingresses on these ports of the host [default: 80,443 if they are free]
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "", value_name = "HTTP,HTTPS")]
+    ingress: Option<IngressPorts>,
+    /// Install metrics-server, for `kubectl top` and autoscaling
+    #[arg(long)]
+    metrics: bool,
+    /// Give the nodes these NVIDIA GPUs, as `devices: [nvidia.com/gpu=all]` does [default: all]
+    #[arg(long, num_args = 0..=1, value_delimiter = ',', default_missing_value = "all", value_name = "GPU,...")]
+    #[arg(value_parser = Device::gpu)]
+    gpus: Vec<Device>,
 }
 
 impl Wishes {
     pub fn overrides(self, name: Option<String>) -> Overrides {
-        let Self { image, kubernetes_version: version, registry, load_balancer } = self;
+        let Self {
+            image,
+            kubernetes_version: version,
+            registry,
+            load_balancer,
+            ingress,
+            metrics,
+            gpus,
+        } = self;
         Overrides {
             name,
             image: image.filter(|image| !image.is_empty()),
             version,
             registry,
             load_balancer,
+            ingress,
+            metrics,
+            devices: gpus,
         }
     }
 }
@@ -88,7 +109,7 @@ impl Wishes {
 pub struct Start {
     /// Make it a clone of this snapshot's cluster
     #[arg(long, value_name = "SNAPSHOT")]
-    #[arg(conflicts_with_all = ["config", "image", "kubernetes_version", "registry", "load_balancer", "cache", "cache_dir"])]
+    #[arg(conflicts_with_all = ["config", "image", "kubernetes_version", "registry", "load_balancer", "ingress", "metrics", "gpus", "cache", "cache_dir"])]
     pub from_snapshot: Option<String>,
     /// Take the config's finished setup from the cache, or save it there
     #[arg(long)]

@@ -13,6 +13,8 @@ use crate::image::{self, BuildOptions, Source};
 pub enum Command {
     /// Build a node image and the haproxy image from Debian and conda-forge packages
     NodeImage(Args),
+    /// Build Traefik's image from conda-forge, for an engine that will reach no registry
+    IngressImage,
     /// Fill the engine's cache ahead of time, by creating and deleting a cluster
     Cache(cache::Args),
 }
@@ -89,6 +91,9 @@ fn source(text: String, kind: Option<Kind>) -> Result<Source> {
 pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::NodeImage(args) => node_image(session, args).await,
+        Command::IngressImage => {
+            image::build_traefik(&session.engine().await?, &session.image_progress()).await
+        }
         Command::Cache(args) => cache::run(session, args).await,
     }
 }

@@ -22,7 +22,7 @@ pub enum Command {
     /// Add nodes to a running cluster, and wait until they are usable
     #[command(alias = "nodes")]
     Node(nodes::CreateArgs),
-    /// Publish a port of a running cluster's nodes on the host
+    /// Publish a Service, or a port of a running cluster's nodes, on the host
     Port(ports::CreateArgs),
     /// Save a whole cluster on the engine; it pauses meanwhile
     Snapshot {
@@ -120,6 +120,7 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     if let Some(port) = registry {
         events.notice(format!("Push images to localhost:{port}, and use the same names in pods."));
     }
+    ports::show_ingress(session, &engine, &name).await?;
     let context = entry_name(&name);
     let file = request
         .kubeconfig

@@ -3,7 +3,7 @@
 use super::args::{Kubeconfig, Name};
 use super::persona::Persona;
 use super::session::Session;
-use super::{nodes, ports, snapshot};
+use super::{images, nodes, ports, snapshot};
 use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, combine, ensure, eyre, message};
 use crate::ops::delete::delete;
@@ -27,6 +27,9 @@ pub enum Command {
         #[command(flatten)]
         name: Name,
     },
+    /// Remove images from nodes, unless a pod runs them; a missing one is no error
+    #[command(alias = "images")]
+    Image(images::DeleteArgs),
     /// Close a port that `create port` published
     Port(ports::DeleteArgs),
     /// Delete a snapshot; a missing one is no error
@@ -55,6 +58,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             one(session, &session.engine().await?, &name.get(), &kubeconfig).await
         }
         Command::Node(args) => nodes::delete(session, args).await,
+        Command::Image(args) => images::delete(session, args).await,
         Command::Port(args) => ports::delete(session, args).await,
         Command::Snapshot(which) => snapshot::delete(session, which).await,
         Command::Registry { registry } => {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
-use super::{ports, snapshot};
+use super::{images, ports, snapshot};
 use crate::error::Result;
 use crate::ops::{access, registries};
 use crate::state::{Cluster, Member, labels};
@@ -29,7 +29,17 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
-    /// List the ports that `create port` published
+    /// List the images in a cluster's nodes
+    Images {
+        #[command(flatten)]
+        place: images::Place,
+        /// Show ID, size, whether it was loaded and how many nodes have it, which a terminal always gets
+        #[arg(long)]
+        wide: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List the ports that `create port` and `ingress` published
     Ports {
         #[command(flatten)]
         name: Name,
@@ -93,13 +103,22 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
                 clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
             list(session, rows.collect(), &output, &none)
         }
+        Command::Images { place, wide, output } => {
+            let mut all = place.holders(&engine).await?.list().await?;
+            if wants_table(wide, &output) {
+                return print(images::table(&all));
+            }
+            if !output.is_json() {
+                all.dedup_by(|one, other| one.name == other.name);
+            }
+            list(session, all.iter().map(|row| json!(row)).collect(), &output, "No images found.")
+        }
         Command::Ports { name, output } => {
             list(session, ports::rows(&engine, &name).await?, &output, "No ports found.")
         }
         Command::Snapshots { wide, output } => {
             let all = snapshot::all(session, &engine).await?;
-            // Scripts read one name on a line.
-            if (wide || std::io::stdout().is_terminal()) && !output.is_json() && !all.is_empty() {
+            if wants_table(wide, &output) && !all.is_empty() {
                 return print(snapshot::table(&all));
             }
             list(session, all.iter().map(snapshot::row).collect(), &output, "No snapshots found.")
@@ -121,6 +140,11 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             document(&config::to_yaml(&spec)?, &output)
         }
     }
+}
+
+/// Scripts read one name on a line.
+fn wants_table(wide: bool, output: &Output) -> bool {
+    (wide || std::io::stdout().is_terminal()) && !output.is_json()
 }
 
 fn cluster_row(cluster: &Cluster) -> Value {

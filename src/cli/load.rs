@@ -1,14 +1,18 @@
 //! `load`.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use super::args::Name;
+use tokio_util::sync::CancellationToken;
+
+use super::args;
+use super::images::Place;
 use super::session::Session;
-use crate::engine::Engine;
-use crate::error::{Hint, Result, ensure, eyre};
-use crate::image::load;
-use crate::node::Node;
-use crate::state::Cluster;
+use crate::error::{Result, ensure};
+use crate::ops::Request;
+use crate::ops::images::Images;
+use crate::ops::reload::Load;
+use crate::pipeline::Executor;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,7 +22,10 @@ pub enum Command {
         #[arg(required = true, value_name = "IMAGE")]
         images: Vec<String>,
         #[command(flatten)]
-        destination: Destination,
+        options: Options,
+        /// Keep running, and load and restart whenever a tag moves to another image
+        #[arg(long)]
+        watch: bool,
     },
     /// Import image archives into nodes
     ImageArchive {
@@ -26,54 +33,38 @@ pub enum Command {
         #[arg(required = true, value_name = "FILE")]
         archives: Vec<PathBuf>,
         #[command(flatten)]
-        destination: Destination,
+        options: Options,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Destination {
+pub struct Options {
     #[command(flatten)]
-    name: Name,
-    /// Load only into these nodes [default: all]
-    #[arg(long, value_delimiter = ',', value_name = "NODE,...")]
-    nodes: Vec<String>,
-}
-
-impl Destination {
-    async fn nodes(mut self, engine: &Engine) -> Result<Vec<Node>> {
-        let cluster = Cluster::open(engine, &self.name.get()).await?;
-        self.nodes.retain(|name| !name.is_empty());
-        let members = if self.nodes.is_empty() {
-            cluster.nodes().collect()
-        } else {
-            cluster.named(&self.nodes)?
-        };
-        ensure!(!members.is_empty(), "cluster {:?} has no nodes", cluster.name);
-        for member in &members {
-            ensure!(
-                member.is_node(),
-                "{} is not a Kubernetes node, so it holds no images",
-                member.name()
-            );
-            if !member.is_running() {
-                return Err(eyre!("{} is not running", member.name())
-                    .hint("start it, or name the others with --nodes"));
-            }
-        }
-        Ok(members.into_iter().map(|member| member.node.clone()).collect())
-    }
+    place: Place,
+    /// Restart the workloads that run another version of these images, and wait for them
+    #[arg(long)]
+    restart: bool,
+    /// How long to wait for restarted workloads; 0s does not wait [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = args::duration)]
+    wait: Option<Duration>,
 }
 
 pub async fn run(session: &Session, command: Command) -> Result<()> {
-    let (engine, progress) = (session.engine().await?, session.image_progress());
-    match command {
-        Command::DockerImage { images, destination } => {
-            let nodes = destination.nodes(&engine).await?;
-            load::docker_images(&engine, &nodes, &images, &progress).await
+    let (images, Options { place, restart, wait }, watch) = match &command {
+        Command::DockerImage { images, options, watch } => {
+            (Images::Engine(images), options, *watch)
         }
-        Command::ImageArchive { archives, destination } => {
-            let nodes = destination.nodes(&engine).await?;
-            load::archives(&nodes, &archives, &progress).await
-        }
+        Command::ImageArchive { archives, options } => (Images::Archives(archives), options, false),
+    };
+    let restart = *restart || watch;
+    ensure!(restart || wait.is_none(), "--wait goes with --restart");
+    let (engine, name) = (session.engine().await?, place.cluster());
+    // An interrupt drops this command, which has nothing to undo.
+    let executor = Executor::new(session.events.clone(), CancellationToken::new());
+    let request = Request { wait: *wait, ..Request::new(&engine, &executor, &name, None) };
+    let load = Load { request, nodes: &place.nodes(), restart, progress: session.image_progress() };
+    match images {
+        Images::Engine(references) if watch => load.watch(references).await,
+        _ => load.once(images).await,
     }
 }

@@ -11,6 +11,7 @@ mod doctor;
 mod export;
 mod fault;
 mod get;
+mod images;
 mod interrupt;
 mod load;
 mod man;
@@ -26,6 +27,7 @@ mod run;
 mod session;
 mod snapshot;
 mod status;
+mod table;
 mod upgrade;
 
 use std::process::ExitCode;
@@ -61,7 +63,7 @@ enum Command {
     /// Create a cluster, nodes, a snapshot or a port
     #[command(subcommand)]
     Create(create::Command),
-    /// Delete clusters, nodes, a snapshot, a port or a registry
+    /// Delete clusters, nodes, images, a snapshot, a port or a registry
     #[command(subcommand)]
     Delete(delete::Command),
     /// Create the cluster that a config describes, or change it to match
@@ -103,7 +105,7 @@ enum Command {
     /// Import a snapshot
     #[command(subcommand)]
     Import(snapshot::Import),
-    /// Build a node image
+    /// Build an image, or fill the cache
     #[command(subcommand)]
     Build(build::Command),
     /// Check the engine and its host; exit with 1 if a cluster cannot work there

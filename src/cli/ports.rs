@@ -1,18 +1,23 @@
 //! `create port`, `delete port` and `get ports`.
 
+use std::net::SocketAddr;
+
 use serde_json::{Value, json};
 
 use super::args::Name;
 use super::session::Session;
-use crate::engine::Engine;
-use crate::error::Result;
-use crate::ops::ports::{self, Mapping};
+use crate::engine::{Engine, State};
+use crate::error::{Result, ensure};
+use crate::ops::ports::{self, Destination, Mapping, Route, Target};
 
 #[derive(clap::Args)]
 pub struct CreateArgs {
-    /// A TCP port of the host and one of the nodes; the address defaults to 127.0.0.1
-    #[arg(value_name = "[ADDRESS:]HOST:NODEPORT")]
+    /// A TCP port of the host, and svc/NAME[:PORT] or a port of the nodes; the address defaults to 127.0.0.1
+    #[arg(value_name = "[ADDRESS:]HOST:TARGET")]
     mapping: Mapping,
+    /// The Service's namespace [default: default]
+    #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    namespace: Option<String>,
     #[command(flatten)]
     name: Name,
 }
@@ -30,15 +35,63 @@ fn host_port(text: &str) -> Result<u16, &'static str> {
     text.parse().or_else(|_| text.parse().map(|mapping: Mapping| mapping.host.port()))
 }
 
-pub async fn create(session: &Session, CreateArgs { mapping, name }: CreateArgs) -> Result<()> {
-    let subject = session.subject(&name, &[]).await?;
-    ports::create(&subject.request(None), mapping, &session.image_progress()).await?;
-    let Mapping { host, node_port } = mapping;
+/// Ports are on the engine's machine.
+fn place(engine: &Engine) -> String {
+    engine.remote_host().map(|name| format!(" on {name}")).unwrap_or_default()
+}
+
+fn warn_if_exposed(session: &Session, host: SocketAddr) {
     if !host.ip().is_loopback() {
         session.events.warn(format!("other machines can reach {host}"));
     }
-    let place = subject.engine.remote_host().map(|name| format!(" on {name}")).unwrap_or_default();
-    session.events.notice(format!("{host}{place} leads to port {node_port} of the nodes."));
+}
+
+pub async fn create(
+    session: &Session,
+    CreateArgs { mapping, namespace, name }: CreateArgs,
+) -> Result<()> {
+    let is_service = matches!(mapping.to, Destination::Service { .. });
+    ensure!(
+        is_service || namespace.is_none(),
+        "--namespace goes with a Service, as in 8080:svc/web"
+    );
+    let (subject, namespace) =
+        (session.subject(&name, &[]).await?, namespace.as_deref().unwrap_or("default"));
+    let Route { host, node_port, target } =
+        ports::create(&subject.request(None), mapping, namespace, &session.image_progress())
+            .await?;
+    warn_if_exposed(session, host);
+    let end = match target {
+        Target::Service(relay) => {
+            format!("port {} of the Service {namespace}/{}", relay.port, relay.service)
+        }
+        Target::Nodes | Target::Ingress { .. } => format!("port {node_port} of the nodes"),
+    };
+    session.events.notice(format!("{host}{} leads to {end}.", place(&subject.engine)));
+    Ok(())
+}
+
+/// Says where a cluster's Ingresses answer, if it has that.
+pub(super) async fn show_ingress(session: &Session, engine: &Engine, cluster: &str) -> Result<()> {
+    let mut urls = Vec::new();
+    for (Route { host, target, .. }, state) in ports::list(engine, cluster).await? {
+        if let (Target::Ingress { scheme, .. }, State::Running) = (target, state) {
+            warn_if_exposed(session, host);
+            let is_local = host.ip().is_unspecified()
+                || ["127.0.0.1", "::1"].contains(&&*host.ip().to_string());
+            let address =
+                if is_local { format!("localhost:{}", host.port()) } else { host.to_string() };
+            urls.push(format!("{}://{address}", scheme.name()));
+        }
+    }
+    urls.sort();
+    if !urls.is_empty() {
+        session.events.notice(format!(
+            "Ingresses answer at {}{}",
+            urls.join(" and "),
+            place(engine)
+        ));
+    }
     Ok(())
 }
 
@@ -55,9 +108,18 @@ pub async fn delete(session: &Session, DeleteArgs { port, name }: DeleteArgs) ->
 }
 
 pub async fn rows(engine: &Engine, name: &Name) -> Result<Vec<Value>> {
-    let row = |(mapping, state): (Mapping, _)| {
-        let Mapping { host, node_port } = mapping;
-        json!({"name": mapping.to_string(), "address": host.ip(), "hostPort": host.port(), "nodePort": node_port, "state": state})
+    let row = |(route, state): (Route, _)| {
+        let Route { host, node_port, target } = &route;
+        let mut row = json!({"name": ports::spelling(&route), "address": host.ip(), "hostPort": host.port(), "nodePort": node_port, "state": state});
+        match target {
+            Target::Nodes => {}
+            Target::Service(to) => {
+                row["service"] =
+                    json!({"namespace": to.namespace, "name": to.service, "port": to.port})
+            }
+            Target::Ingress { scheme, .. } => row["ingress"] = json!(scheme),
+        }
+        row
     };
     Ok(ports::list(engine, &name.get()).await?.into_iter().map(row).collect())
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Name};
+use super::ports;
 use super::session::Session;
 use crate::error::Result;
 use crate::ops::{Request, power};
@@ -86,7 +87,7 @@ pub async fn start(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
     let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
     let started = power::start(&request, &nodes).await?;
     tell(session, &subject.name, &nodes, started, ["Started", "running"]);
-    Ok(())
+    ports::show_ingress(session, &subject.engine, &subject.name).await
 }
 
 pub async fn restart(session: &Session, what: Restart) -> Result<()> {
@@ -98,7 +99,7 @@ pub async fn restart(session: &Session, what: Restart) -> Result<()> {
     let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
     let started = power::restart(&request, &nodes).await?;
     tell(session, &subject.name, &nodes, started, ["Restarted", "running"]);
-    Ok(())
+    ports::show_ingress(session, &subject.engine, &subject.name).await
 }
 
 async fn restart_workers(session: &Session, name: &Name) -> Result<()> {

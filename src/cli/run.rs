@@ -9,8 +9,8 @@ use std::process::ExitStatus;
 use tokio::process::{Child, Command};
 
 use super::args::{self, Wishes};
-use super::create;
 use super::session::Session;
+use super::{create, ports};
 use crate::error::{Result, WrapErr, eyre, message};
 use crate::ops::create::for_engine;
 use crate::ops::throwaway::{Throwaway, fresh_name};
@@ -60,7 +60,10 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let recipe = args.start.recipe(for_engine(loaded, &engine));
     let cluster = Throwaway::create(&engine, &executor, name, recipe, logs).await?;
 
-    let code = execute(session, &cluster, &args.command).await;
+    let code = match ports::show_ingress(session, &engine, &cluster.name).await {
+        Ok(()) => execute(session, &cluster, &args.command).await,
+        Err(error) => Err(error),
+    };
     if !matches!(code, Ok(0)) {
         match executor.interrupt.run_until_cancelled(cluster.save_logs(&engine, logs)).await {
             Some(Ok(dir)) => events.notice(format!("The nodes' logs are in {}", dir.display())),

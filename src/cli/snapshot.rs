@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::args::{Kubeconfig, Name, duration};
 use super::session::{Session, Subject};
+use super::{ports, table};
 use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, eyre, message};
 use crate::ops::{Request, snapshots};
@@ -81,7 +82,7 @@ pub async fn restore(
     let subject = Subject { engine, executor: session.executor(), name };
     snapshots::restore(&Request { wait, ..subject.request(kubeconfig.path()) }, &snapshot).await?;
     session.events.notice(format!("Restored snapshot {:?}.", which.snapshot));
-    Ok(())
+    ports::show_ingress(session, &subject.engine, &subject.name).await
 }
 
 pub async fn all(session: &Session, engine: &Engine) -> Result<Vec<Manifest>> {
@@ -111,16 +112,8 @@ pub fn table(snapshots: &[Manifest]) -> String {
         let version = saved.version.clone().unwrap_or_else(|| "unknown".to_owned());
         [saved.name.clone(), saved.cluster.clone(), age, size, saved.nodes().to_string(), version]
     };
-    let heading = ["NAME", "CLUSTER", "AGE", "SIZE", "NODES", "VERSION"].map(String::from);
-    let rows: Vec<_> = [heading].into_iter().chain(snapshots.iter().map(cells)).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].len() + 3).max().unwrap_or_default();
-    let line = |row: &[String; 6]| {
-        let padded =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}", width(column)));
-        format!("{}\n", padded.collect::<String>().trim_end())
-    };
-    rows.iter().map(line).collect()
+    let heading = ["NAME", "CLUSTER", "AGE", "SIZE", "NODES", "VERSION"];
+    table::render(heading, snapshots.iter().map(cells))
 }
 
 pub async fn delete(session: &Session, Which { snapshot }: Which) -> Result<()> {

@@ -7,7 +7,8 @@ use super::setup::Setup;
 use super::source::NO_LINE;
 use super::{
     API_VERSION, ClusterName, ClusterSpec, Extras, KubernetesVersion, OWN_API_VERSION, Overrides,
-    content, files, names, networking, node, patch, registries, scheduling, setup,
+    Role, content, devices, files, ingress, names, networking, node, patch, registries, scheduling,
+    setup,
 };
 use crate::yaml::tree::Node;
 
@@ -33,6 +34,8 @@ const CLUSTER: Section = Section {
         "registries",
         "trustedCAs",
         "registry",
+        "ingress",
+        "metrics",
         "setup",
         "setupCache",
     ],
@@ -53,6 +56,7 @@ pub const SECTIONS: &[Section] = &[
     files::CLOUD,
     registries::REGISTRY,
     registries::LOCAL,
+    ingress::INGRESS,
     content::SOURCE,
     setup::STEP,
     setup::CHART,
@@ -104,6 +108,9 @@ pub fn read(
     for node in nodes.iter_mut().filter(|node| node.image.is_none()) {
         node.image.clone_from(&version_image);
     }
+    for node in nodes.iter_mut().filter(|node| node.role != Role::Etcd) {
+        devices::add(&mut node.devices, overrides.devices.iter().cloned());
+    }
     let trusted = reader.list(fields.get("trustedCAs"));
     let spec = ClusterSpec {
         extras: Extras {
@@ -112,6 +119,8 @@ pub fn read(
             registries: registries::read_all(reader, fields.get("registries")),
             local_registry: registries::read_local(reader, fields.get("registry"))
                 .or_else(|| overrides.registry.then(Default::default)),
+            ingress: ingress::read(reader, fields.get("ingress"), overrides.ingress),
+            metrics: reader.boolean(fields.get("metrics")).unwrap_or(false) || overrides.metrics,
             trusted_cas: trusted
                 .into_iter()
                 .filter_map(|ca| content::read_pem(reader, Some(ca)))

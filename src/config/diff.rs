@@ -35,6 +35,8 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
         ("cloudProvider", has.cloud_provider != wants.cloud_provider),
         ("registries", has.registries != wants.registries),
         ("registry", has.local_registry != wants.local_registry),
+        ("ingress", has.ingress != wants.ingress),
+        ("metrics", has.metrics != wants.metrics),
         ("trustedCAs", has.trusted_cas != wants.trusted_cas),
         ("networking.apiProxy", current.networking.api_proxy != wanted.networking.api_proxy),
         (
@@ -64,15 +66,19 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
                 diff.add.push(node);
                 continue;
             };
-            let on_var = |node: &NodeSpec| {
-                let mut mounts = node.mounts.iter();
-                mounts.find(|m| m.container_path.trim_end_matches('/') == "/var").cloned()
+            let moves = |path: &str| {
+                let at = |node: &NodeSpec| {
+                    let mut mounts = node.mounts.iter();
+                    mounts.find(|m| m.container_path.trim_end_matches('/') == path).cloned()
+                };
+                at(&node) != at(old)
             };
             let other_image = !suits(&node, old.image.as_deref());
             let fixed = [
                 ("`image`", other_image),
                 ("`kubeadmConfigPatches`", !old.kubeadm_patches.matches(&node.kubeadm_patches)),
-                ("the mount at /var", on_var(&node) != on_var(old)),
+                ("the mount at /var", moves("/var")),
+                ("the mount at /var/local-path-shared", moves("/var/local-path-shared")),
             ];
             refused.extend(changed(fixed).map(|field| format!("{field} of {}", node.name)));
             upgrade = upgrade.or(node.image.clone().filter(|_| other_image));
@@ -149,6 +155,7 @@ fn update(old: &NodeSpec, node: NodeSpec) -> Option<Update> {
         ("extraMounts", node.mounts != old.mounts),
         ("extraPortMappings", node.ports != old.ports),
         ("resources", node.resources != old.resources),
+        ("devices", node.devices != old.devices),
     ])
     .collect();
     let needs_new_container = !fields.is_empty();

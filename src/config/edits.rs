@@ -7,6 +7,7 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 
 use super::extras::{Content, Extras};
+use super::ingress::Scheme;
 use super::print::port_number;
 use super::scheduling::print_memory;
 use super::spec::{ClusterSpec, HostPort, NodeSpec, Propagation};
@@ -128,6 +129,7 @@ fn node_entries(node: &NodeSpec) -> Entries {
     if let Some(bytes) = node.resources.memory_bytes {
         entries.add("resources.memory", print_memory(bytes));
     }
+    node.devices.iter().for_each(|device| entries.add("devices", device));
     node.labels.iter().for_each(|(key, value)| entries.add(format!("labels.{key}"), value));
     for taint in &node.taints {
         entries.add(
@@ -141,10 +143,20 @@ fn node_entries(node: &NodeSpec) -> Entries {
 
 fn cluster_entries(spec: &ClusterSpec) -> Entries {
     let mut entries = Entries::default();
-    let Extras { files, cloud_provider, registries, trusted_cas, local_registry } = &spec.extras;
+    let Extras { files, cloud_provider, registries, trusted_cas, local_registry, ingress, metrics } =
+        &spec.extras;
     entries.add("networking.apiServerPort", port_number(spec.networking.api_server_port));
     entries.add("networking.apiProxy", word(spec.networking.api_proxy));
     entries.add("networking.loadBalancer", spec.networking.load_balancer);
+    entries.add("metrics", metrics);
+    if let Some(ingress) = ingress {
+        entries.add("ingress.listenAddress", ingress.listen_address);
+        for scheme in Scheme::ALL {
+            let port = ingress.ports.of(scheme);
+            port.iter()
+                .for_each(|port| entries.add(format!("ingress.{}Port", scheme.name()), port));
+        }
+    }
     for file in files {
         let path = format!("files[{}]", file.path);
         entries.add(format!("{path}.mode"), format!("{:04o}", file.mode));

@@ -8,7 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::spec::is_default;
-use super::{NodeSpec, Role};
+use super::{Ingress, NodeSpec, Role};
 use crate::error::{Hint, Result, eyre};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +24,11 @@ pub struct Extras {
     pub trusted_cas: Vec<Content>,
     #[serde(skip_serializing_if = "is_default")]
     pub local_registry: Option<LocalRegistry>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ingress: Option<Ingress>,
+    /// Whether the cluster has metrics-server.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metrics: bool,
 }
 
 /// Bytes that a config gives or points to. They are read once, so that nodes added later get the same.

@@ -2,10 +2,12 @@
 
 mod cluster;
 mod content;
+mod devices;
 pub mod diff;
 pub mod edits;
 mod extras;
 mod files;
+mod ingress;
 mod names;
 mod networking;
 mod node;
@@ -28,7 +30,9 @@ use std::path::Path;
 
 use crate::error::{Hint, Result, eyre};
 use crate::yaml::tree::Documents;
+pub use devices::Device;
 pub use extras::*;
+pub use ingress::{Ingress, IngressPorts, Scheme};
 pub use print::to_yaml;
 use reader::Reader;
 use setup::Setup;
@@ -53,6 +57,12 @@ pub struct Overrides {
     pub registry: bool,
     /// Stands for `networking.loadBalancer: true`.
     pub load_balancer: bool,
+    /// Stands for `ingress`.
+    pub ingress: Option<IngressPorts>,
+    /// Stands for `metrics: true`.
+    pub metrics: bool,
+    /// Are added to every node but etcd's.
+    pub devices: Vec<Device>,
 }
 
 #[derive(Debug)]

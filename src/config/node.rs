@@ -7,7 +7,7 @@ use super::reader::{Field, Fields, Reader, Section};
 use super::source::NO_LINE;
 use super::{
     ClusterName, HostPort, IpFamily, Mount, Networking, NodeSpec, PortMapping, Propagation,
-    Protocol, Role, names, patch, scheduling,
+    Protocol, Role, devices, names, patch, scheduling,
 };
 
 pub const MAX_NODES: usize = 250;
@@ -23,7 +23,7 @@ pub const NODE: Section = Section {
         "kubeadmConfigPatches",
         "kubeadmConfigPatchesJSON6902",
     ],
-    extras: &["replicas", "taints", "resources", "schedulable"],
+    extras: &["replicas", "taints", "resources", "schedulable", "devices"],
 };
 
 pub const MOUNT: Section = Section {
@@ -116,6 +116,7 @@ fn read(
         schedulable: reader.boolean(fields.get("schedulable")).unwrap_or(false),
         taints: scheduling::read_taints(reader, fields.get("taints")),
         resources: scheduling::read_resources(reader, fields.get("resources")),
+        devices: devices::read_all(reader, fields.get("devices")),
     };
     (node, lines)
 }

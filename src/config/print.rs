@@ -31,7 +31,8 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if network.load_balancer {
         networking["loadBalancer"] = true.into();
     }
-    let Extras { files, cloud_provider, registries, trusted_cas, local_registry } = &spec.extras;
+    let Extras { files, cloud_provider, registries, trusted_cas, local_registry, ingress, metrics } =
+        &spec.extras;
     let patches = spec.shared_patches().without_secrets();
     let containerd = spec.containerd_patches.without_secrets();
     let mut config = without_empty_fields(json!({
@@ -48,6 +49,8 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         "files": files.iter().map(file).collect::<Value>(),
         "registries": registries.iter().map(registry).collect::<Value>(),
         "registry": local_registry.as_ref().map(|local| without_empty_fields(json!(local))),
+        "ingress": ingress.map(|ingress| without_empty_fields(json!(ingress))),
+        "metrics": metrics.then_some(true),
         "trustedCAs": trusted_cas.iter().map(|ca| content::print(ca, false)).collect::<Value>(),
         "nodes": spec.nodes.iter().map(node).collect::<Result<Vec<_>>>()?,
     }));
@@ -63,6 +66,7 @@ fn fits_kinds_format(spec: &ClusterSpec) -> bool {
         node.role != Role::Etcd
             && !node.schedulable
             && node.taints.is_empty()
+            && node.devices.is_empty()
             && node.resources == Resources::default()
     };
     spec.extras == Extras::default()
@@ -108,6 +112,7 @@ fn node(node: &NodeSpec) -> Result<Value> {
         "labels": node.labels,
         "schedulable": node.schedulable.then_some(true),
         "taints": node.taints,
+        "devices": node.devices,
         "resources": without_empty_fields(json!({
             "cpu": node.resources.millicores.map(|amount| format!("{amount}m")),
             "memory": node.resources.memory_bytes.map(scheduling::print_memory),

@@ -30,6 +30,9 @@ impl ClusterSpec {
                 *port = HostPort::Free;
             }
         }
+        if let Some(ingress) = &mut spec.extras.ingress {
+            ingress.ports = Default::default();
+        }
         Ok(spec)
     }
 }

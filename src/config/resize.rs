@@ -30,6 +30,7 @@ impl ClusterSpec {
             schedulable: model.is_some_and(|node| node.schedulable),
             taints: model.map(|node| node.taints.clone()).unwrap_or_default(),
             resources: model.map(|node| node.resources).unwrap_or_default(),
+            devices: model.map(|node| node.devices.clone()).unwrap_or_default(),
         };
         names.filter(|name| self.node(name).is_none()).take(count).map(node).collect()
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::devices::Device;
 use super::extras::{Extras, Resources, Taint};
 use crate::error::{Result, eyre};
 use crate::secrets;
@@ -126,6 +127,8 @@ pub struct NodeSpec {
     pub taints: Vec<Taint>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub devices: Vec<Device>,
 }
 
 impl NodeSpec {

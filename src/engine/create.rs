@@ -44,6 +44,8 @@ pub struct ContainerSpec {
     pub tmpfs: Vec<String>,
     pub sysctls: BTreeMap<String, String>,
     pub ports: Vec<Port>,
+    /// By their CDI names.
+    pub devices: Vec<String>,
     pub millicores: Option<u64>,
     pub memory_bytes: Option<u64>,
     /// It yields the processor to other containers, and the engine removes it when it ends.
@@ -186,6 +188,13 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
         volumes_from: spec.mounts_from.as_ref().map(|id| vec![id.0.clone()]),
         ..HostConfig::default()
     };
+    if !spec.devices.is_empty() {
+        host.device_requests = Some(vec![models::DeviceRequest {
+            driver: Some("cdi".into()),
+            device_ids: Some(spec.devices.clone()),
+            ..Default::default()
+        }]);
+    }
     for bind in &spec.binds {
         add_bind(&mut host, bind)?;
     }

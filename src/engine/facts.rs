@@ -1,6 +1,8 @@
 //! What sets one engine apart from another.
 
-use bollard::models::{SystemInfo, SystemInfoCgroupDriverEnum, SystemInfoCgroupVersionEnum};
+use bollard::models::{
+    DeviceInfo, SystemInfo, SystemInfoCgroupDriverEnum, SystemInfoCgroupVersionEnum,
+};
 
 use crate::error::{Hint, Result, eyre};
 
@@ -29,6 +31,10 @@ pub struct Facts {
     /// Memory, CPU and process limits all work. A rootless engine needs them delegated.
     /// `None` if the engine does not say.
     pub can_limit: Option<bool>,
+    /// It passes CDI devices to containers.
+    pub cdi: bool,
+    /// The names of those that it has found. `None` if it does not say.
+    pub devices: Option<Vec<String>>,
 }
 
 impl Facts {
@@ -60,8 +66,19 @@ impl Facts {
         let cgroup_v2 = info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2);
         let has_limits = info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE)
             && [info.memory_limit, info.pids_limit, info.cpu_shares] == [Some(true); 3];
+        let release: Vec<u32> =
+            text(&info.server_version).split('.').map_while(|n| n.parse().ok()).collect();
+        let ids =
+            |found: &Vec<DeviceInfo>| found.iter().filter_map(|device| device.id.clone()).collect();
         Ok(Self {
             podman,
+            // An earlier Podman ignores such a request.
+            cdi: if podman {
+                release >= vec![5, 4]
+            } else {
+                info.cdi_spec_dirs.iter().flatten().next().is_some()
+            },
+            devices: info.discovered_devices.as_ref().map(ids),
             // Podman makes up a new ID for every answer.
             id: if podman { format!("{host_name}:{data_root}") } else { text(&info.id) },
             host_name,
@@ -98,6 +115,20 @@ mod tests {
             Facts::read(&serde_json::from_value(info.clone()).unwrap(), podman).unwrap().can_limit
         };
         assert_eq!([true, false].map(can_limit), [None, Some(false)]);
+    }
+
+    #[test]
+    fn docker_says_whether_it_has_cdi_and_podman_has_it_from_5_4() {
+        for (info, podman, expected) in [
+            (json!({"ServerVersion": "26.1.5", "CDISpecDirs": []}), false, false),
+            (json!({"ServerVersion": "26.1.5", "CDISpecDirs": ["/etc/cdi"]}), false, true),
+            (json!({"ServerVersion": "5.3.2"}), true, false),
+            (json!({"ServerVersion": "5.10.0-dev"}), true, true),
+        ] {
+            let facts =
+                Facts::read(&serde_json::from_value(info.clone()).unwrap(), podman).unwrap();
+            assert_eq!(facts.cdi, expected, "{info}");
+        }
     }
 
     #[test]

@@ -81,6 +81,17 @@ pub async fn ensure_registry(
     ensure_default(engine, Some(&recipe), &[OFFICIAL_REGISTRY], extras, progress).await
 }
 
+/// Returns the reference of a Traefik image that the engine now has.
+pub async fn ensure_traefik(
+    engine: &Engine,
+    extras: &Extras,
+    progress: &Progress,
+) -> Result<String> {
+    let official = format!("docker.io/library/traefik:v{}", build::TRAEFIK.version);
+    ensure_default(engine, Some(&Recipe::Server(build::TRAEFIK)), &[&official], extras, progress)
+        .await
+}
+
 /// Any of the `official` names will do if the engine has it. Only the first is pulled.
 async fn ensure_default(
     engine: &Engine,

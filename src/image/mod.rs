@@ -8,10 +8,10 @@ pub mod load;
 use std::sync::Arc;
 
 pub use self::build::{
-    BuildOptions, Source, build, clear_downloads, downloads, is_ours, offer_this_program,
-    short_name, stale,
+    BuildOptions, Source, build, build_traefik, clear_downloads, downloads, is_ours,
+    offer_this_program, short_name, stale,
 };
-pub use self::find::{ensure_haproxy, ensure_node, ensure_registry};
+pub use self::find::{ensure_haproxy, ensure_node, ensure_registry, ensure_traefik};
 
 pub type Progress = Arc<dyn Fn(Report) + Send + Sync>;
 

@@ -1,10 +1,11 @@
-//! Creating the objects of a manifest.
+//! Creating and deleting the objects of a manifest.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use kube::ResourceExt;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, PostParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams};
 use serde_json::Value;
 
 use super::Api;
@@ -13,11 +14,13 @@ use crate::deadline;
 use crate::error::{Result, WrapErr, eyre};
 
 /// Asking the server would cost a round of discovery, and a namespace in the manifest proves nothing.
-const CLUSTER_SCOPED: [&str; 8] = [
+const CLUSTER_SCOPED: [&str; 10] = [
+    "APIService",
     "ClusterRole",
     "ClusterRoleBinding",
     "CSIDriver",
     "CustomResourceDefinition",
+    "IngressClass",
     "Namespace",
     "PersistentVolume",
     "PriorityClass",
@@ -61,6 +64,24 @@ impl Api {
         let (name, params) = (object.name_any(), PostParams::default());
         let replaced = persist(async || unless_gone(api.replace(&name, &params, &object).await));
         replaced.await.wrap_err_with(|| format!("cannot replace the {what}"))
+    }
+
+    /// The labels of the object's namesake in the cluster. None if there is no such object.
+    pub async fn labels_of(&self, object: &Value) -> Result<Option<BTreeMap<String, String>>> {
+        let (api, object, what) = self.locate(object)?;
+        let name = object.name_any();
+        let found = persist(|| api.get_opt(&name))
+            .await
+            .wrap_err_with(|| format!("cannot read the {what}"))?;
+        Ok(found.map(|found| found.labels().clone()))
+    }
+
+    /// Deletes the object's namesake, if there is one.
+    pub async fn delete(&self, object: &Value) -> Result<()> {
+        let (api, object, what) = self.locate(object)?;
+        let (name, params) = (object.name_any(), DeleteParams::background());
+        let deleted = persist(async || unless_gone(api.delete(&name, &params).await));
+        deleted.await.wrap_err_with(|| format!("cannot delete the {what}"))
     }
 
     /// Also gives the object's kind and name, for messages.

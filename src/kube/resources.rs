@@ -7,6 +7,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
 use super::Api;
+use super::objects::unless_gone;
 use crate::error::{Report, Result, WrapErr, eyre};
 
 #[derive(Clone, Debug)]
@@ -80,6 +81,13 @@ impl Api {
             Request::patch(format!("{path}?fieldManager=kindrs&force=true&fieldValidation=Strict"));
         let request = request.header("content-type", "application/apply-patch+yaml");
         Ok(self.client.request_text(request.body(serde_json::to_vec(object)?)?).await.map(drop)?)
+    }
+
+    /// A JSON merge patch. An object that has gone is no error.
+    pub async fn merge(&self, path: &str, patch: &Value) -> Result<()> {
+        let request = Request::patch(path).header("content-type", "application/merge-patch+json");
+        let patched = self.client.request_text(request.body(serde_json::to_vec(patch)?)?).await;
+        unless_gone(patched).wrap_err_with(|| format!("cannot change {path}"))
     }
 
     /// Empty if the server does not have this group in this version.

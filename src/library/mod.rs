@@ -11,10 +11,11 @@ pub use self::error::Error;
 use self::job::Job;
 use crate::config::{self, Overrides};
 use crate::error::{Hint, eyre, unless_interrupted};
+use crate::image;
 use crate::ops::create::for_engine;
+use crate::ops::images::{Holders, Images};
 use crate::ops::prepare::{CacheChoice, Recipe};
 use crate::ops::throwaway::{Throwaway, fresh_name};
-use crate::{image, state};
 
 /// Says what a [`Cluster`] is to be like. By default it is one node with a new name.
 #[derive(Clone, Debug, Default)]
@@ -133,11 +134,10 @@ impl Cluster {
     pub async fn load_image(&self, image: &str) -> Result<(), Error> {
         let (inner, images) = (self.inner.clone(), [image.to_owned()]);
         let job = Job::start(async move |engine, executor| {
-            let cluster = state::Cluster::open(&engine, &inner.name).await?;
-            let nodes: Vec<_> = cluster.nodes().map(|member| member.node.clone()).collect();
-            let silent: image::Progress = Arc::new(drop);
-            let load = image::load::docker_images(&engine, &nodes, &images, &silent);
-            unless_interrupted(&executor.interrupt, load).await
+            let (holders, silent): (_, image::Progress) =
+                (Holders::find(&engine, &inner.name, &[]).await?, Arc::new(drop));
+            let load = holders.load(Images::Engine(&images), &silent);
+            unless_interrupted(&executor.interrupt, load).await.map(drop)
         });
         job.finish().await
     }

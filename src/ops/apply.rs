@@ -49,7 +49,7 @@ pub async fn apply(
     match &cluster {
         Some(cluster) => {
             cluster.ensure_ours()?;
-            doctor::check_mounts(engine, &config, &request.executor.events)?;
+            doctor::check_change(engine, &config, &request.executor.events)?;
         }
         None => Lock::ensure_free(engine, name).await?,
     }

@@ -140,7 +140,7 @@ async fn roll_back(
     }
     let cleanup = async {
         let made = env.engine.list_containers(labels::RUN, Some(&env.run)).await?;
-        if !retain {
+        if !retain || made.is_empty() {
             remove_filled(&env.engine, name, &made).await?;
         }
         Result::<_>::Ok(made.len())

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::engine::Engine;
 use crate::error::{Result, all_ok};
 use crate::kubeconfig;
-use crate::state::{Cluster, Lock, labels, remove_containers};
+use crate::state::{Cluster, Lock, labels, remove_containers, shared};
 
 const SWEEPS: usize = 3;
 
@@ -57,7 +57,7 @@ pub(super) async fn remove(
                 break;
             }
         }
-        Ok(())
+        shared::sweep(engine, name).await
     };
     let results = [sweep.await, kubeconfig::remove(kubeconfig, name)];
     all_ok(results).map(|()| removed)

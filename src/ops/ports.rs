@@ -1,112 +1,168 @@
 //! Publishing ports on a running cluster.
 
-use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use super::transaction::{Request, Transaction};
-use crate::engine::{Engine, Port, PortInUse, State};
+use crate::engine::{Engine, PortInUse, State};
 use crate::error::{self, Hint, Result, eyre, unless_interrupted};
 use crate::image;
-use crate::services::ports::{self, Forwarder};
+use crate::services::ports::{self, Forwarder, Site};
+pub use crate::services::ports::{Route, Target};
+use crate::services::relay;
 use crate::state::Cluster;
+use crate::tasks::common::reach;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A port as the user asks for it.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub host: SocketAddr,
-    pub node_port: u16,
+    pub to: Destination,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Destination {
+    NodePort(u16),
+    /// Its port goes by number or by name.
+    Service {
+        name: String,
+        port: Option<String>,
+    },
 }
 
 impl FromStr for Mapping {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if text.ends_with("/udp") || text.ends_with("/sctp") {
+        let service =
+            [":svc/", ":service/", ":services/"].iter().find_map(|mark| text.split_once(mark));
+        let number = |text: &str| text.parse().ok().map(NonZeroU16::get);
+        let (host, rest) = service.or(text.rsplit_once(':')).unwrap_or_default();
+        if rest.ends_with("/udp") || rest.ends_with("/sctp") {
             return Err(
                 "only TCP can be added this way; use `extraPortMappings` and `kindrs apply`",
             );
         }
-        let number = |text: &str| text.parse().ok().map(NonZeroU16::get);
-        let parse = || {
-            let (host, node_port) = text.trim_end_matches("/tcp").rsplit_once(':')?;
-            let on_loopback =
-                number(host).map(|port| (IpAddr::from(Ipv4Addr::LOCALHOST), port).into());
-            let host: SocketAddr = on_loopback.or(host.parse().ok())?;
-            (host.port() != 0).then_some(Self { host, node_port: number(node_port)? })
+        let rest = rest.trim_end_matches("/tcp");
+        let to = match (service, rest.split_once(':')) {
+            (None, _) => number(rest).map(Destination::NodePort),
+            (_, Some((_, "" | "0") | ("", _))) => None,
+            (_, Some((name, port))) => {
+                Some(Destination::Service { name: name.into(), port: Some(port.into()) })
+            }
+            (_, None) => {
+                (!rest.is_empty()).then(|| Destination::Service { name: rest.into(), port: None })
+            }
         };
-        parse().ok_or("expected ports from 1 to 65535, as in 8080:30080 or 0.0.0.0:8080:30080")
+        let on_loopback = number(host).map(|port| (IpAddr::from(Ipv4Addr::LOCALHOST), port).into());
+        let host = on_loopback.or(host.parse().ok()).filter(|host: &SocketAddr| host.port() != 0);
+        host.zip(to).map(|(host, to)| Self { host, to }).ok_or(
+            "expected ports from 1 to 65535, as in 8080:svc/web, 8080:30080 or 0.0.0.0:8080:svc/web:80",
+        )
     }
 }
 
-impl fmt::Display for Mapping {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.node_port)
+/// As `create port` takes it, but for the namespace.
+pub fn spelling(Route { host, node_port, target }: &Route) -> String {
+    match target {
+        Target::Service(relay) => format!("{host}:svc/{}:{}", relay.service, relay.port),
+        Target::Nodes | Target::Ingress { .. } => format!("{host}:{node_port}"),
     }
 }
 
-fn mapping(Forwarder { port, .. }: &Forwarder) -> Mapping {
-    Mapping {
-        host: (port.host_ip, port.host_port.unwrap_or_default()).into(),
-        node_port: port.container,
-    }
-}
-
-pub async fn list(engine: &Engine, cluster: &str) -> Result<Vec<(Mapping, State)>> {
+pub async fn list(engine: &Engine, cluster: &str) -> Result<Vec<(Route, State)>> {
     Cluster::open(engine, cluster).await?;
-    Ok(ports::list(engine, cluster)
-        .await?
-        .iter()
-        .map(|one| (mapping(one), one.container.state))
-        .collect())
+    let all = ports::list(engine, cluster).await?;
+    Ok(all.into_iter().map(|one| (one.route, one.container.state)).collect())
 }
 
-async fn find(request: &Request<'_>, host_port: u16) -> Result<Option<Forwarder>> {
-    let all = ports::list(request.engine, request.name).await?;
-    Ok(all.into_iter().find(|one| one.port.host_port == Some(host_port)))
+/// Fails for one that belongs to the cluster's config.
+fn find(all: &[Forwarder], host_port: u16) -> Result<Option<&Forwarder>> {
+    let found = all.iter().find(|one| one.route.host.port() == host_port);
+    if found.is_some_and(|one| matches!(one.route.target, Target::Ingress { .. })) {
+        return Err(eyre!("port {host_port} serves the cluster's Ingresses")
+            .hint("`kindrs apply` changes or closes it, by the config's `ingress`"));
+    }
+    Ok(found)
 }
 
 /// A port that is published in just this way is no error.
 pub async fn create(
     request: &Request<'_>,
-    wanted: Mapping,
+    Mapping { host, to }: Mapping,
+    namespace: &str,
     progress: &image::Progress,
-) -> Result<()> {
-    let (Request { engine, name, .. }, number) = (*request, wanted.host.port());
+) -> Result<Route> {
+    let (Request { engine, name, .. }, number) = (*request, host.port());
     let create = async |tx: &Transaction<'_>| {
-        let cluster = tx.recover().await?;
-        let (spec, node) = (cluster.spec().await?, cluster.control_plane()?);
-        if !node.is_running() {
+        let (cluster, env) = (&tx.recover().await?, &tx.env);
+        let spec = &cluster.spec().await?;
+        if !cluster.control_plane()?.is_running() {
             return Err(eyre!("cluster {name:?} is not running")
                 .hint(format!("run `kindrs start cluster --name {name}`")));
         }
-        match find(request, number).await? {
-            Some(old) if mapping(&old) != wanted => {
-                return Err(eyre!("port {number} is published already, as {}", mapping(&old))
-                    .hint(format!("run `kindrs delete port {number} --name {name}` first")));
+        let all = ports::list(engine, name).await?;
+        let old = find(&all, number)?;
+        let route = match to {
+            Destination::NodePort(node_port) => Route { host, node_port, target: Target::Nodes },
+            Destination::Service { name, port } => {
+                let relay = reach::relay_to(env, namespace, &name, port.as_deref());
+                let relay = unless_interrupted(&env.executor.interrupt, relay).await?;
+                let others = || all.iter().filter(|one| one.route.host.port() != number);
+                let is_free = |port: &u16| others().all(|one| one.route.node_port != *port);
+                let node_port =
+                    old.map(|old| old.route.node_port).or(relay::PORTS.into_iter().find(is_free));
+                Route {
+                    host,
+                    node_port: node_port.unwrap_or_default(),
+                    target: Target::Service(relay),
+                }
             }
-            Some(old) if old.container.state == State::Running => return Ok(()),
-            Some(old) => engine.remove(&old.container.id).await?,
+        };
+        match old {
+            Some(old) if old.route != route => {
+                return Err(eyre!(
+                    "port {number} is published already, as {}",
+                    spelling(&old.route)
+                )
+                .hint(format!("run `kindrs delete port {number} --name {name}` first")));
+            }
+            Some(old) if old.container.state == State::Running => return Ok(route),
+            Some(old) => old.remove(cluster).await?,
             None => {}
         }
         let image = image::ensure_haproxy(engine, &spec.extras, progress);
-        let image = unless_interrupted(&tx.env.executor.interrupt, image).await?;
-        let (container, host_ip) = (wanted.node_port, wanted.host.ip());
-        let port = Port { container, protocol: "tcp".into(), host_ip, host_port: Some(number) };
-        ports::publish(engine, &spec, &node.container.network, &image, port).await.map_err(
-            |error| {
-                let taken = error::is::<PortInUse>(&error);
-                if taken { error.hint("choose another host port") } else { error }
-            },
-        )
+        let image = &unless_interrupted(&env.executor.interrupt, image).await?;
+        let site = Site { engine, cluster, spec, image, run: &env.run };
+        match ports::publish(&site, route.clone()).await {
+            Err(error) if error::is::<PortInUse>(&error) => {
+                return Err(error.hint("choose another host port"));
+            }
+            published => published?,
+        }
+        // Scripts publish a NodePort before they create its Service.
+        if route.target == Target::Nodes
+            && matches!(reach::is_served(cluster, route.node_port).await, Ok(false))
+        {
+            env.events().warn(format!(
+                "nothing answers on port {} of the nodes yet; to reach a Service of any type, use \
+                 {number}:svc/NAME instead",
+                route.node_port
+            ));
+        }
+        Ok(route)
     };
     request.locked(create).await
 }
 
 /// Returns whether there was one.
 pub async fn delete(request: &Request<'_>, host_port: u16) -> Result<bool> {
-    let delete = async |_: &Transaction<'_>| match find(request, host_port).await? {
-        Some(old) => request.engine.remove(&old.container.id).await.map(|()| true),
+    let delete = async |tx: &Transaction<'_>| match find(
+        &ports::list(request.engine, request.name).await?,
+        host_port,
+    )? {
+        Some(old) => old.remove(&tx.env.cluster().await?).await.map(|()| true),
         None => Ok(false),
     };
     request.locked(delete).await
@@ -118,11 +174,31 @@ mod tests {
 
     #[test]
     fn a_mapping_is_on_loopback_unless_it_names_an_address() {
-        let shown = |text: &str| text.parse::<Mapping>().map(|mapping| mapping.to_string());
-        assert_eq!(shown("8080:30080/tcp").unwrap(), "127.0.0.1:8080:30080");
-        assert_eq!(shown("[::]:80:30080").unwrap(), "[::]:80:30080");
+        let service = |name: &str, port: Option<&str>| Destination::Service {
+            name: name.into(),
+            port: port.map(Into::into),
+        };
+        for (text, host, to) in [
+            ("8080:30080/tcp", "127.0.0.1:8080", Destination::NodePort(30080)),
+            ("[::]:80:30080", "[::]:80", Destination::NodePort(30080)),
+            ("8080:svc/udp", "127.0.0.1:8080", service("udp", None)),
+            ("[::1]:80:service/web:http", "[::1]:80", service("web", Some("http"))),
+        ] {
+            assert_eq!(text.parse(), Ok(Mapping { host: host.parse().unwrap(), to }));
+        }
         for text in ["80", "0:80", "80:0", "0.0.0.0:0:80", "80:65536", "host:80:80", "53:53/udp"] {
-            assert!(shown(text).is_err(), "{text}");
+            assert!(text.parse::<Mapping>().is_err(), "{text}");
+        }
+        for text in [
+            "svc/web",
+            "80:web",
+            "80:pod/web",
+            "80:svc/",
+            "80:svc/web:",
+            "80:svc/:80",
+            "53:svc/dns:53/udp",
+        ] {
+            assert!(text.parse::<Mapping>().is_err(), "{text}");
         }
     }
 }

@@ -6,7 +6,6 @@ use super::create;
 use super::transaction::{Request, Transaction};
 use crate::error::Result;
 use crate::plan::{self, Step};
-use crate::services::ports;
 use crate::state::{Depth, Group};
 use crate::tasks::lifecycle::{power, workers};
 
@@ -23,7 +22,7 @@ pub async fn stop(request: &Request<'_>, nodes: &[String]) -> Result<bool> {
 async fn stop_locked(tx: &Transaction<'_>, nodes: &[String]) -> Result<()> {
     tx.converge(Depth::Containers, |p| plan::power::stop(p, nodes)).await?;
     if nodes.is_empty() {
-        ports::switch(&tx.env.engine, &tx.env.name, false).await?;
+        power::close_ports(&tx.env).await?;
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::delete;
 use crate::engine::{Container, Engine, State};
 use crate::error::{Hint, Result, combine, eyre};
 use crate::pipeline::Events;
-use crate::state::{Cluster, Depth, Lock, labels, observe};
+use crate::state::{Cluster, Depth, Lock, labels, observe, shared};
 use crate::{cache, image, kubeconfig, plan, snapshot};
 
 #[derive(Clone, Copy)]
@@ -107,6 +107,7 @@ impl Prune<'_> {
             snapshot::orphans(engine, &occupants).await?;
         items
             .extend(volumes.into_iter().map(Item::Volume).chain(pins.into_iter().map(Item::Image)));
+        items.extend(shared::orphans(engine, &occupants).await?.into_iter().map(Item::Volume));
         let setups = snapshot::entries::all(engine)
             .await?
             .into_iter()

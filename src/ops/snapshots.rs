@@ -6,7 +6,7 @@ use crate::error::{Hint, Result, WrapErr, message};
 use crate::plan::{self, Step};
 use crate::snapshot::{Manifest, Snapshot};
 use crate::state::{Cluster, Depth};
-use crate::tasks::lifecycle::{restore, save, settle};
+use crate::tasks::lifecycle::{power, restore, save, settle};
 use crate::{kubeconfig, tasks};
 
 /// With a `setup` key, it becomes an entry of that cache.
@@ -52,7 +52,10 @@ pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
             });
         }
         let exported = access::export(engine, &tx.env.cluster().await?, false, kubeconfig).await;
-        exported.map(drop).wrap_err("the cluster is restored, but its kubeconfig was not written")
+        exported.wrap_err("the cluster is restored, but its kubeconfig was not written")?;
+        power::open_ports(&tx.env)
+            .await
+            .wrap_err("the cluster is restored, but not all of its ports are open")
     };
     let result = Box::pin(restore).await;
     tx.end(result).await?;

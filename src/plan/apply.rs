@@ -113,8 +113,8 @@ fn update_node(
     };
     // The labels are stored only once they are set.
     if needs_new_container {
-        let NodeSpec { mounts, ports, resources, .. } = node.clone();
-        let spec = with(&NodeSpec { mounts, ports, resources, ..old.clone() });
+        let NodeSpec { mounts, ports, resources, devices, .. } = node.clone();
+        let spec = with(&NodeSpec { mounts, ports, resources, devices, ..old.clone() });
         p.push(Step::Replace { spec, name: node.name.clone() });
         p.settle();
     }

@@ -6,12 +6,14 @@ mod forecast;
 #[cfg(test)]
 mod model;
 mod planner;
+pub mod ports;
 pub mod power;
 pub mod prune;
 pub mod quorum;
 pub mod recover;
 pub mod resize;
 pub mod rollback;
+pub mod rollout;
 pub mod setup;
 pub mod snapshot;
 mod step;

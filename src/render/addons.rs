@@ -98,6 +98,16 @@ pub fn config_readers() -> [Value; 2] {
     ]
 }
 
+/// local-path-provisioner makes `hostPath` volumes unless told otherwise, and `fsGroup` skips those.
+pub fn ask_for_local_volumes(object: &mut Value) {
+    if object["kind"] == "StorageClass" && object["provisioner"] == "rancher.io/local-path" {
+        let kind = &mut object["metadata"]["annotations"]["defaultVolumeType"];
+        if kind.is_null() {
+            *kind = json!("local");
+        }
+    }
+}
+
 pub fn host_path_class() -> Value {
     json!({
         "apiVersion": "storage.k8s.io/v1",

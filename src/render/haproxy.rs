@@ -64,10 +64,10 @@ fn before_control_planes(spec: &ClusterSpec, local: bool) -> Result<String> {
     Ok(config.render()?)
 }
 
-/// Forwards to this port of every node that may run pods.
-pub fn port(spec: &ClusterSpec, port: u16) -> Result<String> {
+/// Forwards to this port of every node that has one of these roles.
+pub fn port(spec: &ClusterSpec, roles: &[Role], port: u16) -> Result<String> {
     let (ipv6, prefer) = families(spec);
-    let nodes = spec.nodes.iter().filter(|node| node.role != Role::Etcd);
+    let nodes = spec.nodes.iter().filter(|node| roles.contains(&node.role));
     Ok(Port { nodes: nodes.map(|node| node.name.as_str()).collect(), port, ipv6, prefer }
         .render()?)
 }

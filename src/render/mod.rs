@@ -12,6 +12,7 @@ pub mod haproxy;
 pub mod kubeadm;
 pub mod managed;
 pub mod marks;
+pub mod optional;
 pub mod paths;
 pub mod pod_ranges;
 pub mod pod_routes;

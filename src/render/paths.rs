@@ -14,6 +14,9 @@ pub const CNI_CONFIGS: &str = "/etc/cni/net.d";
 /// Followed by the name of a prepared image's volume: where nodes have that mounted.
 pub const PREPARED: &str = "/usr/lib/kindrs/prepared/";
 
+/// Where every node of a cluster has the same volume, for claims that pods on several nodes use.
+pub const SHARED: &str = "/var/local-path-shared";
+
 // What kubeadm writes.
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const MANAGER_LOGIN: &str = "/etc/kubernetes/controller-manager.conf";

@@ -4,3 +4,4 @@ pub mod addresses;
 pub mod haproxy;
 pub mod ports;
 pub mod registry;
+pub mod relay;

@@ -7,13 +7,13 @@ use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use tokio_util::io::ReaderStream;
 
-use super::manifest::{FORMAT, PINS, SPEC, SavedImage, WORKLOADS, root_file, volume_file};
+use super::manifest::{FORMAT, PINS, SHARED, SPEC, SavedImage, WORKLOADS, root_file, volume_file};
 use super::{Manifest, PREFIX, SnapshotVolume, ensure_absent, taken, volume_of};
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Volume};
 use crate::error::{Result, ensure, eyre, with_cleanup};
 use crate::render::paths::STATE;
-use crate::state::{Cluster, Member, labels, stored};
+use crate::state::{Cluster, Member, labels, shared, stored};
 
 pub struct Draft {
     engine: Engine,
@@ -27,11 +27,16 @@ fn pin(container: &Container) -> Result<String> {
     Ok(format!("{PINS}{}", digest.ok_or_else(|| eyre!("an image has no ID"))?))
 }
 
+fn shared_volume(cluster: &Cluster) -> Option<&str> {
+    shared::of(&cluster.nodes().next()?.container)
+}
+
 impl Draft {
     pub async fn of(engine: &Engine, name: &str, cluster: &Cluster) -> Result<Self> {
         ensure_absent(engine, name).await?;
         let volumes = cluster.nodes().map(|member| volume_of(&member.container));
-        let volumes = volumes.collect::<Result<Vec<_>>>()?;
+        let mut volumes = volumes.collect::<Result<Vec<_>>>()?;
+        volumes.extend(shared_volume(cluster));
         let image = &cluster.control_plane()?.container.image_id;
         let pins = cluster.members.iter().map(|member| pin(&member.container));
         let labels = [(labels::SNAPSHOT_IMAGES, pins.collect::<Result<Vec<_>>>()?.join(","))];
@@ -86,7 +91,9 @@ impl Draft {
 
     /// The nodes must be paused or stopped.
     pub async fn copy(&self, cluster: &Cluster) -> Result<()> {
-        try_join_all(cluster.nodes().map(|member| self.copy_node(member))).await.map(drop)
+        let nodes = try_join_all(cluster.nodes().map(|member| self.copy_node(member)));
+        let shared = shared_volume(cluster).map(|volume| self.storage.pack(volume, SHARED));
+        tokio::try_join!(nodes, try_join_all(shared)).map(drop)
     }
 
     async fn copy_node(&self, member: &Member) -> Result<()> {
@@ -117,7 +124,8 @@ impl Draft {
             put(WORKLOADS, workloads),
         )?;
         let files = cluster.nodes().flat_map(|m| [root_file(m.name()), volume_file(m.name())]);
-        let names: Vec<_> = files.chain([SPEC, WORKLOADS].map(String::from)).collect();
+        let common = [SPEC, WORKLOADS].into_iter().chain(shared_volume(cluster).map(|_| SHARED));
+        let names: Vec<_> = files.chain(common.map(String::from)).collect();
         let files = self.storage.checksums(names.clone()).await?;
         ensure!(files.len() == names.len(), "a file of the snapshot was not written");
         let mut images = BTreeMap::new();

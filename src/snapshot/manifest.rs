@@ -14,6 +14,8 @@ pub(super) const COMPRESSED_FORMAT: u32 = 2;
 pub(super) const SPEC: &str = "spec.json";
 /// What was available at saving. A snapshot may lack it.
 pub(super) const WORKLOADS: &str = "workloads.json";
+/// The volume that the nodes share. A snapshot may lack it.
+pub(super) const SHARED: &str = "shared.tar";
 /// Tags under this name keep a snapshot's images on the engine.
 pub(super) const PINS: &str = "kindrs/snapshot:";
 

@@ -4,13 +4,14 @@ use std::fs::File;
 
 use futures::future::try_join_all;
 
-use super::manifest::{root_file, volume_file};
+use super::manifest::{SHARED, root_file, volume_file};
 use super::{Snapshot, SnapshotVolume, spool, volume_of};
 use crate::config::ClusterSpec;
 use crate::error::{Hint, Result, eyre};
 use crate::etcd::Database;
 use crate::node::{Node, filter_packed};
 use crate::render::clone::{ETCD_DATABASE, IDENTITY, inherits};
+use crate::state::shared;
 
 /// A snapshot that is open for filling one node.
 ///
@@ -23,21 +24,34 @@ pub struct Source<'a> {
     node: Node,
     /// The node's `/var`.
     volume: String,
+    /// The volume that all nodes share, if this one is to fill it.
+    shared: Option<String>,
     /// The name of its original.
     saved: String,
 }
 
 impl Snapshot {
-    /// For a container that has not started, and is to follow the node `saved`.
-    pub async fn source_for(&self, node: &Node, saved: String) -> Result<Source<'_>> {
-        let volume = volume_of(&node.engine().inspect(node.id()).await?)?.to_owned();
-        let storage = self.open_volume(node.engine(), &[&volume]).await?;
-        Ok(Source { snapshot: self, storage, node: node.clone(), volume, saved })
+    /// For a container that has not started, and is to follow the node `saved` of the snapshot's `spec`.
+    pub async fn source_for(
+        &self,
+        spec: &ClusterSpec,
+        node: &Node,
+        saved: String,
+    ) -> Result<Source<'_>> {
+        let container = node.engine().inspect(node.id()).await?;
+        let is_first = spec.control_planes().next().is_some_and(|first| first.name == saved);
+        let fills_shared = is_first && self.manifest.files.contains_key(SHARED);
+        let (volume, shared) =
+            (volume_of(&container)?, shared::of(&container).filter(|_| fills_shared));
+        let volumes: Vec<_> = [volume].into_iter().chain(shared).collect();
+        let storage = self.open_volume(node.engine(), &volumes).await?;
+        let (volume, shared) = (volume.to_owned(), shared.map(str::to_owned));
+        Ok(Source { snapshot: self, storage, node: node.clone(), volume, shared, saved })
     }
 
     /// Gives a container that has not started the saved state of its namesake.
-    pub async fn fill(&self, node: &Node) -> Result<()> {
-        let source = self.source_for(node, node.name().to_owned()).await?;
+    pub async fn fill(&self, spec: &ClusterSpec, node: &Node) -> Result<()> {
+        let source = self.source_for(spec, node, node.name().to_owned()).await?;
         let root = async { node.unpack(source.root().await?).await };
         let filled = tokio::try_join!(root, source.copy_volumes(&[]));
         source.close(filled).await.map(drop)
@@ -50,6 +64,9 @@ impl Source<'_> {
     }
 
     async fn copy_volumes(&self, left_out: &[&str]) -> Result<()> {
+        if let Some(shared) = &self.shared {
+            self.storage.unpack(SHARED, shared, &[]).await?;
+        }
         self.storage.unpack(&volume_file(&self.saved), &self.volume, left_out).await
     }
 

@@ -1,13 +1,13 @@
 //! The containers of a cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
 use super::group::Group;
 use super::member::Member;
 use super::observed::check_names;
-use super::{labels, stored};
+use super::{labels, shared, stored};
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine};
 use crate::error::{Hint, Result, all_ok, eyre};
@@ -244,6 +244,10 @@ pub async fn remove_containers(engine: &Engine, containers: &[Container]) -> Res
     for batch in [replaced, rest] {
         results.extend(join_all(batch.into_iter().map(&remove)).await);
     }
+    // The engine refuses while another node has it.
+    for volume in containers.iter().filter_map(shared::of).collect::<BTreeSet<_>>() {
+        results.push(engine.remove_volume(volume).await);
+    }
     all_ok(results)
 }
 
@@ -256,5 +260,6 @@ pub async fn remove_filled(engine: &Engine, cluster: &str, containers: &[Contain
     helpers
         .retain(|helper| helper.mounts.values().flatten().any(|volume| volumes.contains(&volume)));
     remove_containers(engine, &helpers).await?;
-    remove_containers(engine, containers).await
+    remove_containers(engine, containers).await?;
+    shared::sweep(engine, cluster).await
 }

@@ -1,7 +1,8 @@
-//! What the user's environment adds to a cluster.
+//! What the user's environment and the engine add to a cluster.
 
 use ipnet::IpNet;
 
+use super::shared;
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Proxies};
 use crate::render::registries;
@@ -12,6 +13,8 @@ const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 
 pub struct HostSettings {
     pub network: String,
+    /// The name of the volume that the nodes share.
+    pub shared_volume: Option<String>,
     snapshotter: Option<String>,
     proxies: Proxies,
 }
@@ -34,6 +37,7 @@ impl HostSettings {
             variable(PODMAN_NETWORK_VARIABLE).filter(|_| is_podman).or(variable(NETWORK_VARIABLE));
         Self {
             network: network.unwrap_or_else(|| "kind".to_owned()),
+            shared_volume: Some(shared::fresh_name()),
             snapshotter: variable(SNAPSHOTTER_VARIABLE),
             proxies,
         }
@@ -44,6 +48,7 @@ impl HostSettings {
         let variable = |name: &str| node.env.get(name).filter(|value| !value.is_empty()).cloned();
         Self {
             network: node.network.clone(),
+            shared_volume: shared::of(node).map(str::to_owned),
             snapshotter: variable(SNAPSHOTTER_VARIABLE),
             proxies: Proxies {
                 http_proxy: variable("HTTP_PROXY"),
@@ -51,6 +56,11 @@ impl HostSettings {
                 no_proxy: variable("NO_PROXY"),
             },
         }
+    }
+
+    /// For nodes that take the place of all the present ones.
+    pub fn with_fresh_volume(self) -> Self {
+        Self { shared_volume: Some(shared::fresh_name()), ..self }
     }
 
     /// For a container that only calls out.

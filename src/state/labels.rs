@@ -19,8 +19,13 @@ pub const CLONED: &str = "io.kindrs.cloned";
 
 /// Marks a helper that publishes a port of the named cluster.
 pub const PORT: &str = "io.kindrs.port";
+/// On such a helper, unless it leads to a port of the nodes: where it leads, as JSON.
+pub const PORT_TARGET: &str = "io.kindrs.port.target";
 /// Names a volume that must be removed with the container, since the engine would keep it.
 pub const VOLUME: &str = "io.kindrs.volume";
+
+/// Marks the volume that the nodes of the named cluster share.
+pub const SHARED: &str = "io.kindrs.shared";
 
 /// On the volume that stands for a snapshot: its manifest.
 pub const SNAPSHOT: &str = "io.kindrs.snapshot";

@@ -9,6 +9,7 @@ mod member;
 mod observe;
 mod observed;
 mod phase;
+pub mod shared;
 pub mod stored;
 
 pub use self::cluster::{Cluster, REPLACED, SET_ASIDE, remove_containers, remove_filled};

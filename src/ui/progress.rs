@@ -24,6 +24,7 @@ struct Line {
     failed: bool,
     closed: bool,
     status_shown: Option<Instant>,
+    status: String,
 }
 
 impl Progress {
@@ -37,6 +38,7 @@ impl Progress {
             failed: false,
             closed: false,
             status_shown: None,
+            status: String::new(),
         };
         Self { lines: steps.into_iter().map(line).collect() }
     }
@@ -60,9 +62,10 @@ impl Progress {
             line.status_shown.or(line.began).is_some_and(|at| at.elapsed() > PLAIN_STATUS_GAP);
         if let Some(bar) = &line.bar {
             bar.set_message(text);
-        } else if due || screen.verbosity > 0 {
+        } else if (due || screen.verbosity > 0) && text != line.status {
             line.status_shown = Some(Instant::now());
             screen.line(format_args!("   {text}"));
+            line.status = text;
         }
     }
 

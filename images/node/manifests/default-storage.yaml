@@ -1,4 +1,5 @@
-# The default StorageClass: a directory on the node where a claim's first pod is scheduled.
+# The default StorageClass: a directory on the node where a claim's first pod is scheduled, or, for
+# a claim that several nodes may use, in the volume that they share.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -99,6 +100,9 @@ spec:
           image: docker.io/kindrs/agent:local
           imagePullPolicy: Never
           args: [agent, storage, --helper-image, "docker.io/kindrs/agent:local"]
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

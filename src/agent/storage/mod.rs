@@ -1,4 +1,4 @@
-//! Volumes that are directories on a node.
+//! Volumes that are directories on one node, or on all.
 //!
 //! The provisioner keeps no state. What is left to do follows from claims, volumes and helper pods,
 //! so it carries on from any point at which it was stopped.
@@ -24,6 +24,9 @@ pub struct Options {
     /// The image of the pods that make and remove directories
     #[arg(long)]
     helper_image: String,
+    /// The node that this provisioner runs on
+    #[arg(long, env = "NODE_NAME", default_value = "")]
+    node: String,
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -36,6 +39,7 @@ pub async fn run(options: Options) -> Result<()> {
     let mut backoff = Backoff::default();
     loop {
         let observed = Observed {
+            node: options.node.clone(),
             classes: classes.current().await,
             claims: claims.current().await,
             volumes: volumes.current().await,

@@ -6,7 +6,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::directory::{Directory, Job, ROOT};
+use super::directory::{Directory, Job, Root};
 use crate::error::Result;
 
 pub const PROVISIONER: &str = "rancher.io/local-path";
@@ -20,6 +20,7 @@ const VOLUME: &str = "local.path.provisioner/volume";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     pub volume: String,
+    /// For a shared directory, the one that works on it.
     pub node: String,
     pub directory: Directory,
 }
@@ -28,10 +29,13 @@ impl Place {
     /// `None` for a volume that this provisioner did not make.
     pub fn of(volume: &PersistentVolume) -> Option<Self> {
         volume.annotations().get(PROVISIONED_BY).filter(|name| *name == PROVISIONER)?;
+        let spec = volume.spec.as_ref()?;
+        let local = spec.local.as_ref().map(|source| &source.path);
+        let path = local.or(spec.host_path.as_ref().map(|source| &source.path))?;
         Some(Self {
             volume: volume.name_any(),
             node: volume.annotations().get(NODE)?.clone(),
-            directory: Directory::at(&volume.spec.as_ref()?.host_path.as_ref()?.path)?,
+            directory: Some(path).filter(|path| path.starts_with('/'))?.parse().ok()?,
         })
     }
 
@@ -40,6 +44,7 @@ impl Place {
     }
 
     pub fn helper_pod(&self, job: Job, image: &str) -> Result<Pod> {
+        let root = self.directory.root.mounted();
         Ok(serde_json::from_value(json!({
             "metadata": { "name": self.helper_name(job), "annotations": { VOLUME: self.volume } },
             "spec": {
@@ -56,12 +61,12 @@ impl Place {
                     "name": "helper",
                     "image": image,
                     "imagePullPolicy": "Never",
-                    "args": ["agent", "volume", job.word(), self.directory.name()],
+                    "args": ["agent", "volume", job.word(), self.directory.path()],
                     "terminationMessagePolicy": "FallbackToLogsOnError",
-                    "volumeMounts": [{ "name": "root", "mountPath": ROOT }],
+                    "volumeMounts": [{ "name": "root", "mountPath": root }],
                 }],
                 "volumes": [
-                    { "name": "root", "hostPath": { "path": ROOT, "type": "DirectoryOrCreate" } },
+                    { "name": "root", "hostPath": { "path": root, "type": "DirectoryOrCreate" } },
                 ],
             },
         }))?)
@@ -75,8 +80,20 @@ impl Place {
         hostname: &str,
     ) -> Result<PersistentVolume> {
         let wanted = claim.spec.clone().unwrap_or_default();
-        let on_node =
-            json!({ "key": "kubernetes.io/hostname", "operator": "In", "values": [hostname] });
+        let key = "kubernetes.io/hostname";
+        let on_node = match self.directory.root {
+            Root::Local => json!({ "key": key, "operator": "In", "values": [hostname] }),
+            Root::Shared => json!({ "key": key, "operator": "Exists" }),
+        };
+        // As in local-path-provisioner. The kubelet applies fsGroup only to a local volume.
+        let kind =
+            claim.annotations().get("volumeType").or(class.annotations().get("defaultVolumeType"));
+        let (kind, source) = match kind.is_some_and(|kind| kind.eq_ignore_ascii_case("hostPath")) {
+            true => {
+                ("hostPath", json!({ "path": self.directory.path(), "type": "DirectoryOrCreate" }))
+            }
+            false => ("local", json!({ "path": self.directory.path() })),
+        };
         Ok(serde_json::from_value(json!({
             "metadata": {
                 "name": self.volume,
@@ -89,7 +106,7 @@ impl Place {
                 "persistentVolumeReclaimPolicy": class.reclaim_policy,
                 "accessModes": wanted.access_modes,
                 "capacity": wanted.resources.and_then(|resources| resources.requests),
-                "hostPath": { "path": self.directory.path(), "type": "DirectoryOrCreate" },
+                kind: source,
                 "nodeAffinity": {
                     "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] },
                 },

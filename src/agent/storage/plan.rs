@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Resource, ResourceExt};
 
-use super::directory::{Directory, Job};
+use super::directory::{Directory, Job, Root};
 use super::objects::{FINALIZER, Helper, PROVISIONER, Place, Progress};
 
 /// Where the scheduler names the node of a claim's first pod.
@@ -14,6 +14,8 @@ pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
 #[derive(Default)]
 pub struct Observed {
+    /// The provisioner's own. It is known to work, so it does the jobs that any node could do.
+    pub node: String,
     pub classes: Vec<StorageClass>,
     pub claims: Vec<PersistentVolumeClaim>,
     pub volumes: Vec<PersistentVolume>,
@@ -64,12 +66,15 @@ impl Observed {
         if let Some(reason) = refusal(spec) {
             return Some(warn(claim, Job::Create, reason));
         }
+        let is_for_many = spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many"));
+        let (root, node) =
+            if is_for_many { (Root::Shared, Some(&self.node)) } else { (Root::Local, node) };
         let Some(node) = node.cloned() else {
             let reason = "a local volume needs a node: use a StorageClass whose \
                           volumeBindingMode is WaitForFirstConsumer";
             return Some(warn(claim, Job::Create, reason));
         };
-        let directory = Directory::new(&volume, &claim.namespace()?, &claim.name_any());
+        let directory = Directory::new(root, &volume, &claim.namespace()?, &claim.name_any());
         let Some(helper) = self.helper(Job::Create, &volume) else {
             return Some(Step::Prepare(claim, Place { volume, node, directory }));
         };
@@ -90,7 +95,10 @@ impl Observed {
         if !unused {
             return None;
         }
-        let place = Place::of(volume)?;
+        let mut place = Place::of(volume)?;
+        if place.directory.root == Root::Shared {
+            place.node.clone_from(&self.node);
+        }
         if policy != "Delete" {
             return deleted.then_some(Step::DeleteVolume(volume));
         }
@@ -151,10 +159,7 @@ fn awaited_volume(claim: &PersistentVolumeClaim) -> Option<String> {
 }
 
 fn refusal(spec: &PersistentVolumeClaimSpec) -> Option<&'static str> {
-    let one_node = |mode: &String| mode == "ReadWriteOnce" || mode == "ReadWriteOncePod";
-    if !spec.access_modes.iter().flatten().all(one_node) {
-        Some("a local volume is on one node: ask for ReadWriteOnce or ReadWriteOncePod")
-    } else if spec.volume_mode.as_deref() == Some("Block") {
+    if spec.volume_mode.as_deref() == Some("Block") {
         Some("a local volume is a directory: ask for volumeMode Filesystem")
     } else if spec.selector.is_some() {
         Some("a new volume cannot match a selector: remove it, or create the volume yourself")

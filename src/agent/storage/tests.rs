@@ -2,7 +2,7 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 
-use super::directory::{Directory, Job};
+use super::directory::{Directory, Job, Root};
 use super::objects::{Helper, Place};
 use super::plan::{Observed, SELECTED_NODE, Step};
 
@@ -38,7 +38,7 @@ fn claim(patch: Value) -> PersistentVolumeClaim {
 }
 
 fn place() -> Place {
-    let directory = Directory::new("pvc-1", "shop", "data");
+    let directory = Directory::new(Root::Local, "pvc-1", "shop", "data");
     Place { volume: "pvc-1".into(), node: "worker".into(), directory }
 }
 
@@ -56,11 +56,16 @@ fn done(job: Job) -> Helper {
     helper(job, json!({ "phase": "Succeeded" }))
 }
 
+/// A local directory by its name, and any other by its path.
+fn name(place: &Place) -> String {
+    place.directory.path().replace("/var/local-path-provisioner/", "")
+}
+
 fn describe(observed: &Observed) -> String {
     let steps = observed.plan().into_iter().map(|step| match step {
-        Step::Prepare(_, at) => format!("make {} on {}", at.directory.name(), at.node),
+        Step::Prepare(_, at) => format!("make {} on {}", name(&at), at.node),
         Step::CreateVolume(_, _, at) => format!("create {}", at.volume),
-        Step::Reclaim(_, at) => format!("remove {} on {}", at.directory.name(), at.node),
+        Step::Reclaim(_, at) => format!("remove {} on {}", name(&at), at.node),
         Step::DeleteVolume(_) => "delete the volume".into(),
         Step::DeleteHelper(helper) => format!("delete {}", helper.place.helper_name(helper.job)),
         Step::Warn(warning) => format!("warn: {}", warning.text),
@@ -70,7 +75,7 @@ fn describe(observed: &Observed) -> String {
 
 fn plan(claims: &[PersistentVolumeClaim], volumes: &[PersistentVolume], pods: &[Helper]) -> String {
     let (claims, volumes, helpers) = (claims.to_vec(), volumes.to_vec(), pods.to_vec());
-    describe(&Observed { classes: vec![class()], claims, volumes, helpers })
+    describe(&Observed { node: "own".into(), classes: vec![class()], claims, volumes, helpers })
 }
 
 #[test]
@@ -96,6 +101,27 @@ fn the_volume_fits_its_claim_and_is_tied_to_its_node() {
 }
 
 #[test]
+fn a_volume_is_local_unless_a_host_path_is_asked_for_and_either_is_reclaimed() {
+    assert!(volume("Bound", json!({})).spec.unwrap().local.is_some());
+    let claim = claim(json!({ "metadata": { "annotations": { "volumeType": "hostPath" } } }));
+    let volume = place().volume_for(&claim, &class(), "host").unwrap();
+    assert_eq!(Place::of(&volume), Some(place()));
+    assert!(volume.spec.unwrap().host_path.is_some());
+}
+
+#[test]
+fn a_claim_for_many_nodes_is_shared_and_outlives_the_node_that_made_it() {
+    let claims = [claim(json!({ "spec": { "accessModes": ["ReadWriteOnce", "ReadWriteMany"] } }))];
+    let path = "/var/local-path-shared/pvc-1_shop_data";
+    assert_eq!(plan(&claims, &[], &[]), format!("make {path} on own"));
+    let place = Place { directory: path.parse().unwrap(), node: "gone".into(), ..place() };
+    let volume = place.volume_for(&claims[0], &class(), "gone").unwrap();
+    assert!(!json!(volume.spec).to_string().contains("gone"));
+    let released = patched(volume, json!({ "status": { "phase": "Released" } }));
+    assert_eq!(plan(&[], &[released], &[]), format!("remove {path} on own"));
+}
+
+#[test]
 fn claims_that_are_not_ours_to_serve_are_left_alone() {
     for patch in [
         json!({ "metadata": { "annotations": null } }),
@@ -113,7 +139,6 @@ fn claims_that_are_not_ours_to_serve_are_left_alone() {
 #[test]
 fn a_claim_that_cannot_be_served_is_told_why() {
     for (spec, advice) in [
-        (json!({ "accessModes": ["ReadWriteOnce", "ReadWriteMany"] }), "ReadWriteOncePod"),
         (json!({ "volumeMode": "Block" }), "Filesystem"),
         (json!({ "selector": {} }), "selector"),
         (json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "a" } }), "data source"),
@@ -155,7 +180,7 @@ fn data_that_is_used_retained_or_foreign_stays() {
         volume("Available", json!({})),
         retained.clone(),
         volume("Released", json!({ "metadata": { "annotations": null } })),
-        volume("Released", json!({ "spec": { "hostPath": { "path": "/var/lib" } } })),
+        volume("Released", json!({ "spec": { "local": { "path": "/var/lib" } } })),
     ] {
         assert_eq!(plan(&[], &[volume], &[]), "");
     }

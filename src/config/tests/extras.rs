@@ -16,7 +16,9 @@ nodes:
   - {role: control-plane, schedulable: true}
   - {role: etcd, replicas: 3, resources: {cpu: 0.5, memory: 1.5Gi}}
   - {role: worker, replicas: 0}
-  - {role: worker, taints: [{key: a, value: 1, effect: NoExecute}]}
+  - {role: worker, taints: [{key: a, value: 1, effect: NoExecute}], devices: [a.io/b=c]}
+ingress: {httpPort: 8080, listenAddress: "::"}
+metrics: true
 files:
   - {path: /etc/open, content: "a\\b $c\n", mode: 755}
   - {path: /etc/binary, content: {base64: AP8K}, nodeSelector: {roles: [etcd]}}
@@ -160,4 +162,51 @@ fn a_local_registry_has_a_default_port_and_takes_only_upstreams_that_a_cache_can
     ] {
         assert!(format!("{:?}", local(text).unwrap_err()).contains(words), "{text}");
     }
+}
+
+#[test]
+fn the_ingress_flag_sets_ports_and_leaves_the_rest() {
+    let with = |body: &str, flag: Option<&str>| {
+        let overrides =
+            Overrides { ingress: flag.map(|text| text.parse().unwrap()), ..Overrides::default() };
+        let text = format!("kind: Cluster\napiVersion: {OWN_API_VERSION}\n{body}");
+        let ingress = parse(text.as_bytes(), "c.yaml", &overrides).unwrap().spec.extras.ingress?;
+        Some((
+            ingress.listen_address.to_string(),
+            Scheme::ALL.map(|scheme| ingress.ports.of(scheme)),
+        ))
+    };
+    let usual = Some(("127.0.0.1".to_owned(), [None, None]));
+    assert_eq!(
+        [with("ingress: true", None), with("ingress: {}", None), with("", Some(""))],
+        [(); 3].map(|()| usual.clone())
+    );
+    assert_eq!([with("", None), with("ingress: false", None)], [None, None]);
+    let written = "ingress: {httpPort: 1, listenAddress: 0.0.0.0}";
+    assert_eq!(with(written, Some("")), Some(("0.0.0.0".into(), [Some(1), None])));
+    assert_eq!(with(written, Some("2, 1")), Some(("0.0.0.0".into(), [Some(2), Some(1)])));
+    for text in ["0", "80,80", "80,443,1", "80:443", "true"] {
+        assert!(text.parse::<IngressPorts>().is_err(), "{text}");
+    }
+    assert!(
+        message(&own("ingress: {httpPort: 1, httpsPort: 1}").unwrap_err()).contains("a port each")
+    );
+}
+
+#[test]
+fn devices_go_by_their_cdi_names_and_gpus_add_to_them() {
+    for (device, words) in
+        [("/dev/kvm", "extraMounts"), ("gpu", "nvidia.com/gpu=all"), ("a/b=", "CDI names")]
+    {
+        let error = message(&own(&format!("nodes: [{{devices: [{device}]}}]")).unwrap_err());
+        assert!(error.contains(words), "{error}");
+    }
+    let overrides =
+        Overrides { devices: vec![Device::gpu("all").unwrap()], ..Overrides::default() };
+    let nodes = "nodes: [{devices: [nvidia.com/gpu=all, a/b=0:1]}, {role: etcd}, {role: worker}]";
+    let text = format!("kind: Cluster\napiVersion: {OWN_API_VERSION}\n{nodes}");
+    let spec = parse(text.as_bytes(), "c.yaml", &overrides).unwrap().spec;
+    let devices: Vec<_> =
+        spec.nodes.iter().map(|node| serde_json::json!(node.devices).to_string()).collect();
+    assert_eq!(devices, [r#"["a/b=0:1","nvidia.com/gpu=all"]"#, "[]", r#"["nvidia.com/gpu=all"]"#]);
 }

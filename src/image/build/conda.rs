@@ -10,7 +10,7 @@ use super::cache::Cache;
 use super::{COMPONENTS, NODE_PROGRAMS, tool};
 use crate::error::{Hint, Result, WrapErr, eyre, message};
 
-const COREDNS_VERSION: &str = "1.8.4";
+pub const COREDNS_VERSION: &str = "1.8.4";
 /// How mamba and conda say that a package is missing.
 const NOT_FOUND: [&str; 2] = ["does not exist (perhaps", "PackagesNotFoundError"];
 
@@ -22,11 +22,17 @@ pub async fn kubernetes(cache: &Cache, version: &Version, arch: &str) -> Result<
         .wrap_err_with(|| format!("cannot get Kubernetes v{version} from conda-forge"))
 }
 
-pub async fn coredns(cache: &Cache, arch: &str) -> Result<Vec<PathBuf>> {
-    let specs = [format!("coredns=={COREDNS_VERSION}")];
-    programs(cache, &format!("coredns-{COREDNS_VERSION}-{arch}"), &specs, &["coredns"], arch)
-        .await
-        .wrap_err("cannot get CoreDNS from conda-forge")
+/// The program of a package that has its name.
+pub async fn program(cache: &Cache, name: &str, version: &str, arch: &str) -> Result<Vec<PathBuf>> {
+    programs(
+        cache,
+        &format!("{name}-{version}-{arch}"),
+        &[format!("{name}=={version}")],
+        &[name],
+        arch,
+    )
+    .await
+    .wrap_err_with(|| format!("cannot get {name} from conda-forge"))
 }
 
 /// The programs `names` of the packages `specs`, kept in the cache as `entry`.

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
 
-use tokio::io::AsyncRead;
+use tokio::io::{AsyncRead, AsyncSeekExt};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::embedded;
@@ -72,11 +72,12 @@ impl BuildContainer {
         self.node.id()
     }
 
-    /// Runs a script of `images/build` and returns its output.
-    pub async fn run(&self, script: &str, argument: &str) -> Result<Vec<u8>> {
+    /// Runs a script of `images/build`, and returns its output as a file that has no name.
+    pub async fn run(&self, script: &str, argument: &str) -> Result<tokio::fs::File> {
         let command = self.node.command([&format!("/{STAGE}/build/{script}"), argument]);
-        let mut output = Vec::new();
+        let mut output = tokio::fs::File::from_std(tempfile::tempfile()?);
         command.deadline(deadline::secs(900)).stream_to(&mut output).await?;
+        output.rewind().await?;
         Ok(output)
     }
 

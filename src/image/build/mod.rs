@@ -1,4 +1,4 @@
-//! Building the node, load balancer and registry images from packages, with no container registry.
+//! Building the images of nodes, the load balancer, the registry and Traefik from packages, with no container registry.
 
 mod agent;
 mod cache;
@@ -20,7 +20,7 @@ use self::cache::Cache;
 pub use self::cache::{clear_downloads, downloads};
 use self::container::{BuildContainer, Staged};
 use self::names::Server;
-pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing};
+pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, TRAEFIK};
 pub use self::names::{is_ours, short_name};
 use super::{Progress, Report};
 use crate::engine::{Engine, ImageSettings};
@@ -58,6 +58,11 @@ pub async fn build(engine: &Engine, options: BuildOptions, progress: &Progress) 
     }
     let cache = Cache::lock(progress).await?;
     Builder { engine, cache, progress }.node(options).await
+}
+
+/// Builds Traefik's image, unless it is current.
+pub async fn build_traefik(engine: &Engine, progress: &Progress) -> Result<()> {
+    ensure(engine, &Recipe::Server(TRAEFIK), "the engine has no current one", progress).await
 }
 
 /// Builds an image unless someone else has by the time that it is our turn.
@@ -134,7 +139,7 @@ impl Builder<'_> {
             }
         };
         self.status("fetching CoreDNS");
-        let coredns = conda::coredns(&self.cache, arch).await?;
+        let coredns = conda::program(&self.cache, "coredns", conda::COREDNS_VERSION, arch).await?;
         staged.extend(kubernetes.into_iter().chain(coredns).map(Staged::program));
 
         let tag = options.tag.unwrap_or_else(|| Recipe::Node(version.clone()).tag());
@@ -156,8 +161,14 @@ impl Builder<'_> {
     }
 
     async fn server_alone(&self, server: Server) -> Result<()> {
-        let base = debian::Base::new(&self.engine.facts().arch, None)?;
-        let container = self.open_container(&base, Vec::new()).await?;
+        let (arch, mut staged) = (&self.engine.facts().arch, Vec::new());
+        // Debian has no package of it.
+        if server == TRAEFIK {
+            self.status("fetching Traefik");
+            let programs = conda::program(&self.cache, server.name, server.version, arch).await?;
+            staged.extend(programs.into_iter().map(Staged::program));
+        }
+        let container = self.open_container(&debian::Base::new(arch, None)?, staged).await?;
         let built = self.server(server, &container).await;
         built.and(container.close().await)
     }
@@ -167,7 +178,7 @@ impl Builder<'_> {
         self.status(&format!("assembling {tag}"));
         let tar = container.run(&format!("{}.sh", server.name), server.version).await?;
         let settings = settings(server.entrypoint, true);
-        let tar = futures::stream::iter([Ok(tar.into())]);
+        let tar = container::chunks(tar);
         self.replace(&tag, self.engine.import_rootfs(tar, &tag, &settings)).await
     }
 

@@ -26,12 +26,12 @@ pub enum Recipe {
     Server(Server),
 }
 
-/// An image of one Debian program.
+/// An image of one program.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Server {
     /// Also that of its script in `images/build`.
     pub name: &'static str,
-    /// The branch that the Debian suite follows.
+    /// conda-forge's, or the branch that the Debian suite follows.
     pub version: &'static str,
     pub entrypoint: &'static [&'static str],
 }
@@ -48,6 +48,8 @@ pub const REGISTRY: Server = Server {
     entrypoint: &["registry", "serve", "/etc/docker/registry/config.yml"],
 };
 
+pub const TRAEFIK: Server = Server { name: "traefik", version: "3.7.1", entrypoint: &["traefik"] };
+
 impl Recipe {
     pub fn for_node_image(name: &str) -> Option<Self> {
         short_name(name).strip_prefix(NODE_PREFIX)?.parse().ok().map(Self::Node)
@@ -55,7 +57,7 @@ impl Recipe {
 
     /// Whether any version of kindrs gives an image this name.
     pub fn is_name(name: &str) -> bool {
-        [NODE_PREFIX, "kindrs/haproxy:", "kindrs/registry:"]
+        [NODE_PREFIX, "kindrs/haproxy:", "kindrs/registry:", "kindrs/traefik:"]
             .iter()
             .any(|prefix| name.starts_with(prefix))
     }

@@ -2,6 +2,8 @@
 
 mod archive;
 mod catalog;
+mod follow;
+pub mod inventory;
 mod name;
 mod overlay2;
 mod payload;
@@ -17,13 +19,15 @@ use futures::future::{join_all, try_join_all};
 
 use self::archive::Archive;
 use self::catalog::Packed;
+pub use self::follow::follow;
+pub use self::name::normalize;
 use self::store::Store;
 use super::Progress;
 use super::Report::{Notice, Status};
 use crate::engine::{Engine, Image};
 use crate::error::{Hint, Report, Result, WrapErr, all_ok, combine, eyre, message};
 use crate::node::Node;
-use crate::verbose;
+use crate::{deadline, verbose};
 
 /// An image in the engine, and the names that nodes should know it by.
 struct Wanted {
@@ -31,14 +35,17 @@ struct Wanted {
     names: BTreeSet<String>,
 }
 
-/// Copies images from the engine. A node that fails does not stop the others.
+/// Copies images from the engine, and returns their names in the nodes. A node that fails does not
+/// stop the others.
 pub async fn docker_images(
     engine: &Engine,
     nodes: &[Node],
     references: &[String],
     progress: &Progress,
-) -> Result<()> {
-    copy(engine, nodes, look_up(engine, references).await?, progress).await
+) -> Result<BTreeSet<String>> {
+    let wanted = look_up(engine, references).await?;
+    let names = wanted.iter().flat_map(|wanted| wanted.names.clone()).collect();
+    copy(engine, nodes, wanted, progress).await.map(|()| names)
 }
 
 /// Like [`docker_images`], for one image that nodes shall know by another name.
@@ -74,9 +81,15 @@ async fn copy(
     combine(errors)
 }
 
-/// Copies the images in Docker or OCI archives, which may be gzipped or be pipes.
-pub async fn archives(nodes: &[Node], paths: &[PathBuf], progress: &Progress) -> Result<()> {
-    let Some(arch) = nodes.first().map(|node| &node.engine().facts().arch) else { return Ok(()) };
+/// Copies the images in Docker or OCI archives, which may be gzipped or be pipes. Returns their names.
+pub async fn archives(
+    nodes: &[Node],
+    paths: &[PathBuf],
+    progress: &Progress,
+) -> Result<BTreeSet<String>> {
+    let Some(arch) = nodes.first().map(|node| &node.engine().facts().arch) else {
+        return Ok(BTreeSet::new());
+    };
     // Bad input shows before any node has changed.
     let mut opened = Vec::new();
     for path in paths {
@@ -93,7 +106,22 @@ pub async fn archives(nodes: &[Node], paths: &[PathBuf], progress: &Progress) ->
         let jobs = stores.iter().map(|store| (store, images.iter().collect()));
         errors.extend(send(archive, jobs.collect(), progress).await.err());
     }
-    combine(errors)
+    let images = opened.into_iter().flat_map(|(images, _)| images);
+    combine(errors).map(|()| images.flat_map(|image| image.names).collect())
+}
+
+/// Copies images from a container that runs containerd.
+pub async fn from_node(
+    source: &Node,
+    nodes: &[Node],
+    names: &[String],
+    progress: &Progress,
+) -> Result<()> {
+    let archive = tempfile::NamedTempFile::new()?;
+    let mut file = tokio::fs::File::from_std(archive.reopen()?);
+    let export = inventory::ctr(source, ["images", "export", "--local", "-"]).args(names);
+    export.deadline(deadline::secs(900)).stream_to(&mut file).await?;
+    archives(nodes, &[archive.path().to_owned()], progress).await.map(drop)
 }
 
 async fn look_up(engine: &Engine, references: &[String]) -> Result<Vec<Wanted>> {

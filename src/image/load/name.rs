@@ -1,7 +1,7 @@
 //! Image names, spelled as the kubelet asks for them.
 
 /// Adds the default registry, namespace and tag. Beside a digest, a tag means nothing.
-pub(super) fn normalize(reference: &str) -> String {
+pub fn normalize(reference: &str) -> String {
     let repository = repository(reference);
     let version = match reference.split_once('@') {
         Some((_, digest)) => &format!("@{digest}"),

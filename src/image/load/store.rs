@@ -7,11 +7,12 @@ use futures::TryFutureExt;
 
 use super::archive::{Archive, digest_of};
 use super::catalog::{Layer, Packed};
+use super::inventory::{Inventory, ctr};
 use super::payload;
 use crate::deadline;
 use crate::error::{Result, WrapErr, eyre, message};
 use crate::image::{Progress, Report};
-use crate::node::{Command, Node};
+use crate::node::Node;
 use crate::script::script;
 
 const IMPORT_SECONDS: u64 = 3600;
@@ -21,8 +22,7 @@ const LARGE_LAYER: u64 = 16 << 20;
 pub(super) struct Store {
     pub node: Node,
     settings: Settings,
-    /// Each image name, with the digest that it points at.
-    records: BTreeMap<String, String>,
+    records: Inventory,
     snapshots: HashSet<String>,
 }
 
@@ -59,20 +59,22 @@ impl Store {
             let list = ctr(node, ["snapshots", "--snapshotter", &settings.snapshotter, "list"]);
             Ok((list.run().await?, settings))
         };
-        let ((snapshots, settings), images) =
-            tokio::try_join!(layers, ctr(node, ["images", "list"]).run())?;
-        let column = |row: &str, n| row.split_whitespace().nth(n).map(str::to_owned);
+        let ((snapshots, settings), records) = tokio::try_join!(layers, Inventory::read(node))?;
         Ok(Self {
             node: node.clone(),
             settings,
-            records: images.lines().filter_map(|row| column(row, 0).zip(column(row, 2))).collect(),
-            snapshots: snapshots.lines().filter_map(|row| column(row, 0)).collect(),
+            records,
+            snapshots: snapshots
+                .lines()
+                .filter_map(|row| row.split_whitespace().next())
+                .map(str::to_owned)
+                .collect(),
         })
     }
 
     /// A name under which the node has the image with this ID or repository digest.
     pub fn record_of(&self, id: &str) -> Option<&str> {
-        self.records.keys().map(String::as_str).find(|name| name.rsplit('@').next() == Some(id))
+        self.records.all().map(|(name, _)| name).find(|name| name.rsplit('@').next() == Some(id))
     }
 
     /// How many of these layers, from the lowest, are unpacked.
@@ -85,8 +87,7 @@ impl Store {
     }
 
     pub async fn tag(&self, record: &str, names: &BTreeSet<String>) -> Result<()> {
-        for name in names.iter().filter(|&name| self.records.get(name) != self.records.get(record))
-        {
+        for name in names.iter().filter(|name| !self.records.same(name, record)) {
             ctr(&self.node, ["images", "tag", "--force", record, name]).run().await?;
         }
         Ok(())
@@ -144,10 +145,6 @@ impl Store {
         import.deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
         Ok(sent)
     }
-}
-
-fn ctr<const N: usize>(node: &Node, args: [&str; N]) -> Command {
-    node.command(["ctr", "--namespace=k8s.io"]).args(args)
 }
 
 /// containerd names a snapshot after its layer and all those below it.

@@ -30,6 +30,7 @@ pub(super) fn all(seen: &Observed<'_>) -> Vec<Finding> {
         .map(|check| check(seen))
         .chain(ports(seen))
         .chain(mounts(seen.host.absent_sources.as_ref()))
+        .chain(devices(seen.spec, seen.facts))
         .collect()
 }
 
@@ -215,7 +216,7 @@ fn ports(Observed { spec, occupants, host, .. }: &Observed<'_>) -> Vec<Finding> 
         };
         let text =
             format!("{holder} has port {}/{} of {}", port.host_port?, port.protocol, port.host_ip);
-        let fix = "stop it, or choose another hostPort or apiServerPort";
+        let fix = "stop it, or choose another hostPort, apiServerPort or port for ingress";
         Some(Finding::new("ports", Verdict::Error, text).fix(fix))
     };
     let mut findings: Vec<_> = fixed_ports(spec).into_iter().filter_map(finding).collect();
@@ -244,4 +245,28 @@ pub(super) fn mounts(absent: Option<&BTreeSet<PathBuf>>) -> Vec<Finding> {
         }
         Some(absent) => absent.iter().map(finding).collect(),
     }
+}
+
+/// Nothing for a config that asks for none.
+pub(super) fn devices(spec: &ClusterSpec, facts: &Facts) -> Option<Finding> {
+    let mut wanted = spec.nodes.iter().flat_map(|node| &node.devices).map(ToString::to_string);
+    let first = wanted.clone().next()?;
+    let refusal =
+        |text: String, fix: &str| Some(Finding::new("devices", Verdict::Error, text).fix(fix));
+    if !facts.cdi {
+        let fix = match facts.major_version() {
+            _ if facts.podman => "upgrade to Podman 5.4 or later",
+            Some(..25) => "upgrade to Docker 28.2 or later",
+            _ => r#"add `"features": {"cdi": true}` to Docker's daemon.json, and restart it"#,
+        };
+        return refusal(format!("the engine cannot pass CDI devices such as {first}"), fix);
+    }
+    if let Some(known) = &facts.devices
+        && let Some(unknown) = wanted.find(|name| !known.contains(name))
+    {
+        let fix =
+            "`docker info` lists those that it knows; `nvidia-ctk cdi generate` describes GPUs";
+        return refusal(format!("the engine knows no device {unknown}"), fix);
+    }
+    Some(Finding::new("devices", Verdict::Ok, "the engine passes CDI devices"))
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
-use crate::config::{ClusterSpec, KubeProxyMode};
+use crate::config::{ClusterSpec, KubeProxyMode, Scheme};
 use crate::engine::{Engine, Port};
 use crate::os;
 use crate::state::HostSettings;
@@ -137,5 +137,13 @@ pub(super) fn fixed_ports(spec: &ClusterSpec) -> Vec<Port> {
     let nodes = spec.nodes.iter().map(|node| containers::node(spec, node, "", &at));
     let balancer = spec.has_load_balancer().then(|| containers::load_balancer(spec, "", &at));
     let ports = nodes.chain(balancer).flat_map(|draft| draft.with_ports(|_| None).ports);
-    ports.filter(|port| port.host_port.is_some()).collect()
+    let ingress = spec.extras.ingress.iter().flat_map(|ingress| {
+        Scheme::ALL.map(|scheme| Port {
+            container: scheme.usual_port(),
+            protocol: "tcp".into(),
+            host_ip: ingress.listen_address,
+            host_port: ingress.ports.of(scheme),
+        })
+    });
+    ports.chain(ingress).filter(|port| port.host_port.is_some()).collect()
 }

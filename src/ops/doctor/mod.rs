@@ -105,8 +105,10 @@ pub(super) async fn preflight(engine: &Engine, spec: &ClusterSpec, events: &Even
 }
 
 /// For a cluster that exists, and so holds its own ports and memory already.
-pub(super) fn check_mounts(engine: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
-    report(checks::mounts(host::absent_sources(engine, spec).as_ref()), events)
+pub(super) fn check_change(engine: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
+    let mut findings = checks::mounts(host::absent_sources(engine, spec).as_ref());
+    findings.extend(checks::devices(spec, engine.facts()));
+    report(findings, events)
 }
 
 fn report(findings: Vec<Finding>, events: &Events) -> Result<()> {

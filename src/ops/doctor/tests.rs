@@ -122,3 +122,15 @@ fn a_port_is_taken_only_on_its_address_and_protocol() {
     assert_eq!(with("127.0.0.2", "tcp"), []);
     assert_eq!(with("127.0.0.1", "udp"), []);
 }
+
+#[test]
+fn a_device_is_refused_unless_the_engine_may_have_it() {
+    let with = |cdi, known: Option<&str>| {
+        objections(|case| {
+            case.config = "nodes: [{devices: [a/b=c]}]";
+            (case.facts.cdi, case.facts.devices) = (cdi, known.map(|name| vec![name.to_owned()]));
+        })
+    };
+    assert_eq!([with(false, None), with(true, Some("a/b=d"))], [[("devices", Verdict::Error)]; 2]);
+    assert_eq!([with(true, None), with(true, Some("a/b=c"))], [[]; 2]);
+}

@@ -30,7 +30,7 @@ use crate::tasks::common::handoff::Handoff;
 use crate::tasks::common::machine::{Machine, Stage};
 use crate::tasks::common::probe::{self, Suspects};
 use crate::tasks::common::ready::{Goal, NotUsable};
-use crate::tasks::common::{balancer, containers};
+use crate::tasks::common::{balancer, containers, ingress, optional};
 use crate::tasks::env::{Env, unplanned};
 use crate::tasks::ids::TaskId::{self, *};
 
@@ -143,7 +143,10 @@ impl<'a> Creation<'a> {
         match id {
             Images => self.ensure_images().await,
             Cache => new.open_cache(!is_clone).await,
-            Network => new.ensure_network().await,
+            Network => {
+                let volume = containers::ensure_shared_volume(env, &new.host);
+                tokio::try_join!(new.ensure_network(), volume).map(drop)
+            }
             Container => self.start_node(name).await,
             Workers => {
                 self.start_node(name).await?;
@@ -198,6 +201,10 @@ impl<'a> Creation<'a> {
             Addons if self.has_head_start()? => Ok(()),
             Addons => addons::install(new, first()?, self.addons.get()?).await,
             ApiProxy => api_proxy::load(env, spec, &new.all()?).await,
+            IngressImage => ingress::load_image(env, spec, &new.control_planes()?).await,
+            OptionalAddons => optional::install_all(spec, first()?, env.events()).await,
+            IngressPorts => ingress::publish(env, spec, Some(first()?.api().await?)).await,
+            IngressReady => ingress::await_serving(env, spec, &new.control_planes()?).await,
             Registry => {
                 let (engine, extras, progress) =
                     (&env.engine, &spec.extras, env.progress(Registry));

@@ -80,10 +80,21 @@ pub(super) fn tasks(spec: &ClusterSpec, origin: Origin<'_>, wait: bool) -> Vec<T
         // The node image comes first, as that may build what the registry's needs.
         tasks.push(Task::once(Registry).after(&[Network, Lock]));
     }
+    let has_ingress = spec.extras.ingress.is_some();
+    if has_ingress || spec.extras.metrics {
+        tasks.push(once_if(if has_ingress { if_empty } else { &[] }, IngressImage).after(&[Etcd]));
+        tasks.push(once_if(if_empty, OptionalAddons).after(&[Addons, IngressImage]));
+    }
+    if has_ingress {
+        tasks.push(Task::once(IngressPorts).after(&[Api, OptionalAddons]));
+    }
     if wait {
         tasks.push(Task::on(&with(&[Role::Etcd]), EtcdHealthy).after(&[Controllers]));
         let before = [Controllers, Scheduler, OtherApis, UploadConfig, Addons];
         tasks.push(Task::once(Ready).after(&before));
+        if has_ingress {
+            tasks.push(once_if(if_empty, IngressReady).after(&[Ready, IngressPorts]));
+        }
     }
     tasks
 }

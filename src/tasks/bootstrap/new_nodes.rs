@@ -92,6 +92,11 @@ impl<'a> NewNodes<'a> {
         self.names.iter().map(|name| self.machines.get(name)).collect()
     }
 
+    pub fn control_planes(&self) -> Result<Vec<&Machine>> {
+        let names = self.spec.control_planes().map(|node| node.name.as_str());
+        names.filter(|name| self.names.contains(name)).map(|name| self.machines.get(name)).collect()
+    }
+
     /// Of a new cluster, the control plane that starts first.
     pub fn first_name(&self) -> Result<&str> {
         let first = self.spec.control_planes().next();

@@ -47,6 +47,6 @@ impl<'a> Original<'a> {
     }
 
     pub(super) async fn source_for(&self, clone: &ClusterSpec, node: &Node) -> Result<Source<'a>> {
-        self.snapshot.source_for(node, clone.name_in(&self.spec.name, node.name())).await
+        self.snapshot.source_for(self.spec, node, clone.name_in(&self.spec.name, node.name())).await
     }
 }

@@ -6,7 +6,7 @@ use crate::config::ClusterSpec;
 use crate::error::{Result, WrapErr};
 use crate::node::Node;
 use crate::pipeline::Events;
-use crate::render::addons::{cni, host_path_class};
+use crate::render::addons::{ask_for_local_volumes, cni, host_path_class};
 use crate::render::kubeadm::Effective;
 use crate::render::paths::{CNI_MANIFEST, STORAGE_MANIFEST};
 use crate::yaml;
@@ -27,8 +27,9 @@ pub async fn from_image(
     }
     match node.read_text(STORAGE_MANIFEST).await? {
         Some(manifest) => {
-            let storage = yaml::documents(&manifest)
+            let mut storage = yaml::documents(&manifest)
                 .wrap_err_with(|| format!("cannot read {STORAGE_MANIFEST}"))?;
+            storage.iter_mut().for_each(ask_for_local_volumes);
             // Our image slips a Corefile in here for kind, which cannot adapt kubeadm's.
             objects.extend(
                 storage.into_iter().filter(|object| object["metadata"]["name"] != "coredns"),

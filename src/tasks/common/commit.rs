@@ -52,8 +52,9 @@ pub async fn commit(existing: &Existing<'_>, spec: &ClusterSpec) -> Result<()> {
 
 /// Records the spec in every node, and points published ports at its nodes.
 pub async fn store(env: &Env, spec: &ClusterSpec) -> Result<()> {
-    env.cluster().await?.store(spec).await?;
-    ports::follow(&env.engine, spec).await
+    let cluster = env.cluster().await?;
+    cluster.store(spec).await?;
+    ports::follow(&env.engine, &cluster, spec).await
 }
 
 /// For the nodes that both specs have.

@@ -10,11 +10,13 @@ use crate::config::{
 };
 use crate::engine::{
     Bind, Container, ContainerSpec, Engine, NameInUse, Network, Port, PortInUse, Privileges,
+    Volume, VolumeMount,
 };
 use crate::error::{self, Hint, Result, eyre};
 use crate::node::Node;
 use crate::render::kubeadm::API_PORT;
-use crate::state::{Group, HostSettings, NETWORK_VARIABLE, labels};
+use crate::render::paths::SHARED;
+use crate::state::{Group, HostSettings, NETWORK_VARIABLE, labels, shared};
 use crate::tasks::env::Env;
 
 /// How often free ports are chosen anew when someone else takes one first.
@@ -62,6 +64,12 @@ pub fn node(spec: &ClusterSpec, node: &NodeSpec, image: &str, at: &Placement<'_>
             options: vec!["ro".into()],
         });
     }
+    if let Some(name) = at.host.shared_volume.as_ref().filter(|_| !taken(SHARED)) {
+        let Volume { name, labels } = shared::volume(name, spec.name.as_str());
+        let (name, path) = (Some(name), SHARED.to_owned());
+        container.volume_mounts.push(VolumeMount { name, path, read_only: false, labels });
+    }
+    container.devices = node.devices.iter().map(ToString::to_string).collect();
     container.env = at.host.node_env(spec, at.subnets);
     if let Some(domains) = &spec.networking.dns_search {
         container.env.push(("KIND_DNS_SEARCH".into(), domains.join(" ")));
@@ -229,7 +237,7 @@ impl Draft {
 /// A port that is probably free. It lies below the range that kernels give to outgoing connections,
 /// so it is likely to be free again when the cluster is next started. The engine may be on another
 /// machine, so only its own attempt to bind is proof.
-fn free_port(address: IpAddr) -> u16 {
+pub(super) fn free_port(address: IpAddr) -> u16 {
     let candidate = || rand::thread_rng().gen_range(20000..30000);
     let bindable = |port: &u16| TcpListener::bind((address, *port)).is_ok();
     std::iter::repeat_with(candidate).take(20).find(bindable).unwrap_or_else(candidate)
@@ -240,6 +248,12 @@ pub async fn same_image(engine: &Engine, container: &Container) -> Result<String
     let named = engine.inspect_image(&container.image).await?;
     let same = named.is_some_and(|image| image.id == container.image_id);
     Ok(if same { &container.image } else { &container.image_id }.clone())
+}
+
+/// A container would make it too, but Podman would leave out its label, and fail for two at once.
+pub async fn ensure_shared_volume(env: &Env, host: &HostSettings) -> Result<()> {
+    let Some(name) = &host.shared_volume else { return Ok(()) };
+    env.engine.create_volume(&shared::volume(name, &env.name)).await.map(drop)
 }
 
 /// Makes the nodes' network if it is missing, and checks that it suits the spec.

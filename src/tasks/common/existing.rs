@@ -70,6 +70,10 @@ impl<'a> Existing<'a> {
         self.machines.iter().filter(|machine| self.is_running(machine.name()))
     }
 
+    pub fn running_control_planes(&self) -> Vec<&Machine> {
+        self.running().filter(|machine| machine.spec.role == Role::ControlPlane).collect()
+    }
+
     /// Those of the targets that have one of these roles.
     pub fn targets_with(&self, roles: &[Role]) -> Vec<&'a str> {
         let has_one =

@@ -32,7 +32,7 @@ const NETWORK_ADDON: &str = "k8s-app=kindnet";
 
 /// The wait ran out, which leaves a cluster worth keeping.
 #[derive(Debug)]
-pub struct NotUsable(String);
+pub struct NotUsable(pub(super) String);
 
 impl fmt::Display for NotUsable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

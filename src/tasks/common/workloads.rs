@@ -7,14 +7,13 @@ use serde_json::Value;
 
 use super::diagnosis::{Budget, Lack, until_none_lacks};
 use super::existing::Existing;
+use super::reach::connects;
 use super::ready;
-use crate::config::Role;
 use crate::error::Result;
 use crate::kube::{Api, escape};
 use crate::node::Node;
 use crate::plan::available::{self, Kind, Subject, text};
 use crate::plan::usable::Starts;
-use crate::script::script;
 
 pub struct Workloads<'a> {
     pub api: &'a Api,
@@ -25,7 +24,7 @@ pub struct Workloads<'a> {
 impl<'a> Workloads<'a> {
     pub async fn of(existing: &'a Existing<'_>) -> Result<Self> {
         let running: Vec<_> = existing.running().collect();
-        let planes = running.iter().filter(|machine| machine.spec.role == Role::ControlPlane);
+        let planes = existing.running_control_planes().into_iter();
         Ok(Self {
             api: existing.api().await?,
             control_planes: planes.map(|machine| &machine.node).collect(),
@@ -138,14 +137,8 @@ impl<'a> Workloads<'a> {
             if address.parse::<std::net::IpAddr>().is_err() {
                 continue;
             }
-            let connect = |node: &&Node| {
-                node.command(script!("connect")).args([address, &port.to_string()]).output()
-            };
-            if try_join_all(self.control_planes.iter().map(connect))
-                .await?
-                .iter()
-                .any(|tried| tried.code != 0)
-            {
+            let tries = self.control_planes.iter().map(|node| connects(node, address, port));
+            if try_join_all(tries).await?.contains(&false) {
                 let reason =
                     format!("its Service {namespace}/{name} does not answer on port {port}");
                 return Ok(Some(Lack::new(subject, reason, service)));

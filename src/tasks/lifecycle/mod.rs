@@ -6,6 +6,7 @@ pub mod release;
 pub mod renew;
 pub(super) mod replace;
 pub mod restore;
+pub mod rollout;
 pub mod save;
 pub mod settle;
 pub mod upgrade;

@@ -1,16 +1,17 @@
 //! Stopping and starting the containers of an existing cluster.
 
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 
 use crate::deadline;
 use crate::engine::State;
-use crate::error::{Hint, Result, eyre};
+use crate::error::{Hint, Result, all_ok, eyre};
 use crate::etcd;
 use crate::pipeline::Task;
-use crate::services::ports;
+use crate::services::ports::{self, Forwarder, Target};
 use crate::state::{Group, Member};
+use crate::tasks::common::existing::Existing;
 use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{balancer, node_files, probe};
+use crate::tasks::common::{balancer, ingress, node_files, probe};
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId::{Boot, Durable, Start, Stop};
 
@@ -84,8 +85,24 @@ pub async fn start(env: &Env, names: &[String]) -> Result<()> {
 
 /// Published ports run while all of their cluster does.
 pub async fn open_ports(env: &Env) -> Result<()> {
-    if env.cluster().await?.members.iter().all(Member::is_running) {
-        ports::switch(&env.engine, &env.name, true).await?;
+    let cluster = env.cluster().await?;
+    if !cluster.members.iter().all(Member::is_running) {
+        return Ok(());
     }
-    Ok(())
+    let (mut own, spec) = (ports::list(&env.engine, &env.name).await?, cluster.spec().await?);
+    own.retain(|one| !matches!(one.route.target, Target::Ingress { .. }));
+    let started = all_ok(join_all(own.iter().map(Forwarder::start)).await);
+    let ingress = async {
+        // Without a wait, the API may not be up.
+        if spec.extras.ingress.is_none() || env.wait.is_zero() {
+            return ingress::publish(env, &spec, None).await;
+        }
+        let existing = Existing::under(env, cluster, spec.clone(), &[]).await?;
+        ingress::publish(env, &spec, Some(existing.api().await?)).await
+    };
+    all_ok([started, ingress.await])
+}
+
+pub async fn close_ports(env: &Env) -> Result<()> {
+    all_ok(join_all(ports::list(&env.engine, &env.name).await?.iter().map(Forwarder::stop)).await)
 }

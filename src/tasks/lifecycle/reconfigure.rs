@@ -1,23 +1,30 @@
 //! Changing the top-level fields of a running cluster.
 
 use crate::config::{ApiProxy, ClusterSpec, Extras};
-use crate::error::Result;
+use crate::error::{Result, with_cleanup};
 use crate::pipeline::Task;
+use crate::render::optional::Addon;
 use crate::services::registry;
 use crate::state::HostSettings;
 use crate::tasks::bootstrap::{api_proxy, kubelet};
 use crate::tasks::common::credentials::Authorities;
 use crate::tasks::common::existing::Existing;
 use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{commit, configs, endpoint};
+use crate::tasks::common::{commit, configs, endpoint, ingress, optional};
 use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{self, Commit, Configure, Registry, RestartKubelets};
+use crate::tasks::ids::TaskId::{
+    self, Commit, Configure, IngressImage, IngressReady, Registry, RestartKubelets,
+};
 
 /// The spec is stored last, so the next `apply` repeats what was cut short.
 pub async fn reconfigure(env: &Env, spec: &ClusterSpec) -> Result<()> {
     let cluster = env.cluster().await?;
     let old = &cluster.stored().await?;
     let after = &Existing::under(env, cluster, spec.clone(), &[]).await?;
+    // First, as a port or a name that is taken is the likeliest failure.
+    if let Err(error) = switch_addons(after, old, spec).await {
+        return with_cleanup(Err(error), switch_addons(after, spec, old).await);
+    }
     // A proxy has to be there before anything uses it, and until nothing does.
     let switch = Some(spec.networking.api_proxy).filter(|proxy| *proxy != old.networking.api_proxy);
     if switch == Some(ApiProxy::Shared) {
@@ -36,7 +43,40 @@ pub async fn reconfigure(env: &Env, spec: &ClusterSpec) -> Result<()> {
     if old.extras.local_registry != spec.extras.local_registry {
         registry::advertise(after.api().await?, &spec.extras).await?;
     }
-    commit::store(env, spec).await
+    commit::store(env, spec).await?;
+    if spec.extras.ingress.is_some() && old.extras.ingress != spec.extras.ingress {
+        let planes = after.running_control_planes();
+        env.once(IngressReady, async || ingress::await_serving(env, spec, &planes).await).await?;
+    }
+    Ok(())
+}
+
+async fn switch_addons(
+    existing: &Existing<'_>,
+    old: &ClusterSpec,
+    new: &ClusterSpec,
+) -> Result<()> {
+    let (env, had, has) = (existing.env, old.extras.ingress, new.extras.ingress);
+    let only_in = |one: &ClusterSpec, other: &ClusterSpec| -> Vec<_> {
+        Addon::ALL
+            .into_iter()
+            .filter(|addon| addon.is_in(&one.extras) && !addon.is_in(&other.extras))
+            .collect()
+    };
+    if had.is_none() && has.is_some() {
+        let planes = existing.running_control_planes();
+        env.once(IngressImage, async || ingress::load_image(env, new, &planes).await).await?;
+    }
+    for addon in only_in(new, old) {
+        optional::install(addon, existing.control_plane().await?, env.events()).await?;
+    }
+    if had != has {
+        ingress::publish(env, new, Some(existing.api().await?)).await?;
+    }
+    for addon in only_in(old, new) {
+        optional::remove(addon, existing.control_plane().await?).await?;
+    }
+    Ok(())
 }
 
 async fn restart_kubelets(existing: &Existing<'_>) -> Result<()> {

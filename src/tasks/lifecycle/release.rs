@@ -1,7 +1,6 @@
 //! The node image that an upgrade moves to, opened up so that running nodes can take from it.
 
 use crate::config::ClusterSpec;
-use crate::deadline;
 use crate::engine::{ContainerSpec, Engine, Held};
 use crate::error::{Result, WrapErr, eyre, with_cleanup};
 use crate::image;
@@ -68,20 +67,7 @@ impl Release {
 
     /// Gives running nodes its kubeadm and its preloaded images, which they cannot count on pulling.
     pub(super) async fn hand_out(&self, nodes: &[Node], progress: &image::Progress) -> Result<()> {
-        let archive = tempfile::NamedTempFile::new()?;
-        let mut file = tokio::fs::File::from_std(archive.reopen()?);
-        let export = self.source.command([
-            "ctr",
-            "--namespace",
-            "k8s.io",
-            "images",
-            "export",
-            "--local",
-            "-",
-        ]);
-        export.args(&self.preloaded).deadline(deadline::secs(900)).stream_to(&mut file).await?;
-        image::load::archives(nodes, &[archive.path().to_owned()], progress).await?;
-
+        image::load::from_node(&self.source, nodes, &self.preloaded, progress).await?;
         let path = self.source.command(script!("find-kubeadm")).run().await?;
         for node in nodes {
             let program = node.engine().download(self.source.id(), path.trim()).await?;

@@ -11,7 +11,7 @@ use crate::deadline;
 use crate::engine::{Bind, Container};
 use crate::error::{Result, WrapErr, eyre};
 use crate::node::{Files, Node};
-use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, MANIFESTS, STATE};
+use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, MANIFESTS, SHARED, STATE};
 use crate::script::script;
 use crate::state::{Cluster, Group, HostSettings, Member, REPLACED, labels};
 use crate::tasks::common::containers::{self, Draft, Placement};
@@ -60,6 +60,8 @@ async fn swap(
     take_over_volume(&mut draft, &old.container);
     if draft.container.mounts_from.is_none() {
         draft.container.binds.extend(old.prepared());
+    } else {
+        draft.container.volume_mounts.retain(|mount| mount.path != SHARED);
     }
     if release.is_some() {
         old.node.command(script!("detach-from-image")).deadline(deadline::secs(600)).run().await?;

@@ -42,7 +42,7 @@ pub async fn restore(env: &Env, snapshot: &Snapshot, mut spec: ClusterSpec) -> R
     let previous =
         &Cluster::find(engine, &env.name).await?.map(|cluster| cluster.members).unwrap_or_default();
     let host = &match previous.first() {
-        Some(first) => HostSettings::of(&first.container),
+        Some(first) => HostSettings::of(&first.container).with_fresh_volume(),
         None => HostSettings::from_environment(Some(engine)),
     };
     addresses::reserve(engine, &host.network, &mut spec).await?;
@@ -55,6 +55,7 @@ pub async fn restore(env: &Env, snapshot: &Snapshot, mut spec: ClusterSpec) -> R
             .rename(member.node.id(), &format!("{}{SET_ASIDE}{}", member.name(), env.run))
             .await?;
     }
+    containers::ensure_shared_volume(env, host).await?;
     let at = Placement { host, subnets, run: &env.run };
     Restoring { env, snapshot, spec: &spec, previous, at }.run().await
 }
@@ -117,7 +118,7 @@ impl Restoring<'_> {
         let Some(own) = self.spec.node(node.name()) else {
             return balancer::configure(node, self.spec).await;
         };
-        self.snapshot.fill(node).await?;
+        self.snapshot.fill(self.spec, node).await?;
         node.write(&node_files::for_container(self.spec, own)?.file(
             UNFINISHED,
             0o644,
@@ -130,7 +131,7 @@ impl Restoring<'_> {
 pub(in crate::tasks) async fn commit(env: &Env) -> Result<()> {
     let cluster = env.cluster().await?;
     try_join_all(cluster.members.iter().map(Member::mark_finished)).await?;
-    ports::follow(&env.engine, &cluster.spec().await?).await?;
+    ports::follow(&env.engine, &cluster, &cluster.spec().await?).await?;
     let old: Vec<_> = cluster.set_aside.iter().map(|member| member.container.clone()).collect();
     remove_containers(&env.engine, &old).await
 }
@@ -138,9 +139,9 @@ pub(in crate::tasks) async fn commit(env: &Env) -> Result<()> {
 /// Leaves the containers that were set aside stopped, under their own names.
 pub(in crate::tasks) async fn undo(env: &Env, run: &str) -> Result<()> {
     let engine = &env.engine;
-    let Some(cluster) = Cluster::find(engine, &env.name).await? else { return Ok(()) };
     let made = engine.list_containers(labels::RUN, Some(run)).await?;
-    remove_filled(engine, &cluster.name, &made).await?;
+    remove_filled(engine, &env.name, &made).await?;
+    let Some(cluster) = Cluster::find(engine, &env.name).await? else { return Ok(()) };
     let bring_back = async |old: &Member| {
         engine.stop(old.node.id(), deadline::secs(30)).await?;
         engine.rename(old.node.id(), old.name().split(SET_ASIDE).next().unwrap_or_default()).await

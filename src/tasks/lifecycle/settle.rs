@@ -25,7 +25,7 @@ pub async fn await_api(env: &Env, after_start: bool) -> Result<()> {
     let existing = Existing::read(env, &[]).await?;
     let limit = deadline::secs(if after_start { API_SECS } else { 60 });
     let any = async || {
-        let planes = existing.running().filter(|machine| machine.spec.role == Role::ControlPlane);
+        let planes = existing.running_control_planes().into_iter();
         let waits: Vec<_> =
             planes.map(|machine| Box::pin(machine.await_api_within(limit))).collect();
         ensure!(!waits.is_empty(), "no control plane is running");

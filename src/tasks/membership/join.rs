@@ -2,10 +2,12 @@
 
 use super::etcd::Members;
 use crate::config::{self, ClusterSpec, Role};
-use crate::error::{Hint, Result, eyre};
+use crate::error::{Hint, Result, eyre, message};
+use crate::image;
 use crate::pipeline::Task;
 use crate::plan::upgrade::KUBELET_SKEW;
 use crate::render::components;
+use crate::services::ports;
 use crate::tasks::bootstrap::control_plane::Attempt;
 use crate::tasks::bootstrap::new_nodes::{Extra, NewNodes};
 use crate::tasks::bootstrap::timers::Slack;
@@ -15,7 +17,7 @@ use crate::tasks::common::existing::Existing;
 use crate::tasks::common::handoff::PerNode;
 use crate::tasks::common::machine::{Machine, Stage};
 use crate::tasks::common::probe;
-use crate::tasks::common::{balancer, commit};
+use crate::tasks::common::{balancer, commit, ingress};
 use crate::tasks::env::{Env, unplanned};
 use crate::tasks::ids::TaskId::{self, *};
 
@@ -46,7 +48,11 @@ pub async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()>
         Task::once(Cache).after(&[Images]),
         Task::on(names, Container).after(&[Cache, Network]),
         Task::on(names, Boot).after_own(&[Container]),
-        Task::on(names, Admit).after_own(&[Boot]),
+        // Before any kubelet starts, so that no pod backs off for want of its image.
+        Task::once(LoadedImages).after(&[Boot]),
+        Task::on(if spec.extras.ingress.is_some() { &planes } else { &[][..] }, IngressImage)
+            .after_own(&[Boot]),
+        Task::on(names, Admit).after(&[LoadedImages, IngressImage]),
         Task::on(names, Configure).after_own(&[Admit]).after(&[Keys, ReadAuthorities]),
         Task::on(&servers, Etcd).after_own(&[Configure]),
         Task::on(&servers, Vote).after_own(&[Etcd]),
@@ -60,7 +66,8 @@ pub async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()>
         tasks.push(Task::once(ApiProxy).after(&[Boot]));
     }
     let joining = Joining::new(&existing, names, Attempt::First)?;
-    env.run(tasks, async |id, name| joining.work(id, name).await).await.map(drop)
+    env.run(tasks, async |id, name| joining.work(id, name).await).await?;
+    ports::follow(&env.engine, &env.cluster().await?, spec).await
 }
 
 /// Runs the tasks that may be left once a node has registered.
@@ -107,6 +114,16 @@ impl<'a> Joining<'a> {
                 .map(|all| new.authorities.put(all)),
             Container => new.launch(name, Slack::Usual).await,
             Boot => new.boot(name).await,
+            LoadedImages => {
+                if let Err(error) = self.copy_loaded_images().await {
+                    existing.env.events().warn(format!(
+                        "{}; `kindrs load` gives new nodes an image again",
+                        message(&error)
+                    ));
+                }
+                Ok(())
+            }
+            IngressImage => ingress::load_image(existing.env, spec, &[machine()?]).await,
             Admit => self.etcd_members.put(name, self.admit(machine()?).await?),
             Configure => {
                 let etcd_members = self.etcd_members.get(name)?.clone();
@@ -139,6 +156,12 @@ impl<'a> Joining<'a> {
             ApiProxy => api_proxy::load(existing.env, spec, &new.all()?).await,
             other => unplanned(other),
         }
+    }
+
+    async fn copy_loaded_images(&self) -> Result<()> {
+        let nodes: Vec<_> = self.new.all()?.iter().map(|machine| machine.node.clone()).collect();
+        let source = &self.existing.control_plane().await?.node;
+        image::load::follow(source, &nodes, &self.existing.env.quiet_progress(LoadedImages)).await
     }
 
     /// Returns etcd's members, for a node that becomes one.

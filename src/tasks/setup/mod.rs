@@ -28,6 +28,7 @@ use crate::config::setup::{Action, ImageSource, Setup, SetupStep};
 use crate::deadline;
 use crate::error::{Result, WrapErr, unless_interrupted};
 use crate::image::load;
+use crate::image::load::inventory::{self, Scope};
 use crate::plan::available::Kind;
 use crate::plan::setup::{self, Inputs, Ledger};
 use crate::render::paths::CNI_CONFIGS;
@@ -149,10 +150,11 @@ impl<'a> Installer<'a> {
                     ImageSource::Archive(path) => paths.push(path.full.clone()),
                 }
             }
-            match names.is_empty() {
+            let loaded = match names.is_empty() {
                 true => load::archives(&nodes, &paths, &progress).await?,
                 false => load::docker_images(&env.engine, &nodes, &names, &progress).await?,
-            }
+            };
+            inventory::mark(&nodes, &loaded, Scope::Cluster).await?;
         }
         Ok(())
     }

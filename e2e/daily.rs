@@ -1,0 +1,87 @@
+//! From a built image to a URL, as the README shows it. Checks that need that cluster share it.
+
+use std::net::TcpListener;
+
+use crate::support::{BUSYBOX, Cluster, assert_contains};
+use crate::{images, ingress, load, metrics, service_ports};
+
+pub const URL: &str = "http://app.localhost";
+
+/// Makes the working directory a project whose image serves `text`.
+pub fn edit(cluster: &Cluster, text: &str) {
+    cluster.write("page", text);
+    cluster.write(".dockerignore", "*\n!page\n");
+    cluster.write(
+        "Dockerfile",
+        format!("FROM {BUSYBOX}\nRUN rm /www/index.html\nCOPY page /www/index.html\n"),
+    );
+}
+
+/// Runs one shell example of the README's section on the loop, and returns its output and its errors.
+fn walk(cluster: &Cluster, example: usize) -> (String, String) {
+    let section = include_str!("../README.md").split_once("## The daily loop").unwrap().1;
+    let script = section.split("```sh\n").nth(example).unwrap().split("```").next().unwrap();
+    let output =
+        cluster.run("bash").env("KIND_CLUSTER_NAME", &cluster.name).arg("-ec").arg(script).exits(0);
+    (output.stdout, output.stderr)
+}
+
+#[test]
+fn a_built_image_is_served_at_its_url() {
+    let cluster = Cluster::reserve("daily");
+    let before = cluster.traces();
+    edit(&cluster, "first text");
+    let (shown, said) = walk(&cluster, 1);
+    cluster.check("the first text comes over HTTP and HTTPS, on loopback alone", || {
+        assert!(shown.ends_with("first text"), "{shown}");
+        assert_contains(&said, "Ingresses answer at http://localhost:80 and https://localhost:443");
+        assert_eq!(cluster.fetch("https://app.localhost").unwrap(), "first text");
+        assert!(cluster.fetch("http://other.localhost").unwrap_err().contains("404"));
+        drop(TcpListener::bind((cluster.host_address(), 80)).unwrap());
+    });
+    cluster.check("a rebuilt image takes over", || {
+        edit(&cluster, "second text");
+        assert_contains(&walk(&cluster, 2).1, "Restarting Deployment default/app");
+        cluster.assert_shows(URL, "second text");
+    });
+    images::check_reloads(&cluster);
+    service_ports::check(&cluster);
+    ingress::check_gateways(&cluster);
+
+    cluster.check(
+        "a new worker has the loaded images, whether or not the engine still does",
+        || {
+            for (tag, flags) in [
+                ("gone", String::new()),
+                ("local", format!("--nodes {}", cluster.node("control-plane"))),
+            ] {
+                load::build(&cluster, &format!("kindrs-test/note:{tag}"), tag);
+                cluster.kindrs(&format!("load docker-image kindrs-test/note:{tag} {flags}")).ok();
+            }
+            // Now that tag is another image's.
+            cluster.docker("rmi kindrs-test/note:gone").ok();
+            load::build(&cluster, "kindrs-test/note:gone", "moved");
+            let said = cluster.kindrs("create node").exits(0).stderr;
+            assert!(!said.contains("WARNING"), "{said}");
+            assert!(!load::has(&cluster, "worker", "kindrs-test/note:local"));
+            assert_eq!(load::note_on(&cluster, "worker", "kindrs-test/note:gone"), "gone");
+            cluster.kubectl("cordon").arg(cluster.node("control-plane")).ok();
+            cluster.kubectl("rollout restart deployment/app").ok();
+            cluster.kubectl("rollout status deployment/app --timeout 120s").ok();
+            cluster.assert_shows(URL, images::LAST_TEXT);
+        },
+    );
+    cluster.check("the URL and the ports outlive a restart, at new addresses", || {
+        cluster.kindrs("stop cluster").ok();
+        drop(TcpListener::bind("127.0.0.1:80").unwrap());
+        let _squatters = cluster.squat("kind");
+        assert_contains(&cluster.kindrs("start cluster").exits(0).stderr, "http://localhost:80 ");
+        cluster.assert_shows(URL, images::LAST_TEXT);
+        cluster.assert_shows(service_ports::URL, images::LAST_TEXT);
+    });
+    metrics::check(&cluster);
+    cluster.check("delete leaves nothing", || {
+        cluster.kindrs("delete cluster").ok();
+        assert_eq!(cluster.traces(), before);
+    });
+}

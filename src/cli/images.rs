@@ -1,0 +1,59 @@
+//! `get images` and `delete image`.
+
+use super::args::Name;
+use super::session::Session;
+use super::table;
+use crate::engine::Engine;
+use crate::error::Result;
+use crate::ops::images::{Holders, Listed};
+
+#[derive(clap::Args)]
+pub struct Place {
+    #[command(flatten)]
+    name: Name,
+    /// Only these nodes [default: all]
+    #[arg(long, value_delimiter = ',', value_name = "NODE,...")]
+    nodes: Vec<String>,
+}
+
+impl Place {
+    pub fn cluster(&self) -> String {
+        self.name.get()
+    }
+
+    pub fn nodes(&self) -> Vec<String> {
+        self.nodes.iter().filter(|name| !name.is_empty()).cloned().collect()
+    }
+
+    pub async fn holders(&self, engine: &Engine) -> Result<Holders> {
+        Holders::find(engine, &self.cluster(), &self.nodes()).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    /// Names, as pods or `get images` have them
+    #[arg(required = true, value_name = "IMAGE")]
+    images: Vec<String>,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub async fn delete(session: &Session, DeleteArgs { images, place }: DeleteArgs) -> Result<()> {
+    for (name, was_there) in place.holders(&session.engine().await?).await?.delete(&images).await? {
+        session.events.notice(match was_there {
+            true => format!("Deleted {name}."),
+            false => format!("Nothing to do: no node has {name}."),
+        });
+    }
+    Ok(())
+}
+
+pub fn table(images: &[Listed]) -> String {
+    let cells = |Listed { name, id, size, loaded, nodes }: &Listed| {
+        let id = id.as_deref().and_then(|id| id.get(7..19)).unwrap_or("unknown");
+        let loaded = if *loaded { "yes" } else { "no" };
+        [name.clone(), id.to_owned(), size.clone(), loaded.to_owned(), nodes.len().to_string()]
+    };
+    table::render(["NAME", "ID", "SIZE", "LOADED", "NODES"], images.iter().map(cells))
+}

@@ -1,0 +1,49 @@
+//! Giving new nodes the images that were loaded into their cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::inventory::{self, Inventory, Scope};
+use super::{Wanted, copy, from_node};
+use crate::engine::{Engine, Image};
+use crate::error::{Result, WrapErr, all_ok};
+use crate::image::Progress;
+use crate::node::Node;
+
+/// `source` is a node that has them. An image that fails does not stop the others.
+pub async fn follow(source: &Node, nodes: &[Node], progress: &Progress) -> Result<()> {
+    let (engine, held) = (source.engine(), Inventory::read(source).await?);
+    let mut images = BTreeMap::<_, BTreeSet<String>>::new();
+    for (name, record) in held.all().filter(|(_, record)| record.loaded == Some(Scope::Cluster)) {
+        images.entry(&record.digest).or_default().insert(name.to_owned());
+    }
+    let mut results = Vec::new();
+    for names in images.into_values() {
+        let listed = Vec::from_iter(names.clone());
+        let send = async {
+            // The engine comes first, as a node may have kept only the unpacked form of a layer.
+            match on_engine(engine, &held, &listed[0]).await? {
+                Some(image) => {
+                    copy(engine, nodes, vec![Wanted { image, names: names.clone() }], progress)
+                        .await?
+                }
+                None => from_node(source, nodes, &listed, progress).await?,
+            }
+            inventory::mark(nodes, &names, Scope::Cluster).await
+        };
+        results.push(
+            send.await
+                .wrap_err_with(|| format!("cannot copy the loaded image {}", listed.join(", "))),
+        );
+    }
+    all_ok(results)
+}
+
+/// By its ID, since the engine's tag may have moved on.
+async fn on_engine(engine: &Engine, held: &Inventory, name: &str) -> Result<Option<Image>> {
+    for id in held.digest_names(name).filter_map(|name| name.rsplit('@').next()) {
+        if let Some(image) = engine.inspect_image(id).await? {
+            return Ok(Some(image));
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,69 @@
+//! The add-ons that a config can ask for.
+
+use askama::Template;
+use semver::Version;
+use serde_json::{Value, json};
+
+use crate::config::Extras;
+use crate::error::Result;
+use crate::yaml;
+
+/// The name under which nodes know whichever Traefik image the engine has.
+pub const TRAEFIK_IMAGE: &str = "kindrs.local/traefik:local";
+/// Tells these objects from namesakes that the user has installed.
+pub const OWNER: (&str, &str) = ("app.kubernetes.io/managed-by", "kindrs");
+
+#[derive(Template)]
+#[template(path = "addons/traefik.yml", escape = "none")]
+struct Traefik<'a> {
+    image: &'a str,
+}
+
+#[derive(Template)]
+#[template(path = "addons/metrics-server.yml", escape = "none")]
+struct MetricsServer<'a> {
+    image: &'a str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Addon {
+    Ingress,
+    Metrics,
+}
+
+impl Addon {
+    pub const ALL: [Self; 2] = [Self::Ingress, Self::Metrics];
+
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Ingress => "ingress",
+            Self::Metrics => "metrics",
+        }
+    }
+
+    pub fn is_in(self, extras: &Extras) -> bool {
+        match self {
+            Self::Ingress => extras.ingress.is_some(),
+            Self::Metrics => extras.metrics,
+        }
+    }
+
+    pub fn objects(self, kubernetes: &Version) -> Result<Vec<Value>> {
+        let text = match self {
+            Self::Ingress => Traefik { image: TRAEFIK_IMAGE }.render()?,
+            Self::Metrics => {
+                // As its compatibility table has them.
+                let tag = if kubernetes.minor >= 31 { "v0.8.1" } else { "v0.7.2" };
+                MetricsServer {
+                    image: &format!("registry.k8s.io/metrics-server/metrics-server:{tag}"),
+                }
+                .render()?
+            }
+        };
+        let mut objects = yaml::documents(&text)?;
+        for object in &mut objects {
+            object["metadata"]["labels"][OWNER.0] = json!(OWNER.1);
+        }
+        Ok(objects)
+    }
+}
