@@ -112,16 +112,21 @@ fn load_balancers(cluster: &Cluster, web: &[String]) {
         eventually("the address to go", || same(holds(cluster, "control-plane", &wish), false));
     });
     cluster.check("fifty Services made at once get an address each", || {
-        let names: Vec<_> = (0..50).map(|n| format!("many{n}")).collect();
-        cluster.apply(&names.iter().map(|name| balanced(name, json!({}))).collect::<Vec<_>>());
-        let listed = format!("service {}", names.join(" "));
+        let one = |number| {
+            let mut service = balanced(&format!("many{number}"), json!({}));
+            service["metadata"]["labels"] = json!({"many": "yes"});
+            service
+        };
+        let services: Vec<_> = (0..50).map(one).collect();
+        cluster.apply(&services);
         let all = eventually("all addresses", || {
-            let found = cluster.get(&listed, ".items[*].status.loadBalancer.ingress[*].ip");
+            let found = cluster
+                .get("services --selector many", ".items[*].status.loadBalancer.ingress[*].ip");
             let all: BTreeSet<_> = found.split_whitespace().map(String::from).collect();
-            same(all.len(), names.len()).map(|()| all)
+            same(all.len(), services.len()).map(|()| all)
         });
         all.iter().for_each(|address| assert_answers(address, 80));
-        cluster.kubectl("delete --wait=false").words(&listed).ok();
+        cluster.kubectl("delete --raw /api/v1/namespaces/default/services?labelSelector=many").ok();
     });
     cluster.check(
         "with the policy Local, the address moves to the pod, which sees the caller",

@@ -45,6 +45,8 @@ struct Container {
     ports: Vec<String>,
     /// As `docker run --volume` takes them.
     mounts: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    devices: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -88,7 +90,7 @@ pub fn preview(Loaded { spec, setup, .. }: &Loaded, wait: Option<Duration>) -> R
 }
 
 fn summary(draft: &Draft) -> Container {
-    let ContainerSpec { name, image, ports, binds, .. } = draft.with_ports(|_| None);
+    let ContainerSpec { name, image, ports, binds, devices, .. } = draft.with_ports(|_| None);
     let ports = ports.iter().map(|port| {
         let address = if port.host_ip.is_ipv6() {
             format!("[{}]", port.host_ip)
@@ -103,7 +105,7 @@ fn summary(draft: &Draft) -> Container {
             .trim_end_matches(':')
             .to_owned()
     });
-    Container { name, image, ports: ports.collect(), mounts: mounts.collect() }
+    Container { name, image, ports: ports.collect(), mounts: mounts.collect(), devices }
 }
 
 impl fmt::Display for Preview {
@@ -113,6 +115,7 @@ impl fmt::Display for Preview {
             writeln!(f, "  {} ({})", container.name, container.image)?;
             container.ports.iter().try_for_each(|port| writeln!(f, "    port  {port}"))?;
             container.mounts.iter().try_for_each(|mount| writeln!(f, "    mount {mount}"))?;
+            container.devices.iter().try_for_each(|device| writeln!(f, "    device {device}"))?;
         }
         writeln!(f, "\nSteps:")?;
         for step in &self.steps {
