@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use kube::ResourceExt;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams};
+use kube::core::Status;
 use serde_json::Value;
 
 use super::Api;
@@ -108,6 +109,12 @@ pub(super) fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
     }
 }
 
+fn is_final(refusal: &Status) -> bool {
+    // A new server says so of every address, until it has seen its own ServiceCIDR.
+    let lacks_range = refusal.message.contains("does not match the current range");
+    refusal.code < 500 && !matches!(refusal.code, 404 | 429) && !lacks_range
+}
+
 /// Repeats a request that a server still starting, or an etcd election, may have spoilt.
 pub(super) async fn persist<T, F>(request: impl Fn() -> F) -> kube::Result<T>
 where
@@ -116,9 +123,7 @@ where
     let began = Instant::now();
     for pause in [50, 100, 200, 400, 800, 1600, 3200] {
         match request().await {
-            Err(kube::Error::Api(status))
-                if status.code < 500 && !matches!(status.code, 404 | 429) =>
-            {
+            Err(kube::Error::Api(status)) if is_final(&status) => {
                 return Err(kube::Error::Api(status));
             }
             Err(_) if began.elapsed() < deadline::secs(REQUEST_SECS) => {
@@ -128,4 +133,30 @@ where
         }
     }
     request().await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn of_invalid_objects_only_a_service_ahead_of_its_range_is_sent_again() {
+        for (message, passes) in [
+            (
+                "failed to allocate IP 10.96.0.10: the provided network does not match the current range",
+                true,
+            ),
+            ("spec.ports: Required value", false),
+        ] {
+            let is_first = Cell::new(true);
+            let refusal =
+                || kube::Error::Api(Status::failure(message, "Invalid").with_code(422).into());
+            let sent =
+                persist(async || if is_first.replace(false) { Err(refusal()) } else { Ok(()) })
+                    .await;
+            assert_eq!(sent.is_ok(), passes, "{message}");
+        }
+    }
 }

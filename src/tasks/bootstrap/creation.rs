@@ -308,10 +308,12 @@ impl<'a> Creation<'a> {
         if !self.has_head_start()? {
             return Ok(());
         }
-        if !self.seeding.is_written() {
+        let install = async || addons::install(&self.new, first, self.addons.get()?).await;
+        // A server that is not ready may still lack something else, such as the range for Services.
+        if !self.seeding.is_written() || install().await.is_err() {
             self.await_api(first, Stage::Ready).await?;
+            install().await?;
         }
-        addons::install(&self.new, first, self.addons.get()?).await?;
         addons::give_head_start(&self.new, first, self.addons.get()?).await
     }
 
