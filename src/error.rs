@@ -46,6 +46,10 @@ impl std::error::Error for Advice {
 pub fn message(error: &Report) -> String {
     let mut text = String::new();
     for link in error.chain().filter(|link| !link.is::<Advice>()) {
+        // It would print the whole answer, and its source has the words that matter.
+        if let Some(kube::Error::Api(_)) = link.downcast_ref() {
+            continue;
+        }
         let link = link.to_string();
         // Some libraries repeat their source in their own message.
         if text.is_empty() {
@@ -120,6 +124,15 @@ mod tests {
         let error = eyre!("disk full").hint("free space").wrap_err("cannot write").hint("retry");
         assert_eq!(message(&error), "cannot write: disk full");
         assert_eq!(hints(&error), ["free space", "retry"]);
+    }
+
+    #[test]
+    fn a_refusal_by_kubernetes_is_said_once() {
+        let refusal = kube::Error::Api(kube::core::Status::failure("no room", "Invalid").into());
+        assert_eq!(
+            message(&Report::new(refusal).wrap_err("cannot add")),
+            "cannot add: no room: Invalid"
+        );
     }
 
     #[test]

@@ -68,7 +68,7 @@ pub struct Wishes {
     #[arg(long)]
     load_balancer: bool,
     /// Install Traefik, and serve Ingresses on these ports of the host [default: 80,443 if they are free]
-    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "", value_name = "HTTP,HTTPS")]
+    #[arg(long, num_args = 0..=1, default_missing_value = "", value_name = "HTTP,HTTPS")]
     ingress: Option<IngressPorts>,
     /// Install metrics-server, for `kubectl top` and autoscaling
     #[arg(long)]

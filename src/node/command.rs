@@ -24,6 +24,8 @@ pub struct Command {
     shown: Option<String>,
     stdin: Option<ByteStream>,
     limit: Duration,
+    /// Its stdout is data, which no error quotes.
+    is_streamed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -37,7 +39,15 @@ impl Node {
     /// A program and its arguments; no shell reads them.
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Command {
         let limit = deadline::secs(120);
-        Command { node: self.clone(), args: Vec::new(), shown: None, stdin: None, limit }.args(args)
+        Command {
+            node: self.clone(),
+            args: Vec::new(),
+            shown: None,
+            stdin: None,
+            limit,
+            is_streamed: false,
+        }
+        .args(args)
     }
 
     /// Returns once the container is found paused, in which a program would never end.
@@ -101,6 +111,7 @@ impl Command {
     pub async fn stream_to(mut self, sink: &mut (impl AsyncWrite + Unpin + Send)) -> Result<()> {
         // A runner would hold all output in memory.
         self.node.runners = None;
+        self.is_streamed = true;
         self.execute(sink, &mut tokio::io::sink(), |code| code == 0).await.map(drop)
     }
 
@@ -117,8 +128,8 @@ impl Command {
         stderr: &mut (dyn AsyncWrite + Unpin + Send),
         accept: fn(i64) -> bool,
     ) -> Result<i64> {
-        let Self { node, args, shown, stdin, limit } = self;
-        let mut sinks = Sinks { stdout, stderr, tail: Vec::new() };
+        let Self { node, args, shown, stdin, limit, is_streamed } = self;
+        let mut sinks = Sinks { stdout, stderr, tail: Vec::new(), is_streamed };
         let ended = async {
             let Some(runners) = node.runners.as_ref().filter(|_| stdin.is_none()) else {
                 return own_exec(&node, &args, stdin, &mut sinks).await;
@@ -153,15 +164,19 @@ struct Sinks<'a> {
     stderr: &'a mut (dyn AsyncWrite + Unpin + Send),
     /// The end of both, for an error message.
     tail: Vec<u8>,
+    is_streamed: bool,
 }
 
 impl Sinks<'_> {
     async fn take(&mut self, frame: Frame) -> io::Result<()> {
-        match &frame {
-            Frame::Stdout(bytes) => self.stdout.write_all(bytes).await?,
-            Frame::Stderr(bytes) => self.stderr.write_all(bytes).await?,
-        }
-        remember(&mut self.tail, frame);
+        let (bytes, sink) = match frame {
+            Frame::Stdout(bytes) if self.is_streamed => return self.stdout.write_all(&bytes).await,
+            Frame::Stdout(bytes) => (bytes, &mut self.stdout),
+            Frame::Stderr(bytes) => (bytes, &mut self.stderr),
+        };
+        sink.write_all(&bytes).await?;
+        self.tail.extend_from_slice(&bytes);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
         Ok(())
     }
 }
@@ -201,15 +216,6 @@ async fn feed(source: Option<ByteStream>, input: &mut (impl AsyncWrite + Unpin))
         }
     }
     input.shutdown().await.or(Ok(()))
-}
-
-fn remember(tail: &mut Vec<u8>, frame: Frame) {
-    match frame {
-        // An archive on stdout would bury the message on stderr.
-        Frame::Stdout(bytes) if bytes.contains(&0) => return,
-        Frame::Stdout(bytes) | Frame::Stderr(bytes) => tail.extend_from_slice(&bytes),
-    }
-    tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
 }
 
 fn failure(node: &Node, shown: &str, cause: Report, tail: &[u8]) -> Report {

@@ -117,7 +117,7 @@ impl<'a> Joining<'a> {
             LoadedImages => {
                 if let Err(error) = self.copy_loaded_images().await {
                     existing.env.events().warn(format!(
-                        "{}; `kindrs load` gives new nodes an image again",
+                        "new nodes lack images until you load them again: {}",
                         message(&error)
                     ));
                 }
