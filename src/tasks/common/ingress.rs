@@ -9,7 +9,7 @@ use super::machine::Machine;
 use super::reach::connects;
 use super::ready::NotUsable;
 use crate::config::{ClusterSpec, Ingress, KubeProxyMode, Scheme};
-use crate::engine::{NameInUse, PortInUse};
+use crate::engine::{NameInUse, PortInUse, State};
 use crate::error::{self, Hint, Result, all_ok, message};
 use crate::image;
 use crate::kube::Api;
@@ -99,6 +99,10 @@ async fn serves(old: &Forwarder, wanted: Option<&Route>) -> Result<bool> {
     if wanted.is_none_or(|new| {
         (new.host.ip(), new.node_port, &new.target) != (host.ip(), *node_port, target)
     }) {
+        return Ok(false);
+    }
+    // A command was killed while making it, perhaps before it had its config.
+    if old.container.state == State::Created {
         return Ok(false);
     }
     match old.start().await {
