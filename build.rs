@@ -31,7 +31,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         println!("cargo::rustc-link-arg-bins=/STACK:{}", 16 << 20);
     }
     fs::write(Path::new(&env::var("OUT_DIR")?).join("images.rs"), table + "]")?;
-    println!("cargo::rustc-env=KINDRS_IMAGE_INPUTS={:x}", hash.finalize());
+    println!("cargo::rustc-env=KINDRS_IMAGE_INPUTS={}", hex::encode(hash.finalize()));
     Ok(())
 }
 

@@ -16,6 +16,7 @@ mod agent;
 mod cache;
 mod cli;
 mod config;
+mod count;
 mod deadline;
 mod duration;
 mod engine;

@@ -4,8 +4,13 @@ pub mod tree;
 
 use serde::Serialize;
 use serde_json::Value;
+use serde_saphyr::budget::BudgetBreach;
 
-use crate::error::Result;
+use crate::error::{Report, Result, eyre};
+
+const MAX_VALUES: usize = 5_000_000;
+const MAX_DOCUMENTS: usize = 20_000;
+const MAX_DEPTH: usize = 128;
 
 /// Reads every document that is not empty. Errors never quote the text, which may hold keys.
 pub fn documents(text: &str) -> Result<Vec<Value>> {
@@ -13,19 +18,60 @@ pub fn documents(text: &str) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_multiple_with_options(text, options)?)
 }
 
-/// The same for a user's manifests, whose CRDs pass the parser's usual bounds. The caller bounds the text.
-pub fn manifests(text: &str) -> Result<Vec<Value>> {
+/// Bounds for users' files, as CRDs and big kubeconfigs pass the usual ones. The caller bounds the text.
+pub fn large_file_options() -> serde_saphyr::Options {
     let budget = serde_saphyr::budget! {
-        max_events: 20_000_000, max_nodes: 5_000_000, max_documents: 20_000, max_depth: 128,
+        max_events: 4 * MAX_VALUES, max_nodes: MAX_VALUES, max_documents: MAX_DOCUMENTS,
+        max_depth: MAX_DEPTH,
     };
-    let options = serde_saphyr::options! {
-        legacy_octal_numbers: true, with_snippet: false, budget: budget,
-        // As kubectl has it, and as some published manifests need.
-        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+    serde_saphyr::options! { with_snippet: false, emit_comments: false, budget: budget }
+}
+
+/// The refusal for a file that is not at fault, only past those bounds.
+pub fn over_limit(error: &serde_saphyr::Error) -> Option<Report> {
+    let limit = match error.budget_breach()? {
+        BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => format!("{MAX_VALUES} values"),
+        BudgetBreach::Documents { .. } => format!("{MAX_DOCUMENTS} documents"),
+        BudgetBreach::Depth { .. } => format!("{MAX_DEPTH} levels of nesting"),
+        _ => return Some(eyre!("it is over the limit on anchors and aliases")),
     };
-    Ok(serde_saphyr::from_multiple_with_options(text, options)?)
+    Some(eyre!("it is over the limit of {limit}"))
+}
+
+/// Reads a user's manifests.
+pub fn manifests(text: &str) -> Result<Vec<Value>> {
+    let mut options = large_file_options();
+    options.legacy_octal_numbers = true;
+    // As kubectl has it, and as some published manifests need.
+    options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
+    let documents = serde_saphyr::from_multiple_with_options(text, options);
+    documents.map_err(|error| over_limit(&error).unwrap_or_else(|| error.into()))
 }
 
 pub fn to_string(value: &impl Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string(value)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_number_of_comments_is_skipped() {
+        let comments = "  # old: value\n".repeat(2000);
+        let text = format!("a:\n{comments}  b: 1\nc:\n-\n{comments}  d: 2\n");
+        assert_eq!(
+            manifests(&text).unwrap(),
+            [serde_json::json!({"a": {"b": 1}, "c": [{"d": 2}]})]
+        );
+    }
+
+    #[test]
+    fn manifests_past_a_limit_are_refused_for_that() {
+        let refusal = |text: String| manifests(&text).unwrap_err().to_string();
+        assert_eq!(
+            refusal("a: 1\n---\n".repeat(20_001)),
+            "it is over the limit of 20000 documents"
+        );
+    }
 }

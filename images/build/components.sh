@@ -105,6 +105,7 @@ pause_image() {
 agent_image() {
   local home=/usr/lib/kindrs
   add_nft "$1"
+  add_programs "$1" /usr/bin/ip
   mv /stage/agent "$1$home"
   if [[ -e $1$home/loader ]]; then
     add_programs "$1" /usr/bin/sh

@@ -5,6 +5,7 @@ mod backoff;
 mod mirror;
 mod network;
 mod nft;
+mod program;
 mod storage;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -12,7 +13,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use self::storage::directory::{Directory, Job};
 use crate::error::Result;
 
-#[derive(clap::Subcommand, Debug)]
+/// Run an add-on inside a cluster
+#[derive(clap::Parser, Debug)]
 pub enum Command {
     /// Connect this node's pods to the cluster and enforce NetworkPolicy on them
     Network(network::Options),

@@ -1,12 +1,9 @@
 //! Replacing an nftables table in one transaction.
 
 use std::net::IpAddr;
-use std::process::Stdio;
 
-use tokio::io::AsyncWriteExt;
-use tokio::process::Command;
-
-use crate::error::{Result, WrapErr, ensure, eyre};
+use super::program;
+use crate::error::{Result, WrapErr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {
@@ -40,18 +37,6 @@ pub async fn replace_table(name: &str, chains: &str) -> Result<()> {
     if !chains.is_empty() {
         script += &format!("table inet {name} {{\n{chains}}}\n");
     }
-    let mut nft = Command::new("nft")
-        .args(["-f", "-"])
-        .stdin(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
-        .wrap_err("cannot run nft")?;
-    let mut stdin = nft.stdin.take().ok_or_else(|| eyre!("nft has no standard input"))?;
-    let write = async move { stdin.write_all(script.as_bytes()).await };
-    let (written, output) = tokio::join!(write, nft.wait_with_output());
-    let output = output?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "nft refused the table {name}: {}", complaint.trim());
-    Ok(written?)
+    let replaced = program::run("nft", &["-f", "-"], &script).await;
+    replaced.map(drop).wrap_err_with(|| format!("cannot replace the table {name}"))
 }

@@ -25,7 +25,11 @@ pub struct SeedSlot {
 
 impl SeedSlot {
     pub fn new(control_plane: &Container, settings: &str) -> Self {
-        let key = format!("{FORMAT}/{}/{:x}", control_plane.image_id, Sha256::digest(settings));
+        let key = format!(
+            "{FORMAT}/{}/{}",
+            control_plane.image_id,
+            hex::encode(Sha256::digest(settings))
+        );
         Self { key, image: control_plane.image.clone() }
     }
 

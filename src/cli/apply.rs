@@ -16,7 +16,7 @@ pub struct Args {
     #[command(flatten)]
     name: Name,
     /// The cluster's config, or - for stdin
-    #[arg(long, value_name = "FILE")]
+    #[arg(short = 'f', long, value_name = "FILE")]
     config: PathBuf,
     #[command(flatten)]
     wishes: Wishes,

@@ -5,15 +5,20 @@ use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 
-use crate::config::{Device, IngressPorts, KubernetesVersion, Loaded, Overrides};
+use super::completion;
+use crate::config::{
+    Device, IngressPorts, KubernetesVersion, Loaded, Mount, NodeFlags, Overrides, PublishedPort,
+};
 pub use crate::duration::parse as duration;
 use crate::ops::prepare::{CacheChoice, Recipe};
+
+pub const DEFAULT_NAME: &str = "kind";
 
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Name {
     /// The cluster's name [default: $KIND_CLUSTER_NAME, or kind]
-    #[arg(short, long)]
+    #[arg(short, long, add = completion::clusters())]
     name: Option<String>,
 }
 
@@ -25,7 +30,7 @@ impl Name {
     }
 
     pub fn get(&self) -> String {
-        self.given().unwrap_or_else(|| "kind".to_owned())
+        self.given().unwrap_or_else(|| DEFAULT_NAME.to_owned())
     }
 }
 
@@ -55,6 +60,18 @@ pub struct Drain {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Wishes {
+    /// How many workers to create [default: 0]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+    /// How many control planes to create [default: 1]
+    #[arg(long, value_name = "N")]
+    control_planes: Option<usize>,
+    /// Publish a port of the first control plane, such as a NodePort. It listens on loopback unless you put an address in front. May be repeated
+    #[arg(short, long, value_name = "HOST:NODE")]
+    publish: Vec<PublishedPort>,
+    /// Mount a file or directory of the host in the nodes; add :ro for read-only. May be repeated
+    #[arg(long, value_name = "HOST:NODE")]
+    mount: Vec<Mount>,
     /// The image of every node, whatever the config says
     #[arg(long)]
     image: Option<String>,
@@ -82,6 +99,10 @@ pub struct Wishes {
 impl Wishes {
     pub fn overrides(self, name: Option<String>) -> Overrides {
         let Self {
+            workers,
+            control_planes,
+            publish,
+            mount,
             image,
             kubernetes_version: version,
             registry,
@@ -99,6 +120,7 @@ impl Wishes {
             ingress,
             metrics,
             devices: gpus,
+            nodes: NodeFlags { control_planes, workers, ports: publish, mounts: mount },
         }
     }
 }
@@ -108,13 +130,14 @@ impl Wishes {
 #[group(skip)]
 pub struct Start {
     /// Make it a clone of this snapshot's cluster
-    #[arg(long, value_name = "SNAPSHOT")]
-    #[arg(conflicts_with_all = ["config", "image", "kubernetes_version", "registry", "load_balancer", "ingress", "metrics", "gpus", "cache", "cache_dir"])]
+    #[arg(long, value_name = "SNAPSHOT", add = completion::snapshots())]
+    #[arg(conflicts_with_all = ["config", "workers", "control_planes", "publish", "mount"])]
+    #[arg(conflicts_with_all = ["image", "kubernetes_version", "registry", "load_balancer", "ingress", "metrics", "gpus", "cache", "cache_dir"])]
     pub from_snapshot: Option<String>,
     /// Take the config's finished setup from the cache, or save it there
     #[arg(long)]
     cache: bool,
-    /// The same, and keep the entries as files in this directory too
+    /// Like --cache, and also keep the entries as files in this directory
     #[arg(long, value_name = "DIR", value_parser = maybe_empty_path())]
     cache_dir: Option<PathBuf>,
 }

@@ -12,7 +12,7 @@ use crate::ops::{cache, throwaway};
 #[derive(clap::Args)]
 pub struct Args {
     /// The config that later clusters will have, or - for stdin [default: one node]
-    #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
+    #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     /// The image of every node, whatever the config says
     #[arg(long)]

@@ -39,7 +39,7 @@ pub struct Args {
     #[command(flatten)]
     name: args::Name,
     /// The cluster's config, or - for stdin [default: one node]
-    #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
+    #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     #[command(flatten)]
     wishes: args::Wishes,

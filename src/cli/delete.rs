@@ -3,7 +3,7 @@
 use super::args::{Kubeconfig, Name};
 use super::persona::Persona;
 use super::session::Session;
-use super::{images, nodes, ports, snapshot};
+use super::{completion, images, nodes, ports, snapshot};
 use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, combine, ensure, eyre, message};
 use crate::ops::delete::delete;
@@ -42,7 +42,7 @@ pub enum Command {
     /// Delete several clusters
     Clusters {
         /// The clusters to delete
-        #[arg(value_name = "NAME")]
+        #[arg(value_name = "NAME", add = completion::clusters())]
         names: Vec<String>,
         /// Delete every cluster on the engine
         #[arg(short = 'A', long)]
@@ -55,7 +55,15 @@ pub enum Command {
 pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::Cluster { name, kubeconfig } => {
-            one(session, &session.engine().await?, &name.get(), &kubeconfig).await
+            let engine = session.engine().await?;
+            let other = session.only_cluster(&engine, &name).await;
+            one(session, &engine, &name.get(), &kubeconfig).await?;
+            if let Ok(Some(only)) = other {
+                session.events.notice(format!(
+                    "Hint: the only cluster is {only:?}; `kindrs delete cluster --name {only}` deletes it"
+                ));
+            }
+            Ok(())
         }
         Command::Node(args) => nodes::delete(session, args).await,
         Command::Image(args) => images::delete(session, args).await,

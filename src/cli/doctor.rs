@@ -13,7 +13,7 @@ use crate::ops::doctor::{self, Finding, Verdict};
 #[derive(clap::Args)]
 pub struct Args {
     /// The cluster to check for, or - for stdin [default: one node]
-    #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
+    #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     #[command(flatten)]
     kubeconfig: Kubeconfig,

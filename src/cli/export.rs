@@ -42,7 +42,8 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     let engine = session.engine().await?;
     match command {
         Command::Kubeconfig { name, internal, kubeconfig } => {
-            let cluster = Cluster::open(&engine, &name.get()).await?;
+            let cluster =
+                Cluster::open(&engine, &session.likely_name(&engine, &name).await?).await?;
             access::export(&engine, &cluster, internal, kubeconfig.path()).await?;
             session
                 .events
@@ -51,7 +52,8 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         }
         Command::Snapshot { which, file } => snapshot::export(session, &engine, which, file).await,
         Command::Logs { directory, name } => {
-            let cluster = Cluster::open(&engine, &name.get()).await?;
+            let cluster =
+                Cluster::open(&engine, &session.likely_name(&engine, &name).await?).await?;
             let directory = directory.map_or_else(logs::temporary_directory, Ok)?;
             session.events.notice(format!("Exporting logs for cluster {:?} to:", cluster.name));
             print(format_args!("{}\n", directory.display()))?;

@@ -1,6 +1,7 @@
 //! `fault`.
 
 use super::args::Name;
+use super::completion;
 use super::session::Session;
 use crate::error::Result;
 use crate::ops::faults;
@@ -10,10 +11,10 @@ pub enum Command {
     /// Drop all traffic between some nodes and the others, that of their pods too
     Partition {
         /// One side, as `get nodes` prints them
-        #[arg(required = true, value_name = "NODE")]
+        #[arg(required = true, value_name = "NODE", add = completion::nodes())]
         nodes: Vec<String>,
         /// The other side [default: the rest of the cluster, with its load balancer]
-        #[arg(long, num_args = 1.., value_name = "NODE")]
+        #[arg(long, num_args = 1.., value_name = "NODE", add = completion::nodes())]
         from: Vec<String>,
         #[command(flatten)]
         name: Name,
@@ -21,6 +22,7 @@ pub enum Command {
     /// Drop a share of the packets that are sent to a node
     Loss {
         /// As `get nodes` prints it
+        #[arg(add = completion::nodes())]
         node: String,
         /// From 0 to 100
         #[arg(value_parser = percent)]
@@ -31,7 +33,7 @@ pub enum Command {
     /// Suspend every process of nodes
     Freeze {
         /// As `get nodes` prints them
-        #[arg(required = true, value_name = "NODE")]
+        #[arg(required = true, value_name = "NODE", add = completion::nodes())]
         nodes: Vec<String>,
         #[command(flatten)]
         name: Name,
@@ -67,7 +69,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             format!("Froze {}.", nodes.join(", "))
         }
         Command::Heal { name } => {
-            let subject = session.subject(&name, &[]).await?;
+            let subject = session.likely_subject(&name, &[]).await?;
             faults::heal(&subject.request(None)).await?;
             format!(
                 "Cluster {:?} has no faults now; `kindrs status` shows when it has recovered.",

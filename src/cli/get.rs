@@ -8,6 +8,7 @@ use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
 use super::{images, ports, snapshot};
 use crate::error::Result;
+use crate::ops::images::Holders;
 use crate::ops::{access, registries};
 use crate::state::{Cluster, Member, labels};
 use crate::{config, yaml};
@@ -85,6 +86,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Schema => return print(config::SCHEMA),
         _ => session.engine().await?,
     };
+    let cluster = async |name| session.likely_name(&engine, &name).await;
     match command {
         Command::Schema => Ok(()),
         Command::Clusters { output } => {
@@ -92,19 +94,20 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             list(session, rows, &output, "No kind clusters found.")
         }
         Command::Nodes { name, all_clusters, output } => {
-            let (clusters, none) = match (all_clusters, name.get()) {
-                (true, _) => (Cluster::all(&engine).await?, "No kind nodes found.".to_owned()),
-                (false, name) => {
-                    let cluster = Cluster::find(&engine, &name).await?;
-                    (Vec::from_iter(cluster), format!("No kind nodes found for cluster {name:?}."))
-                }
+            let (clusters, none) = if all_clusters {
+                (Cluster::all(&engine).await?, "No kind nodes found.".to_owned())
+            } else {
+                let name = cluster(name).await?;
+                let found = Cluster::find(&engine, &name).await?;
+                (Vec::from_iter(found), format!("No kind nodes found for cluster {name:?}."))
             };
             let rows =
                 clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
             list(session, rows.collect(), &output, &none)
         }
         Command::Images { place, wide, output } => {
-            let mut all = place.holders(&engine).await?.list().await?;
+            let (nodes, name) = (place.nodes(), cluster(place.name).await?);
+            let mut all = Holders::find(&engine, &name, &nodes).await?.list().await?;
             if wants_table(wide, &output) {
                 return print(images::table(&all));
             }
@@ -114,7 +117,8 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             list(session, all.iter().map(|row| json!(row)).collect(), &output, "No images found.")
         }
         Command::Ports { name, output } => {
-            list(session, ports::rows(&engine, &name).await?, &output, "No ports found.")
+            let rows = ports::rows(&engine, &cluster(name).await?).await?;
+            list(session, rows, &output, "No ports found.")
         }
         Command::Snapshots { wide, output } => {
             let all = snapshot::all(session, &engine).await?;
@@ -128,7 +132,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             list(session, rows, &output, "No registries found.")
         }
         Command::Kubeconfig { name, internal, output } => {
-            let cluster = Cluster::open(&engine, &name.get()).await?;
+            let cluster = Cluster::open(&engine, &cluster(name).await?).await?;
             // kind ends it with a blank line.
             document(
                 &(access::entry(&engine, &cluster, internal).await?.to_yaml()? + "\n"),
@@ -136,7 +140,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             )
         }
         Command::Config { name, output } => {
-            let spec = Cluster::open(&engine, &name.get()).await?.spec().await?;
+            let spec = Cluster::open(&engine, &cluster(name).await?).await?.spec().await?;
             document(&config::to_yaml(&spec)?, &output)
         }
     }

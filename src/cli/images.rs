@@ -1,32 +1,24 @@
 //! `get images` and `delete image`.
 
 use super::args::Name;
+use super::completion;
 use super::session::Session;
 use super::table;
-use crate::engine::Engine;
 use crate::error::Result;
 use crate::ops::images::{Holders, Listed};
 
 #[derive(clap::Args)]
 pub struct Place {
     #[command(flatten)]
-    name: Name,
+    pub name: Name,
     /// Only these nodes [default: all]
-    #[arg(long, value_delimiter = ',', value_name = "NODE,...")]
+    #[arg(long, value_delimiter = ',', value_name = "NODE,...", add = completion::nodes())]
     nodes: Vec<String>,
 }
 
 impl Place {
-    pub fn cluster(&self) -> String {
-        self.name.get()
-    }
-
     pub fn nodes(&self) -> Vec<String> {
         self.nodes.iter().filter(|name| !name.is_empty()).cloned().collect()
-    }
-
-    pub async fn holders(&self, engine: &Engine) -> Result<Holders> {
-        Holders::find(engine, &self.cluster(), &self.nodes()).await
     }
 }
 
@@ -40,7 +32,9 @@ pub struct DeleteArgs {
 }
 
 pub async fn delete(session: &Session, DeleteArgs { images, place }: DeleteArgs) -> Result<()> {
-    for (name, was_there) in place.holders(&session.engine().await?).await?.delete(&images).await? {
+    let holders =
+        Holders::find(&session.engine().await?, &place.name.get(), &place.nodes()).await?;
+    for (name, was_there) in holders.delete(&images).await? {
         session.events.notice(match was_there {
             true => format!("Deleted {name}."),
             false => format!("Nothing to do: no node has {name}."),

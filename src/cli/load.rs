@@ -58,7 +58,8 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     };
     let restart = *restart || watch;
     ensure!(restart || wait.is_none(), "--wait goes with --restart");
-    let (engine, name) = (session.engine().await?, place.cluster());
+    let engine = session.engine().await?;
+    let name = session.likely_name(&engine, &place.name).await?;
     // An interrupt drops this command, which has nothing to undo.
     let executor = Executor::new(session.events.clone(), CancellationToken::new());
     let request = Request { wait: *wait, ..Request::new(&engine, &executor, &name, None) };

@@ -8,9 +8,11 @@ mod completion;
 mod create;
 mod delete;
 mod doctor;
+mod exec;
 mod export;
 mod fault;
 mod get;
+mod help;
 mod images;
 mod interrupt;
 mod load;
@@ -29,6 +31,7 @@ mod snapshot;
 mod status;
 mod table;
 mod upgrade;
+mod usage;
 
 use std::process::ExitCode;
 
@@ -40,7 +43,7 @@ use self::session::{Session, print};
 use crate::error::{Result, WrapErr};
 use crate::{deadline, image, ui};
 
-/// Runs real Kubernetes clusters in Docker containers
+/// Run real Kubernetes clusters in Docker containers
 #[derive(Parser)]
 #[command(name = "kindrs", disable_version_flag = true, max_term_width = 100)]
 struct Cli {
@@ -70,6 +73,8 @@ enum Command {
     Apply(apply::Args),
     /// Run a command against a throwaway cluster, and pass on its exit code
     Run(run::Args),
+    /// Open a shell in a node, or run a command there and pass on its exit code
+    Exec(exec::Args),
     /// Move a cluster to another node image
     #[command(subcommand)]
     Upgrade(upgrade::Command),
@@ -112,15 +117,15 @@ enum Command {
     Doctor(doctor::Args),
     /// Remove half-made clusters, stale images, caches and dead kubeconfig entries
     Prune(prune::Args),
-    /// Print a shell completion script
+    /// Print a script that completes commands, and names of clusters, nodes and snapshots
     Completion(completion::Args),
     /// Write a man page for each command
     Man(man::Args),
     /// Print the version
     Version,
-    /// What runs inside clusters made from our node image
+    // Parsed apart, since clap suggests even a hidden command.
     #[cfg(target_os = "linux")]
-    #[command(subcommand, hide = true)]
+    #[command(skip)]
     Agent(crate::agent::Command),
 }
 
@@ -128,11 +133,10 @@ enum Command {
 pub fn main() -> ExitCode {
     image::offer_this_program();
     let persona = Persona::of_this_process();
-    let parsed =
-        command(persona).try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches));
-    let cli = match parsed {
+    completion::answer_if_asked(|| command(persona));
+    let cli = match parse(persona) {
         Ok(cli) => cli,
-        Err(error) => return usage(&error),
+        Err(error) => return explain(persona, &error),
     };
     // kind's -q hides errors too, and its scripts may count on that.
     let silent = cli.quiet && persona == Persona::Kind;
@@ -152,14 +156,40 @@ pub fn main() -> ExitCode {
 
 fn command(persona: Persona) -> clap::Command {
     // As in kind, a flag may be repeated and the last one counts.
-    Cli::command().bin_name(persona.name()).args_override_self(true)
+    let mut command = Cli::command().bin_name(persona.name()).args_override_self(true);
+    for (name, verb) in [("stop", "Stop"), ("start", "Start"), ("restart", "Restart")] {
+        // `mut_subcommand` would move it to the end of the list.
+        command = command.mut_subcommands(|group| match group.get_name() == name {
+            true => group.mut_subcommands(power::with_verb(verb)),
+            false => group,
+        });
+    }
+    help::with_examples(command, persona.name())
 }
 
-/// Like kind, exits with 1 on a usage error, where clap would use 2.
-fn usage(error: &clap::Error) -> ExitCode {
-    match error.kind() {
-        ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => drop(print(error.render())),
-        _ => drop(error.print()),
+fn parse(persona: Persona) -> Result<Cli, clap::Error> {
+    #[cfg(target_os = "linux")]
+    if std::env::args_os().nth(1).is_some_and(|word| word == "agent") {
+        let agent = crate::agent::Command::try_parse_from(std::env::args_os().skip(1))?;
+        let command = Some(Command::Agent(agent));
+        return Ok(Cli { command, quiet: false, verbosity: 0, version: false });
+    }
+    Cli::from_arg_matches(&help::unbreakable(command(persona)).try_get_matches()?)
+}
+
+fn print_help(help: &clap::builder::StyledStr) -> Result<()> {
+    print(help::text(help, ui::is_capable(&std::io::stdout())))
+}
+
+/// Shows help or a usage error. Like kind, exits with 1 on the latter, where clap would use 2.
+fn explain(persona: Persona, error: &clap::Error) -> ExitCode {
+    if let ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =
+        error.kind()
+    {
+        drop(print_help(&error.render()));
+    } else {
+        let args = std::env::args_os().skip(1).map(|arg| arg.to_string_lossy().into_owned());
+        ui::print_error(&usage::error(&command(persona), error, &args.collect::<Vec<_>>()));
     }
     if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }
@@ -192,11 +222,12 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         _ if cli.version => {
             print(format_args!("{} version {}\n", persona.name(), persona.version()))
         }
-        None => print(command(persona).render_help()),
+        None => print_help(&help::unbreakable(command(persona)).render_help()),
         Some(Command::Create(command)) => create::run(session, command).await,
         Some(Command::Delete(command)) => delete::run(session, command).await,
         Some(Command::Apply(args)) => apply::run(session, args).await,
         Some(Command::Run(args)) => run::run(session, args).await,
+        Some(Command::Exec(args)) => exec::run(session, args).await,
         Some(Command::Upgrade(command)) => upgrade::run(session, command).await,
         Some(Command::Get(command)) => get::run(session, command).await,
         Some(Command::Status(args)) => status::run(session, args).await,
@@ -212,7 +243,7 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Build(command)) => build::run(session, command).await,
         Some(Command::Doctor(args)) => doctor::run(session, args).await,
         Some(Command::Prune(args)) => prune::run(session, args).await,
-        Some(Command::Completion(args)) => completion::run(command(persona), persona, &args),
+        Some(Command::Completion(args)) => completion::run(persona, &args),
         Some(Command::Man(args)) => man::run(command(Persona::Kindrs), &args),
         Some(Command::Version) if cli.quiet => print(format_args!("{}\n", persona.version())),
         Some(Command::Version) => print(format_args!("{}\n", persona.version_line())),

@@ -3,6 +3,7 @@
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::args::{Drain, Kubeconfig, Name};
+use super::completion;
 use super::session::Session;
 use crate::config::Role;
 use crate::error::Result;
@@ -32,7 +33,7 @@ fn role() -> impl TypedValueParser<Value = Role> {
 }
 
 pub async fn create(session: &Session, args: CreateArgs) -> Result<()> {
-    let subject = session.subject(&args.name, &[]).await?;
+    let subject = session.likely_subject(&args.name, &[]).await?;
     let request = subject.request(args.kubeconfig.path());
     let image = args.image.as_deref().filter(|image| !image.is_empty());
     let names = nodes::create(&request, args.role, args.count.into(), image).await?;
@@ -43,7 +44,7 @@ pub async fn create(session: &Session, args: CreateArgs) -> Result<()> {
 #[derive(clap::Args)]
 pub struct DeleteArgs {
     /// Container names, as `get nodes` prints them
-    #[arg(required = true, value_name = "NODE")]
+    #[arg(required = true, value_name = "NODE", add = completion::nodes())]
     nodes: Vec<String>,
     #[command(flatten)]
     name: Name,

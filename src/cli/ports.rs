@@ -56,7 +56,7 @@ pub async fn create(
         "--namespace goes with a Service, as in 8080:svc/web"
     );
     let (subject, namespace) =
-        (session.subject(&name, &[]).await?, namespace.as_deref().unwrap_or("default"));
+        (session.likely_subject(&name, &[]).await?, namespace.as_deref().unwrap_or("default"));
     let Route { host, node_port, target } =
         ports::create(&subject.request(None), mapping, namespace, &session.image_progress())
             .await?;
@@ -107,7 +107,7 @@ pub async fn delete(session: &Session, DeleteArgs { port, name }: DeleteArgs) ->
     Ok(())
 }
 
-pub async fn rows(engine: &Engine, name: &Name) -> Result<Vec<Value>> {
+pub async fn rows(engine: &Engine, cluster: &str) -> Result<Vec<Value>> {
     let row = |(route, state): (Route, _)| {
         let Route { host, node_port, target } = &route;
         let mut row = json!({"name": ports::spelling(&route), "address": host.ip(), "hostPort": host.port(), "nodePort": node_port, "state": state});
@@ -121,5 +121,5 @@ pub async fn rows(engine: &Engine, name: &Name) -> Result<Vec<Value>> {
         }
         row
     };
-    Ok(ports::list(engine, &name.get()).await?.into_iter().map(row).collect())
+    Ok(ports::list(engine, cluster).await?.into_iter().map(row).collect())
 }

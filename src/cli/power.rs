@@ -3,23 +3,32 @@
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Name};
+use super::completion;
 use super::ports;
 use super::session::Session;
 use crate::error::Result;
 use crate::ops::{Request, power};
 
+/// Puts a command's verb into the descriptions that three commands share.
+pub fn with_verb(verb: &'static str) -> impl FnMut(clap::Command) -> clap::Command {
+    move |command| {
+        let about = command.get_about().map(ToString::to_string).unwrap_or_default();
+        command.about(about.replace("VERB", verb))
+    }
+}
+
 #[derive(clap::Subcommand)]
 pub enum Scope<A: clap::Args> {
-    /// Every container of a cluster
+    /// VERB every container of a cluster
     Cluster {
         #[command(flatten)]
         args: A,
     },
-    /// The named containers of a cluster
+    /// VERB the named containers of a cluster
     #[command(alias = "nodes")]
     Node {
         /// Container names, as `get nodes` prints them
-        #[arg(required = true, value_name = "NODE")]
+        #[arg(required = true, value_name = "NODE", add = completion::nodes())]
         nodes: Vec<String>,
         #[command(flatten)]
         args: A,
@@ -51,7 +60,7 @@ pub struct StartArgs {
 pub enum Restart {
     #[command(flatten)]
     Containers(Scope<StartArgs>),
-    /// The kubelet and kube-proxy of every worker; their other pods run on
+    /// Restart the kubelet and kube-proxy of every worker; other pods keep running
     Workers {
         #[command(flatten)]
         name: Name,
@@ -83,7 +92,7 @@ pub async fn stop(session: &Session, scope: Scope<Name>) -> Result<()> {
 
 pub async fn start(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
     let (nodes, args) = scope.split();
-    let subject = session.subject(&args.name, &nodes).await?;
+    let subject = session.likely_subject(&args.name, &nodes).await?;
     let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
     let started = power::start(&request, &nodes).await?;
     tell(session, &subject.name, &nodes, started, ["Started", "running"]);

@@ -20,7 +20,7 @@ use crate::{deadline, ui};
 #[derive(clap::Args)]
 pub struct Args {
     /// The cluster's config, or - for stdin [default: one node]
-    #[arg(long, value_name = "FILE", value_parser = args::maybe_empty_path())]
+    #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     /// The cluster's name [default: a new one, whatever the config says]
     #[arg(short, long)]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::args::Name;
+use super::args::{DEFAULT_NAME, Name};
 use super::interrupt::Interrupts;
 use super::persona::Persona;
 use crate::engine::Engine;
@@ -59,7 +59,8 @@ impl Session {
         Executor::new(self.events.clone(), self.interrupts.defer())
     }
 
-    /// For a command on an existing cluster. Without `--name`, a node's own label says which is meant.
+    /// For a command that stops, removes or disrupts something. Without `--name`, a node's own
+    /// label says which cluster is meant.
     pub async fn subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
         let engine = self.engine().await?;
         let owner = match (name.given(), nodes.first()) {
@@ -67,6 +68,35 @@ impl Session {
             _ => None,
         };
         Ok(Subject { engine, executor: self.executor(), name: owner.unwrap_or_else(|| name.get()) })
+    }
+
+    /// For a command that only adds or starts something, and so may take the only cluster there is.
+    pub async fn likely_subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
+        if !nodes.is_empty() {
+            return self.subject(name, nodes).await;
+        }
+        let engine = self.engine().await?;
+        let name = self.likely_name(&engine, name).await?;
+        Ok(Subject { engine, executor: self.executor(), name })
+    }
+
+    /// The cluster for a command that only reads or adds.
+    pub async fn likely_name(&self, engine: &Engine, name: &Name) -> Result<String> {
+        let Some(only) = self.only_cluster(engine, name).await? else { return Ok(name.get()) };
+        self.events.notice(format!("Using {only:?}, the only cluster."));
+        Ok(only)
+    }
+
+    /// The engine's only cluster, if the user named none and it does not have the default name.
+    pub async fn only_cluster(&self, engine: &Engine, name: &Name) -> Result<Option<String>> {
+        // Scripts for kind count on its default.
+        if name.given().is_some() || self.persona == Persona::Kind {
+            return Ok(None);
+        }
+        Ok(match &Cluster::all(engine).await?[..] {
+            [only] if only.name != DEFAULT_NAME => Some(only.name.clone()),
+            _ => None,
+        })
     }
 
     /// Image progress outside a plan, as plain lines.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::args::{Kubeconfig, Name, duration};
 use super::session::{Session, Subject};
-use super::{ports, table};
+use super::{completion, ports, table};
 use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, eyre, message};
 use crate::ops::{Request, snapshots};
@@ -19,6 +19,7 @@ use crate::snapshot::{self, Manifest, Snapshot, transfer};
 #[group(skip)]
 pub struct Which {
     /// The snapshot's name
+    #[arg(add = completion::snapshots())]
     snapshot: String,
 }
 
@@ -52,7 +53,7 @@ pub enum Import {
 }
 
 pub async fn create(session: &Session, Which { snapshot }: Which, cluster: &Name) -> Result<()> {
-    let subject = session.subject(cluster, &[]).await?;
+    let subject = session.likely_subject(cluster, &[]).await?;
     let size = HumanBytes(snapshots::save(&subject.request(None), &snapshot, None).await?.bytes());
     session
         .events

@@ -14,7 +14,8 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let status = status(&session.engine().await?, &args.name.get()).await?;
+    let engine = session.engine().await?;
+    let status = status(&engine, &session.likely_name(&engine, &args.name).await?).await?;
     if args.output.is_json() {
         print_json(&status)?
     } else {

@@ -16,7 +16,7 @@ pub enum Command {
         #[arg(long, value_parser = clap::builder::NonEmptyStringValueParser::new())]
         #[arg(required_unless_present = "kubernetes_version")]
         image: Option<String>,
-        /// The same by version, such as 1.36 or v1.36.1
+        /// The Kubernetes version to move to, such as 1.36 or v1.36.1
         #[arg(long, value_name = "VERSION", conflicts_with = "image")]
         kubernetes_version: Option<KubernetesVersion>,
         #[command(flatten)]

@@ -7,8 +7,8 @@ use super::setup::Setup;
 use super::source::NO_LINE;
 use super::{
     API_VERSION, ClusterName, ClusterSpec, Extras, KubernetesVersion, OWN_API_VERSION, Overrides,
-    Role, content, devices, files, ingress, names, networking, node, patch, registries, scheduling,
-    setup,
+    Role, content, devices, files, ingress, mounts, names, networking, node, patch, ports,
+    registries, scheduling, setup,
 };
 use crate::yaml::tree::Node;
 
@@ -46,8 +46,8 @@ pub const SECTIONS: &[Section] = &[
     CLUSTER,
     networking::NETWORKING,
     node::NODE,
-    node::MOUNT,
-    node::PORT,
+    mounts::MOUNT,
+    ports::PORT,
     patch::JSON_PATCH,
     scheduling::TAINT,
     scheduling::RESOURCES,
@@ -104,7 +104,8 @@ pub fn read(
     reader.check(NO_LINE, image.map_or(Ok(()), names::check_image));
     let mut networking = networking::read(reader, fields.get("networking"));
     networking.load_balancer |= overrides.load_balancer;
-    let mut nodes = node::read_all(reader, fields.get("nodes"), &name, &networking, image);
+    let mut nodes =
+        node::read_all(reader, fields.get("nodes"), &name, &networking, image, &overrides.nodes);
     for node in nodes.iter_mut().filter(|node| node.image.is_none()) {
         node.image.clone_from(&version_image);
     }

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Value, json};
 
 use super::reader::{Field, Reader, Section};
-use super::{Content, Origin, node};
+use super::{Content, Origin, mounts};
 
 /// Of all such fields together. Every node stores them.
 pub const MAX_BYTES: usize = 8 << 20;
@@ -49,7 +49,7 @@ fn read_source(reader: &mut Reader, field: Field) -> Option<Content> {
     let text = source.node.text().unwrap_or_default();
     let room = MAX_BYTES.saturating_sub(reader.content_bytes) as u64 + 1;
     let content = match source.name {
-        "path" => node::absolute(text).and_then(|path| {
+        "path" => mounts::absolute(text).and_then(|path| {
             let mut bytes = Vec::new();
             let read =
                 std::fs::File::open(&path).and_then(|file| file.take(room).read_to_end(&mut bytes));

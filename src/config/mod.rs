@@ -7,11 +7,14 @@ pub mod diff;
 pub mod edits;
 mod extras;
 mod files;
+mod flags;
 mod ingress;
+mod mounts;
 mod names;
 mod networking;
 mod node;
 pub mod patch;
+mod ports;
 mod print;
 mod reader;
 mod registries;
@@ -32,6 +35,7 @@ use crate::error::{Hint, Result, eyre};
 use crate::yaml::tree::Documents;
 pub use devices::Device;
 pub use extras::*;
+pub use flags::{NodeFlags, PublishedPort};
 pub use ingress::{Ingress, IngressPorts, Scheme};
 pub use print::to_yaml;
 use reader::Reader;
@@ -63,6 +67,7 @@ pub struct Overrides {
     pub metrics: bool,
     /// Are added to every node but etcd's.
     pub devices: Vec<Device>,
+    pub nodes: NodeFlags,
 }
 
 #[derive(Debug)]
@@ -84,7 +89,7 @@ pub fn load(source: Option<&Path>, overrides: &Overrides) -> Result<Loaded> {
             let directory = path.parent().filter(|_| is_file).unwrap_or(Path::new(""));
             parse_in(directory, &bytes, &name, overrides)
         }
-        None => parse(header().as_bytes(), "the default config", overrides),
+        None => parse(header().as_bytes(), "the flags", overrides),
     }
 }
 

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use bollard::container::LogOutput;
-use bollard::exec::{StartExecOptions, StartExecResults};
+use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bytes::Bytes;
 use futures::StreamExt;
@@ -32,14 +32,28 @@ pub enum Frame {
 }
 
 impl Engine {
-    /// `env` holds `NAME=value`. Without `stdin`, the process reads an empty input.
+    /// Without `stdin`, the process reads an empty input.
     pub async fn exec(&self, id: &str, args: &[String], stdin: bool) -> Result<Exec> {
+        self.attach(id, args, ExecConfig { attach_stdin: Some(stdin), ..Default::default() }).await
+    }
+
+    /// The process gets a terminal, and so one stream for output and errors.
+    pub async fn exec_on_terminal(&self, id: &str, args: &[String]) -> Result<Exec> {
+        let (attach_stdin, tty) = (Some(true), Some(true));
+        self.attach(id, args, ExecConfig { attach_stdin, tty, ..Default::default() }).await
+    }
+
+    pub async fn resize_terminal(&self, exec: &str, (columns, rows): (u16, u16)) -> Result<()> {
+        let size = ResizeExecOptions { width: columns, height: rows };
+        call("resize a terminal", self.docker.resize_exec(exec, size)).await
+    }
+
+    async fn attach(&self, id: &str, args: &[String], config: ExecConfig) -> Result<Exec> {
         let config = ExecConfig {
             cmd: Some(args.to_vec()),
-            attach_stdin: Some(stdin),
             attach_stdout: Some(true),
             attach_stderr: Some(true),
-            ..ExecConfig::default()
+            ..config
         };
         let id = call("start a process", self.docker.create_exec(url_safe(id)?, config)).await?.id;
         let options = StartExecOptions { output_capacity: Some(64 << 10), ..Default::default() };

@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use super::{Entry, splice};
 use crate::error::{Hint, Result, bail, ensure, eyre};
+use crate::yaml;
 
 pub(super) type Config = Map<String, Value>;
 
@@ -85,9 +86,11 @@ impl Document {
 
 /// Errors give a position at most, since the parser's messages quote the text and its secrets.
 pub(super) fn parse(text: &str) -> Result<Config> {
-    let mut documents: Vec<Value> = serde_saphyr::from_multiple(text).map_err(|error| {
+    let documents = serde_saphyr::from_multiple_with_options(text, yaml::large_file_options());
+    let mut documents: Vec<Value> = documents.map_err(|error| {
         let line = error.location().map(|at| format!(" (line {})", at.line()));
-        eyre!("it is not valid YAML{}", line.unwrap_or_default())
+        let invalid = || eyre!("it is not valid YAML{}", line.unwrap_or_default());
+        yaml::over_limit(&error).unwrap_or_else(invalid)
     })?;
     ensure!(documents.len() <= 1, "it holds several YAML documents");
     let config = match documents.pop() {

@@ -10,6 +10,9 @@ use rand::Rng;
 use crate::error::{Hint, Result, WrapErr, bail, ensure, eyre};
 use crate::{deadline, os};
 
+/// Room for thousands of clusters.
+const MAX_BYTES: u64 = 32 << 20;
+
 /// kubectl's lock: a file beside the kubeconfig that exists while someone writes.
 pub(super) struct Lock(PathBuf);
 
@@ -48,6 +51,11 @@ pub(super) fn read(path: &Path) -> Result<String> {
     ensure!(!path.is_dir(), "it is a directory");
     if is_special(path) {
         return Ok(String::new());
+    }
+    if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
+        return Err(eyre!("it is over the limit of {} MiB", MAX_BYTES >> 20).hint(
+            "remove entries that you no longer use, or name another file with --kubeconfig",
+        ));
     }
     match fs::read_to_string(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),

@@ -204,3 +204,14 @@ proptest! {
         prop_assert_eq!(content(&path), start);
     }
 }
+
+#[test]
+fn a_large_file_is_read_or_refused_for_its_size() {
+    let users = (0..70_000).map(|number| format!("- {{name: u{number}, user: {{}}}}\n"));
+    let (_dir, path) = file_with(&format!("users:\n{}", users.collect::<String>()));
+    check(Some(&path)).unwrap();
+
+    fs::File::options().write(true).open(&path).unwrap().set_len(33 << 20).unwrap();
+    let error = merge(Some(&path), &entry("a")).unwrap_err();
+    assert!(message(&error).ends_with("it is over the limit of 32 MiB"), "{error}");
+}

@@ -7,6 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
 use rustix::process::{self, Pid};
+use rustix::termios::{self, OptionalActions, Termios};
 use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -91,4 +92,28 @@ pub fn identity() -> Option<Identity> {
 /// Without the reserved blocks: they are for one user, whom the engine need not run as.
 pub fn free_space(path: &str) -> Option<u64> {
     rustix::fs::statvfs(path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+/// While this lives, every key reaches standard input at once, Ctrl-C too.
+pub struct RawTerminal(Termios);
+
+impl RawTerminal {
+    pub fn enter() -> io::Result<Self> {
+        let before = termios::tcgetattr(io::stdin())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        termios::tcsetattr(io::stdin(), OptionalActions::Now, &raw)?;
+        Ok(Self(before))
+    }
+
+    /// Columns and rows.
+    pub fn size(&self) -> Option<(u16, u16)> {
+        termios::tcgetwinsize(io::stdout()).ok().map(|size| (size.ws_col, size.ws_row))
+    }
+}
+
+impl Drop for RawTerminal {
+    fn drop(&mut self) {
+        termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0).ok();
+    }
 }

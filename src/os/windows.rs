@@ -72,3 +72,21 @@ pub fn identity() -> Option<Identity> {
 pub fn free_space(_: &str) -> Option<u64> {
     None
 }
+
+pub struct RawTerminal(());
+
+impl RawTerminal {
+    pub fn enter() -> io::Result<Self> {
+        crossterm::terminal::enable_raw_mode().map(Self)
+    }
+
+    pub fn size(&self) -> Option<(u16, u16)> {
+        crossterm::terminal::size().ok()
+    }
+}
+
+impl Drop for RawTerminal {
+    fn drop(&mut self) {
+        crossterm::terminal::disable_raw_mode().ok();
+    }
+}

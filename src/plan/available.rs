@@ -8,6 +8,8 @@ use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::count::count;
+
 use super::usable::{Starts, since};
 
 /// The kinds of object that take time to come to work.
@@ -185,7 +187,7 @@ pub fn lack(kind: Kind, object: &Value) -> Option<String> {
     let has_old_pods = updated < wanted - number(&strategy["rollingUpdate"]["partition"])
         || (kind == Kind::Deployment && number(&status["replicas"]) > updated);
     if available < wanted {
-        Some(format!("{available} of {wanted} pods are available"))
+        Some(format!("{available} of {} available", count(wanted, "pod")))
     } else {
         (rolls_out && has_old_pods).then(|| "its pods are still being replaced".to_owned())
     }
@@ -253,7 +255,7 @@ pub fn lack_behind(
     serving.retain(|pod| serves(pod, starts));
     let wanted = wanted(kind, object);
     if (serving.len() as i64) < wanted {
-        return Some(format!("{} of {wanted} pods have started and are ready", serving.len()));
+        return Some(format!("{} of {} started and ready", serving.len(), count(wanted, "pod")));
     }
     let is_outdated = |endpoint: &Value| {
         let pod = serving.iter().find(|pod| pod["metadata"]["uid"] == endpoint["targetRef"]["uid"]);
@@ -311,7 +313,7 @@ mod tests {
         };
         assert_eq!(lack(2, 1, 1, 1), None);
         assert_eq!(lack(1, 1, 1, 1).unwrap(), "its controller has not seen it yet");
-        assert_eq!(lack(2, 1, 1, 0).unwrap(), "0 of 1 pods are available");
+        assert_eq!(lack(2, 1, 1, 0).unwrap(), "0 of 1 pod available");
         // The available pod is the old one.
         assert_eq!(lack(2, 2, 1, 1).unwrap(), "its pods are still being replaced");
     }

@@ -1,5 +1,6 @@
 //! What etcd's majority allows. Members are counted from etcd's own list, never from containers.
 
+use crate::count::count;
 use crate::error::{Hint, Result, eyre};
 use crate::etcd::Health;
 use crate::state::{NodePhase, Observed, ObservedNode};
@@ -52,7 +53,8 @@ pub fn check_removal(now: &Observed, names: &[String]) -> Result<()> {
         return Ok(());
     }
     let error = eyre!(
-        "that would break etcd's quorum: {healthy} of the {all} members left would be healthy"
+        "that would break etcd's quorum: {healthy} of the {} left would be healthy",
+        count(all, "member")
     );
     Err(unhealthy.into_iter().fold(error, |error, name| error.hint(remedy(now, name))))
 }

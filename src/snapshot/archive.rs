@@ -34,7 +34,11 @@ impl<'a> Archive<'a> {
     pub fn open(path: &'a Path) -> Result<Self> {
         let mut tar = tar::Archive::new(std::fs::File::open(path)?);
         let mut entries = BTreeMap::new();
-        for entry in tar.entries_with_seek()?.raw(true).take(MAX_ENTRIES) {
+        for (count, entry) in tar.entries_with_seek()?.raw(true).enumerate() {
+            ensure!(
+                count < MAX_ENTRIES,
+                "it is over the limit of {MAX_ENTRIES} entries for a snapshot"
+            );
             // The library's own message would quote the file's bytes.
             let entry = entry.map_err(|_| eyre!("it is damaged, or is no snapshot"))?;
             let (name, start) = (entry.path_bytes(), entry.raw_file_position());
@@ -118,7 +122,8 @@ impl<'a> Archive<'a> {
 
     pub async fn text(&self, name: &str) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.reader(name).await?.take(MAX_TEXT).read_to_end(&mut bytes).await?;
+        self.reader(name).await?.take(MAX_TEXT + 1).read_to_end(&mut bytes).await?;
+        ensure!(bytes.len() as u64 <= MAX_TEXT, "its {name} is over the limit of 1 MiB");
         Ok(bytes)
     }
 }

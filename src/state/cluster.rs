@@ -46,10 +46,10 @@ impl Cluster {
             return Ok(cluster);
         }
         let names: Vec<_> = Self::all(engine).await?.into_iter().map(|other| other.name).collect();
-        Err(eyre!("there is no cluster named {name:?}").hint(if names.is_empty() {
-            "this engine has no clusters; `kindrs create cluster` makes one".to_owned()
-        } else {
-            format!("choose one with --name: {}", names.join(", "))
+        Err(eyre!("there is no cluster named {name:?}").hint(match &names[..] {
+            [] => "this engine has no clusters; `kindrs create cluster` makes one".to_owned(),
+            [only] => format!("the only cluster is {only:?}; to use it, pass --name {only}"),
+            _ => format!("choose one with --name: {}", names.join(", ")),
         }))
     }
 

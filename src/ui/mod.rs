@@ -28,9 +28,7 @@ struct State {
 
 impl Ui {
     pub fn new(quiet: bool, verbosity: u8) -> Self {
-        let capable = std::io::stderr().is_terminal()
-            && std::env::var_os("NO_COLOR").is_none()
-            && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let capable = is_capable(&std::io::stderr());
         console::set_colors_enabled_stderr(capable);
         console::set_colors_enabled(capable);
         let live = (capable && !quiet)
@@ -69,6 +67,13 @@ impl Ui {
             Event::Finished => std::mem::take(progress).finish(screen),
         }
     }
+}
+
+/// Whether a stream takes colours and redrawn lines.
+pub fn is_capable(stream: &impl IsTerminal) -> bool {
+    stream.is_terminal()
+        && std::env::var_os("NO_COLOR").is_none()
+        && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
 }
 
 /// Prints the `tracing` events that the verbosity asks for, as plain lines.

@@ -36,11 +36,10 @@ pub struct Options {
 /// Each duty has a loop of its own, so that one that keeps failing holds up no other.
 pub async fn run(options: Options) -> Result<()> {
     let client = api::connect(options.endpoint.as_deref())?;
-    let table = routes::Table::open()?;
     let nodes = Mirror::watch(Api::all(client.clone()), Node::view);
     tokio::join!(
         keep_cni_config(&options, nodes.clone()),
-        keep_routes(&options, nodes.clone(), table),
+        keep_routes(&options, nodes.clone()),
         masquerade::install(&options.pod_subnet),
         policy::enforce(client, &options.node, nodes),
     );
@@ -59,12 +58,12 @@ async fn keep_cni_config(options: &Options, mut nodes: Mirror<Node>) {
     }
 }
 
-async fn keep_routes(options: &Options, mut nodes: Mirror<Node>, table: routes::Table) {
+async fn keep_routes(options: &Options, mut nodes: Mirror<Node>) {
     let mut backoff = Backoff::default();
     loop {
         options.await_tick().await;
         let wanted = pod_routes::wanted(&nodes.current().await, &options.node);
-        backoff.next_round(table.converge(&wanted).await, nodes.changed()).await;
+        backoff.next_round(routes::converge(&wanted).await, nodes.changed()).await;
     }
 }
 

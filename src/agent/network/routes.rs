@@ -2,75 +2,64 @@
 
 use std::net::IpAddr;
 
-use futures::TryStreamExt;
 use ipnet::IpNet;
-use rtnetlink::packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteProtocol};
-use rtnetlink::{Handle, RouteMessageBuilder};
+use serde_json::Value;
 
-use crate::error::{Result, WrapErr, combine};
-use crate::render::pod_routes::{self, Routes};
+use crate::agent::program;
+use crate::error::{Result, WrapErr};
+use crate::render::pod_routes::{self, PROTOCOL, Routes};
 
-const PROTOCOL: RouteProtocol = RouteProtocol::Other(pod_routes::PROTOCOL);
-
-/// The kernel's main routing table.
-pub struct Table(Handle);
-
-impl Table {
-    pub fn open() -> Result<Self> {
-        let (connection, handle, _) =
-            rtnetlink::new_connection().wrap_err("cannot open a netlink socket")?;
-        tokio::spawn(connection);
-        Ok(Self(handle))
+pub async fn converge(wanted: &Routes) -> Result<()> {
+    let mut present = Routes::new();
+    for family in ["-4", "-6"] {
+        let args = [family, "-json", "route", "show", "protocol", &PROTOCOL.to_string()];
+        present
+            .extend(parse(&program::run("ip", &args, "").await?).wrap_err("cannot list routes")?);
     }
-
-    /// Goes on past a refused route: one node's bad address must not cut off the others.
-    pub async fn converge(&self, wanted: &Routes) -> Result<()> {
-        let present = self.ours().await.wrap_err("cannot list routes")?;
-        let mut errors = Vec::new();
-        for (range, gateway) in present.iter().filter(|(range, _)| !wanted.contains_key(range)) {
-            let removed = self.0.route().del(message(*range, *gateway)?).execute().await;
-            match removed.wrap_err_with(|| format!("cannot remove the route to {range}")) {
-                Ok(()) => eprintln!("removed the route to {range}"),
-                Err(error) => errors.push(error),
-            }
-        }
-        for (range, gateway) in wanted.iter().filter(|(range, via)| present.get(range) != Some(via))
-        {
-            let added = self.0.route().add(message(*range, *gateway)?).replace().execute().await;
-            match added.wrap_err_with(|| format!("cannot route {range} via {gateway}")) {
-                Ok(()) => eprintln!("routed {range} via {gateway}"),
-                Err(error) => errors.push(error),
-            }
-        }
-        combine(errors)
+    let commands = changes(&present, wanted);
+    if commands.is_empty() {
+        return Ok(());
     }
-
-    async fn ours(&self) -> Result<Routes> {
-        // A request that names no family lists them all.
-        let all = self.0.route().get(RouteMessageBuilder::<IpAddr>::new().build()).execute();
-        let all: Vec<_> = all.try_collect().await?;
-        Ok(all.iter().filter(|route| route.header.protocol == PROTOCOL).filter_map(parse).collect())
-    }
+    eprint!("{commands}");
+    // It goes on past a refused route: one node's bad address must not cut off the others.
+    program::run("ip", &["-force", "-batch", "-"], &commands).await.map(drop)
 }
 
-fn message(range: IpNet, gateway: IpAddr) -> Result<RouteMessage> {
-    let route = RouteMessageBuilder::<IpAddr>::new().protocol(PROTOCOL);
-    Ok(route.destination_prefix(range.addr(), range.prefix_len())?.gateway(gateway)?.build())
-}
-
-fn parse(route: &RouteMessage) -> Option<(IpNet, IpAddr)> {
-    let ip = |address: &RouteAddress| match *address {
-        RouteAddress::Inet(ip) => Some(IpAddr::V4(ip)),
-        RouteAddress::Inet6(ip) => Some(IpAddr::V6(ip)),
-        _ => None,
+fn parse(listing: &str) -> Result<Routes> {
+    let route = |route: &Value| {
+        // A range of one address is printed without its length.
+        let range = route["dst"].as_str()?;
+        let range = range.parse().or_else(|_| range.parse::<IpAddr>().map(IpNet::from)).ok()?;
+        Some((range, route["gateway"].as_str()?.parse().ok()?))
     };
-    let (mut destination, mut gateway) = (None, None);
-    for attribute in &route.attributes {
-        match attribute {
-            RouteAttribute::Destination(address) => destination = ip(address),
-            RouteAttribute::Gateway(address) => gateway = ip(address),
-            _ => {}
-        }
+    Ok(serde_json::from_str::<Vec<Value>>(listing)?.iter().filter_map(route).collect())
+}
+
+/// The input of `ip -batch`.
+fn changes(present: &Routes, wanted: &Routes) -> String {
+    let stale = present.keys().filter(|range| !wanted.contains_key(range));
+    let removals: String =
+        stale.map(|range| format!("route delete {range} proto {PROTOCOL}\n")).collect();
+    let mut missing = wanted.clone();
+    missing.retain(|range, gateway| present.get(range) != Some(gateway));
+    removals + &pod_routes::commands(&missing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_routes_that_differ_are_changed() {
+        let listing = r#"[{"dst": "10.244.1.0/24", "gateway": "172.18.0.3", "dev": "eth0"},
+            {"dst": "10.244.2.0/24", "gateway": "172.18.0.4"}, {"dst": "fd00::1", "gateway": "fc00::5"}]"#;
+        let wanted = [("10.244.1.0/24", "172.18.0.3"), ("10.244.2.0/24", "172.18.0.9")];
+        let wanted =
+            wanted.map(|(range, via)| (range.parse().unwrap(), via.parse().unwrap())).into();
+        assert_eq!(
+            changes(&parse(listing).unwrap(), &wanted),
+            "route delete fd00::1/128 proto 107\nroute replace 10.244.2.0/24 via 172.18.0.9 proto 107\n"
+        );
+        assert_eq!(changes(&wanted, &wanted), "");
     }
-    Some((IpNet::new(destination?, route.header.destination_prefix_length).ok()?, gateway?))
 }

@@ -45,7 +45,7 @@ impl Place {
 
     pub fn helper_pod(&self, job: Job, image: &str) -> Result<Pod> {
         let root = self.directory.root.mounted();
-        Ok(serde_json::from_value(json!({
+        typed(&json!({
             "metadata": { "name": self.helper_name(job), "annotations": { VOLUME: self.volume } },
             "spec": {
                 "nodeName": self.node,
@@ -69,7 +69,7 @@ impl Place {
                     { "name": "root", "hostPath": { "path": root, "type": "DirectoryOrCreate" } },
                 ],
             },
-        }))?)
+        }))
     }
 
     /// `hostname` is the node's label of that name, which may differ from the node's own.
@@ -94,7 +94,7 @@ impl Place {
             }
             false => ("local", json!({ "path": self.directory.path() })),
         };
-        Ok(serde_json::from_value(json!({
+        typed(&json!({
             "metadata": {
                 "name": self.volume,
                 "annotations": { PROVISIONED_BY: PROVISIONER, NODE: self.node },
@@ -111,7 +111,7 @@ impl Place {
                     "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] },
                 },
             },
-        }))?)
+        }))
     }
 }
 
@@ -151,4 +151,9 @@ impl Helper {
             progress,
         })
     }
+}
+
+/// Through text, as kube reads these types: each other way would add half a megabyte to the program.
+fn typed<T: serde::de::DeserializeOwned>(object: &serde_json::Value) -> Result<T> {
+    Ok(serde_json::from_str(&object.to_string())?)
 }

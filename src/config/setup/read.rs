@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::*;
 use crate::config::reader::{Field, Fields, Reader, Section};
-use crate::config::{names, node};
+use crate::config::{mounts, names};
 use crate::yaml::tree::Content;
 
 const ACTIONS: [&str; 5] = ["images", "manifests", "chart", "wait", "run"];
@@ -93,7 +93,7 @@ impl Steps<'_> {
     fn path(&mut self, field: Field) -> Option<HostPath> {
         let written = self.reader.text(Some(field))?;
         let full = if Path::new(&written).starts_with("~") {
-            self.reader.check(field.line(), node::absolute(&written))?
+            self.reader.check(field.line(), mounts::absolute(&written))?
         } else {
             self.directory.join(&written)
         };

@@ -121,8 +121,10 @@ fn the_schema_has_the_fields_of_every_section() {
 
 #[test]
 fn the_reference_names_every_field_and_its_examples_fit_the_schema() {
-    let page =
-        concat!(include_str!("../../../docs/config.md"), include_str!("../../../docs/setup.md"));
+    let page = concat!(
+        include_str!("../../../docs/reference/config.md"),
+        include_str!("../../../docs/reference/setup.md")
+    );
     for field in
         cluster::SECTIONS.iter().flat_map(|section| section.fields.iter().chain(section.extras))
     {

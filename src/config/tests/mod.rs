@@ -1,6 +1,7 @@
 mod changes;
 mod extras;
 mod faults;
+mod flags;
 mod round_trip;
 mod steps;
 

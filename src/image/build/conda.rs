@@ -47,7 +47,7 @@ async fn programs(
         let client = ["micromamba", "mamba", "conda"].into_iter().find_map(tool::find);
         let client = client
             .ok_or_else(|| eyre!("none of micromamba, mamba and conda is on PATH"))
-            .hint("install one of them; micromamba is a single file")?;
+            .hint("put micromamba on PATH: it is one file, from https://github.com/mamba-org/micromamba-releases")?;
         let prefix = dir.with_file_name("environment");
         let mut create = Command::new(&client);
         create

@@ -54,10 +54,17 @@ impl Base {
         format!("{REPOSITORY}{}", self.key())
     }
 
+    fn file_name(&self) -> String {
+        format!("debian-{}.tar", self.key())
+    }
+
+    pub fn is_in(&self, cache: &Cache) -> bool {
+        cache.path(&self.file_name()).exists()
+    }
+
     /// The file system as a tar archive in the cache.
     pub async fn rootfs(&self, cache: &Cache) -> Result<PathBuf> {
-        let name = format!("debian-{}.tar", self.key());
-        let made = cache.entry(&name, |target| self.install(cache, target)).await;
+        let made = cache.entry(&self.file_name(), |target| self.install(cache, target)).await;
         made.wrap_err_with(|| format!("cannot install Debian {SUITE}"))
     }
 
@@ -130,7 +137,6 @@ fn sources(archives: &str) -> Vec<String> {
 /// Unpacks one of the host's packages into the cache, and changes nothing on the system.
 async fn unpack(cache: &Cache, package: &str) -> Result<PathBuf> {
     let unpacked = cache.entry(package, |root| async move {
-        ensure!(tool::find("apt-get").is_some(), "there is no apt-get to fetch it with");
         let work = root.with_file_name("apt");
         fs::create_dir_all(work.join("lists/partial"))?;
         let hooks = "#clear APT::Update::Pre-Invoke;\n\
@@ -155,7 +161,7 @@ async fn unpack(cache: &Cache, package: &str) -> Result<PathBuf> {
         tool::run(Command::new("dpkg-deb").arg("--extract").arg(deb).arg(root)).await.map(drop)
     });
     let unpacked = unpacked.await.wrap_err_with(|| format!("{package} is not installed"));
-    unpacked.hint(format!("install {package}"))
+    unpacked.hint(format!("run `sudo apt-get install {package}`"))
 }
 
 #[cfg(test)]

@@ -7,6 +7,7 @@ mod container;
 mod debian;
 mod elf;
 mod embedded;
+mod host;
 mod names;
 mod tarball;
 mod tool;
@@ -123,6 +124,12 @@ impl Builder<'_> {
     async fn node(&self, options: BuildOptions) -> Result<String> {
         let arch = &self.engine.facts().arch;
         let base = debian::Base::new(arch, options.containerd_suite.as_deref())?;
+        let name = match (&options.tag, &options.source) {
+            (Some(tag), _) => tag.clone(),
+            (None, Source::Packages(version)) => Recipe::Node(version.clone()).tag(),
+            (None, Source::Tarball(_)) => "kindrs/node".to_owned(),
+        };
+        self.check_host(&base, &format!("{name} {}", Recipe::Server(HAPROXY).tag())).await?;
         let mut staged = agent::files(options.agent.as_deref(), arch).await?;
 
         // Kubernetes is fetched first, as that is where a user's mistake shows.
@@ -162,13 +169,15 @@ impl Builder<'_> {
 
     async fn server_alone(&self, server: Server) -> Result<()> {
         let (arch, mut staged) = (&self.engine.facts().arch, Vec::new());
+        let base = debian::Base::new(arch, None)?;
+        self.check_host(&base, &Recipe::Server(server).tag()).await?;
         // Debian has no package of it.
         if server == TRAEFIK {
             self.status("fetching Traefik");
             let programs = conda::program(&self.cache, server.name, server.version, arch).await?;
             staged.extend(programs.into_iter().map(Staged::program));
         }
-        let container = self.open_container(&debian::Base::new(arch, None)?, staged).await?;
+        let container = self.open_container(&base, staged).await?;
         let built = self.server(server, &container).await;
         built.and(container.close().await)
     }
@@ -180,6 +189,14 @@ impl Builder<'_> {
         let settings = settings(server.entrypoint, true);
         let tar = container::chunks(tar);
         self.replace(&tag, self.engine.import_rootfs(tar, &tag, &settings)).await
+    }
+
+    /// Fails before any download if the Debian layer is missing and cannot be made here.
+    async fn check_host(&self, base: &debian::Base, images: &str) -> Result<()> {
+        if base.is_in(&self.cache) || self.engine.inspect_image(&base.tag()).await?.is_some() {
+            return Ok(());
+        }
+        host::check(images, &self.engine.facts().arch)
     }
 
     async fn open_container(

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use digest_io::IoWrapper;
 use futures::{StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
@@ -82,7 +83,10 @@ impl Archive {
     }
 
     pub fn read(&self, extent: Extent) -> Result<Bytes> {
-        ensure!(extent.size <= LARGEST_DOCUMENT, "a manifest or config is too large");
+        ensure!(
+            extent.size <= LARGEST_DOCUMENT,
+            "a manifest or config is over the limit of 16 MiB"
+        );
         Ok(self.read_at(extent.offset, extent.size)?)
     }
 
@@ -91,9 +95,9 @@ impl Archive {
     }
 
     pub fn digest(&self, extent: Extent) -> Result<String> {
-        let mut hash = Sha256::new();
+        let mut hash = IoWrapper(Sha256::new());
         self.copy(extent, &mut hash)?;
-        Ok(format!("sha256:{:x}", hash.finalize()))
+        Ok(format!("sha256:{}", hex::encode(hash.0.finalize())))
     }
 
     pub fn copy(&self, extent: Extent, out: &mut impl io::Write) -> io::Result<()> {
@@ -117,7 +121,7 @@ impl Archive {
 }
 
 pub(super) fn digest_of(bytes: impl AsRef<[u8]>) -> String {
-    format!("sha256:{:x}", Sha256::digest(bytes))
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
 fn chunks(Extent { offset, size }: Extent) -> impl Iterator<Item = (u64, u64)> {

@@ -9,6 +9,7 @@ use indicatif::HumanBytes;
 use super::host::{Host, fixed_ports, proxy_module};
 use super::{Finding, Verdict};
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
+use crate::count::count;
 use crate::engine::{Facts, Occupant, Port};
 use crate::state::labels;
 
@@ -86,7 +87,8 @@ fn inotify(seen: &Observed<'_>) -> Finding {
         return unseen("inotify");
     };
     let nodes = nodes_in_all(seen);
-    let found = format!("{instances} inotify instances and {watches} watches for {nodes} nodes");
+    let found =
+        format!("{instances} inotify instances and {watches} watches for {}", count(nodes, "node"));
     let (want_instances, want_watches) = (16 * nodes, 2048 * nodes);
     if instances >= want_instances && watches >= want_watches {
         return Finding::new("inotify", Verdict::Ok, found);

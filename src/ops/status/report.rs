@@ -7,6 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use time::OffsetDateTime;
 
+use crate::count::count;
 use crate::ops::faults::rules::Fault;
 use crate::state::{Group, labels};
 
@@ -104,7 +105,8 @@ impl Status {
         let expired = certificates.iter().filter(|cert| cert.expires < Timestamp::now()).count();
         if expired > 0 {
             problems.push(format!(
-                "{expired} certificates have expired; `kindrs renew certs` renews them"
+                "{} expired; run `kindrs renew certs`",
+                count(expired, "certificate")
             ));
         }
         let healthy = problems.is_empty();

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
+use digest_io::IoWrapper;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
@@ -158,13 +159,13 @@ fn digest_of(root: &Path) -> Result<String> {
         }
         let path = entry.path();
         ensure!(entry.file_type().is_file(), "{} is not a regular file", path.display());
-        let mut content = Sha256::new();
+        let mut content = IoWrapper(Sha256::new());
         File::open(path)
             .and_then(|mut file| std::io::copy(&mut file, &mut content))
             .wrap_err_with(|| path.display().to_string())?;
         listing.update(path.strip_prefix(root)?.as_os_str().as_encoded_bytes());
         listing.update([0]);
-        listing.update(content.finalize());
+        listing.update(content.0.finalize());
     }
     Ok(hex::encode(listing.finalize()))
 }

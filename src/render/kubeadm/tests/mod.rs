@@ -162,7 +162,7 @@ fn no_kube_proxy_means_no_document_and_a_skipped_phase() {
 fn the_examples_in_the_config_reference_apply_without_warnings() {
     let image = "version = 2\n[plugins.'io.containerd.grpc.v1.cri']\n";
     let blocks: Vec<_> =
-        include_str!("../../../../docs/config.md").split("```yaml\n").skip(1).collect();
+        include_str!("../../../../docs/reference/config.md").split("```yaml\n").skip(1).collect();
     assert!(blocks.len() >= 5);
     let ca = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&ca, crate::pki::Authority::generate("example").unwrap().credential.cert)

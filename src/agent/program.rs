@@ -1,0 +1,28 @@
+//! Running the programs of the agent's image.
+
+use std::process::Stdio;
+
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
+
+use crate::error::{Result, WrapErr, ensure, eyre};
+
+/// Returns what it printed.
+pub async fn run(name: &str, args: &[&str], input: &str) -> Result<String> {
+    let mut program = Command::new(name)
+        .args(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .wrap_err_with(|| format!("cannot run {name}"))?;
+    let mut stdin = program.stdin.take().ok_or_else(|| eyre!("{name} has no standard input"))?;
+    let write = async move { stdin.write_all(input.as_bytes()).await };
+    let (written, output) = tokio::join!(write, program.wait_with_output());
+    let output = output?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{name} failed: {}", complaint.trim());
+    written?;
+    Ok(String::from_utf8(output.stdout)?)
+}

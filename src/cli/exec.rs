@@ -1,0 +1,41 @@
+//! `exec`.
+
+use std::io::IsTerminal;
+
+use super::args::Name;
+use super::completion;
+use super::run::Exit;
+use super::session::Session;
+use crate::error::Result;
+use crate::ops::exec;
+use crate::state::Cluster;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// As `get nodes` prints it, or without the cluster's name [default: the first control plane]
+    #[arg(add = completion::nodes())]
+    node: Option<String>,
+    #[command(flatten)]
+    name: Name,
+    /// The program and its arguments [default: bash]
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<String>,
+}
+
+pub async fn run(session: &Session, Args { node, name, command }: Args) -> Result<()> {
+    let engine = session.engine().await?;
+    let owner = match (name.given(), &node) {
+        (None, Some(node)) => Cluster::of_member(&engine, node).await?,
+        _ => None,
+    };
+    let cluster = match owner {
+        Some(owner) => owner,
+        None => session.likely_name(&engine, &name).await?,
+    };
+    // A terminal would mangle bytes that go to a file or a pipe.
+    let terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
+    match exec::exec(&engine, &cluster, node.as_deref(), &command, terminal).await? {
+        0 => Ok(()),
+        code => Err(Exit(code).into()),
+    }
+}
