@@ -89,7 +89,6 @@ fn usage_errors_exit_with_one() {
     for words in ["create", "create cluster --wait 5", "delete clusters", "get nodes --bogus"] {
         cluster.kindrs(words).exits(1);
     }
-    assert_contains(&cluster.kindrs("completion bash").ok(), "docker-image");
 }
 
 #[test]

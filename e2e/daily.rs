@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use crate::support::{BUSYBOX, Cluster, assert_contains};
-use crate::{images, ingress, load, metrics, service_ports};
+use crate::{images, ingress, load, metrics, pages, service_ports};
 
 pub const URL: &str = "http://app.localhost";
 
@@ -17,10 +17,9 @@ pub fn edit(cluster: &Cluster, text: &str) {
     );
 }
 
-/// Runs one shell example of the README's section on the loop, and returns its output and its errors.
+/// Runs one shell example of the README, and returns its output and its errors.
 fn walk(cluster: &Cluster, example: usize) -> (String, String) {
-    let section = include_str!("../README.md").split_once("## The daily loop").unwrap().1;
-    let script = section.split("```sh\n").nth(example).unwrap().split("```").next().unwrap();
+    let script = &pages::examples("README.md")[example];
     let output =
         cluster.run("bash").env("KIND_CLUSTER_NAME", &cluster.name).arg("-ec").arg(script).exits(0);
     (output.stdout, output.stderr)

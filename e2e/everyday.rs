@@ -8,7 +8,7 @@ use std::thread;
 use serde_json::json;
 
 use crate::support::{Cluster, OWN_HEADER, Pod, assert_contains, eventually};
-use crate::{addons, cli, clients, devices, failures, images, load, volumes};
+use crate::{addons, cli, clients, devices, failures, habits, images, load, volumes};
 
 #[test]
 fn a_plain_cluster_serves_add_ons_commands_and_clients() {
@@ -43,6 +43,7 @@ fn a_plain_cluster_serves_add_ons_commands_and_clients() {
     load::check(&cluster);
     images::check_inventory(&cluster);
     clients::check(&cluster);
+    habits::check(&cluster);
     failures::check_name_in_use(&cluster);
     cluster.check("pulls go through the proxy, and cluster traffic does not", || {
         proxy_is_used(&cluster, &requests);

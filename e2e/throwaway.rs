@@ -91,8 +91,10 @@ async fn the_library_cleans_up_after_a_panic_and_after_a_timeout() {
 
 #[test]
 fn the_page_shows_the_example_that_is_run() {
-    let page =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/test-authors.md"));
+    let page = std::fs::read_to_string(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/docs/guides/test-authors.md"
+    ));
     assert_contains(&page.unwrap(), include_str!("kube_rs.rs"));
 }
 

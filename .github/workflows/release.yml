@@ -30,14 +30,7 @@ jobs:
       - run: cargo install --locked --path . --root package
       - name: Check that the tag is the crate's version
         run: test "v$(package/bin/kindrs --quiet version)" = "$GITHUB_REF_NAME"
-      - name: Pack
-        env:
-          ARCHIVE: kindrs-${{ matrix.platform }}.tar.gz
-        run: |
-          package/bin/kindrs man package/share/man/man1
-          cp LICENSE README.md package/
-          tar -czf "$ARCHIVE" -C package bin share LICENSE README.md
-          openssl dgst -sha256 -r "$ARCHIVE" >"$ARCHIVE.sha256"
+      - run: hack/release archive package/bin/kindrs ${{ matrix.platform }} .
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}
@@ -50,9 +43,12 @@ jobs:
     permissions:
       contents: write
     steps:
+      - uses: actions/checkout@v5
+      - run: hack/release installer "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME" release
       - uses: actions/download-artifact@v5
         with:
           merge-multiple: true
-      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes kindrs-*
+          path: release
+      - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes release/*
         env:
           GH_TOKEN: ${{ github.token }}

@@ -7,6 +7,7 @@ mod kubernetes;
 mod project;
 mod registry;
 mod relay;
+mod release;
 mod workload;
 
 use std::fmt::Debug;
@@ -17,7 +18,11 @@ pub use self::command::{Background, Cmd};
 pub use self::project::{OWN_HEADER, thing};
 pub use self::registry::Registry;
 pub use self::relay::{Gate, dropping_requests, relay_to_engine};
+pub use self::release::VERSION;
 pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
+
+/// The checkout.
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 fn setting_or(name: &str, default: &'static str) -> &'static str {
     std::env::var(name).map_or(default, |value| value.leak())
