@@ -23,7 +23,7 @@ impl Interrupter {
     }
 
     /// Returns whether the command had succeeded all the same.
-    fn strike(&mut self, command: Cmd, within_secs: f64) -> bool {
+    pub fn strike(&mut self, command: Cmd, within_secs: f64) -> bool {
         // Squared, because most of what a command makes, it makes early.
         let moment = self.random.r#gen::<f64>().powi(2) * within_secs;
         let signal = if self.random.r#gen() { "INT" } else { "TERM" };

@@ -55,6 +55,7 @@ mod setup_cache;
 mod snapshots;
 mod soak;
 mod support;
+mod swarm;
 mod throwaway;
 mod upgrade;
 mod versions;

@@ -1,6 +1,6 @@
 //! Every shell example of the README and the guides, run as it is written.
 
-use crate::support::{BUSYBOX, Cluster, ROOT, VERSION, assert_contains, setting};
+use crate::support::{BUSYBOX, Cluster, ROOT, Swarm, VERSION, assert_contains, setting};
 use crate::{daily, install};
 
 /// A page's `sh` blocks. Its path is relative to the checkout.
@@ -46,7 +46,7 @@ fn run(home: &Cluster, examples: &[String], repo: &str) -> String {
 /// A test for each guide, with what its examples have to print.
 macro_rules! guides {
     ($($test:ident: $page:literal prints $parts:expr;)*) => {
-        const GUIDES: &[&str] = &["install", $($page),*];
+        const GUIDES: &[&str] = &["install", "machines", $($page),*];
         $(
             #[test]
             #[ignore = "run by hack/matrix"]
@@ -85,6 +85,21 @@ fn readme() {
     for part in ["Installed kindrs", "hello", "kind-worker3"] {
         assert_contains(&output, part);
     }
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn machines() {
+    let (swarm, home) = (Swarm::up(3), project());
+    for (context, engine) in [("oak", 'a'), ("elm", 'b'), ("ash", 'c')] {
+        let address = format!("host={}", Swarm::host(engine));
+        home.docker("context create").arg(context).arg("--docker").arg(address).ok();
+    }
+    let output = run(&home, &examples("docs/guides/machines.md"), "");
+    for part in ["full-size packets pass", "on    ash", "kind-worker4"] {
+        assert_contains(&output, part);
+    }
+    swarm.assert_empty();
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod project;
 mod registry;
 mod relay;
 mod release;
+mod swarm;
 mod workload;
 
 use std::fmt::Debug;
@@ -19,6 +20,7 @@ pub use self::project::{OWN_HEADER, thing};
 pub use self::registry::Registry;
 pub use self::relay::{Gate, dropping_requests, relay_to_engine};
 pub use self::release::VERSION;
+pub use self::swarm::Swarm;
 pub use self::workload::{BUSYBOX, Pod, claim, deployment, policy, service};
 
 /// The checkout.

@@ -22,13 +22,13 @@ use_kubeconfig() {
   for field in certificate-authority client-certificate client-key; do
     sed -n "s/^ *$field-data: //p" "$KUBECONFIG" | base64 --decode >"$work/$field"
   done
-  server=$(sed -n 's/^ *server: //p' "$KUBECONFIG" | tr -d '"')
+  server=$(sed -n 's|^ *server: .*https://||p' "$KUBECONFIG" | tr -d '"')
 }
 
 # api PATH [CURL ARGUMENTS...]
 api() {
   curl --silent --fail --max-time 10 --cacert "$work/certificate-authority" \
-    --cert "$work/client-certificate" --key "$work/client-key" "$server/api/v1/$1" "${@:2}"
+    --cert "$work/client-certificate" --key "$work/client-key" --connect-to "::$server" "https://localhost/api/v1/$1" "${@:2}"
 }
 
 all_ready() {
@@ -112,7 +112,7 @@ measure_cluster() {
   record "$part" "$tool" cpu-s "$(cpu_seconds)" "$cpu"
   api namespaces/default/pods/probe --request DELETE >/dev/null
   # A first create leaves the cache filling, so its cluster is not alone yet.
-  [[ $tool == first ]] || measure_idle "$part" "$tool"
+  [[ $tool == first || $idle_seconds == 0 ]] || measure_idle "$part" "$tool"
   measure_command "$part" "$tool" delete "$program" delete cluster --name bench
 }
 

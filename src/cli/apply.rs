@@ -8,7 +8,7 @@ use super::{create, ports};
 use crate::error::Result;
 use crate::ops::Request;
 use crate::ops::apply::{self, Options};
-use crate::ops::create::for_engine;
+use crate::ops::engines::for_engine;
 
 #[derive(clap::Args)]
 #[command(mut_arg("name", |arg| arg.help("The cluster's name [default: $KIND_CLUSTER_NAME, the config's name, or kind]")))]
@@ -39,7 +39,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let loaded =
         create::load(session, Some(&args.config), &args.wishes.overrides(args.name.given()))?;
     let engine = session.engine().await?;
-    let loaded = for_engine(loaded, &engine);
+    let loaded = for_engine(loaded, &engine).await?;
     let subject =
         Subject { engine, executor: session.executor(), name: loaded.spec.name.to_string() };
     let request = Request {

@@ -6,7 +6,7 @@ use super::session::Session;
 use super::{args, create};
 use crate::config::Overrides;
 use crate::error::Result;
-use crate::ops::create::for_engine;
+use crate::ops::engines::for_engine;
 use crate::ops::{cache, throwaway};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let overrides = Overrides { name: Some(throwaway::fresh_name()), image, ..Default::default() };
     let loaded = create::load(session, args::non_empty(&args.config), &overrides)?;
     let engine = session.engine().await?;
-    cache::fill(&engine, &session.executor(), for_engine(loaded, &engine).spec).await?;
+    cache::fill(&engine, &session.executor(), for_engine(loaded, &engine).await?.spec).await?;
     session.events.notice("Done. `kindrs doctor` lists what the cache has.");
     Ok(())
 }

@@ -42,9 +42,7 @@ pub fn answer_if_asked(command: impl Fn() -> clap::Command) {
 }
 
 pub fn clusters() -> ArgValueCandidates {
-    ArgValueCandidates::new(|| {
-        ask(async |engine| Ok(Cluster::all(engine).await?.into_iter().map(|c| c.name).collect()))
-    })
+    ArgValueCandidates::new(|| ask(Cluster::names))
 }
 
 /// Of every cluster, since a node's name says which cluster is meant.

@@ -11,7 +11,8 @@ use crate::config::{self, Loaded, Overrides};
 use crate::error::{Result, ensure, message};
 use crate::kubeconfig::entry_name;
 use crate::ops::Request;
-use crate::ops::create::{self, OnFailure};
+use crate::ops::create::OnFailure;
+use crate::ops::engines::for_engine;
 use crate::ops::prepare::{Outcome, prepare};
 use crate::ops::preview::preview;
 
@@ -54,7 +55,7 @@ pub struct Args {
     retain: bool,
     #[command(flatten)]
     kubeconfig: Kubeconfig,
-    /// Print the containers, steps and files, and create nothing; needs no engine
+    /// Print the containers, steps and files, and create nothing; only `engines` need to answer
     #[arg(long, conflicts_with = "from_snapshot")]
     dry_run: bool,
     #[command(flatten)]
@@ -93,13 +94,18 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     let loaded =
         load(session, args::non_empty(&args.config), &args.wishes.overrides(args.name.given()))?;
     if args.dry_run {
+        // Workers are placed by their engines' memory.
+        let loaded = match loaded.spec.spans_engines() {
+            true => for_engine(loaded, &session.engine().await?).await?,
+            false => loaded,
+        };
         let preview = preview(&loaded, args.wait)?;
         preview.warnings.iter().for_each(|warning| events.warn(warning));
         return if args.output.is_json() { print_json(&preview) } else { print(preview) };
     }
 
     let engine = session.engine().await?;
-    let loaded = create::for_engine(loaded, &engine);
+    let loaded = for_engine(loaded, &engine).await?;
     let name = loaded.spec.name.to_string();
     events.notice(format!("Creating cluster {name:?} ..."));
     let registry = loaded.spec.extras.local_registry.as_ref().map(|local| local.port);

@@ -83,8 +83,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Clusters { mut names, all, kubeconfig } => {
             let engine = session.engine().await?;
             if all {
-                names =
-                    Cluster::all(&engine).await?.into_iter().map(|cluster| cluster.name).collect();
+                names = Cluster::names(&engine).await?;
             }
             let mut errors = Vec::new();
             for name in &names {

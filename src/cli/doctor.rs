@@ -23,14 +23,17 @@ pub struct Args {
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let spec = config::load(args::non_empty(&args.config), &Overrides::default())?.spec;
-    let findings = doctor::examine(session.engine().await, &spec, args.kubeconfig.path()).await;
+    let engine = session.engine().await;
+    let interrupt =
+        if spec.spans_engines() { session.interrupts.defer() } else { Default::default() };
+    let findings = doctor::examine(engine, spec, args.kubeconfig.path(), &interrupt).await;
     let ok = findings.iter().all(|finding| finding.status != Verdict::Error);
     if args.output.is_json() {
         print_json(&json!({"ok": ok, "findings": findings}))?;
     } else {
-        for Finding { check, status, message, fix } in findings {
+        for finding @ Finding { check, status, fix, .. } in &findings {
             let status = format!("{status:?}").to_lowercase();
-            print(format_args!("{status:8}{check:11}{message}\n"))?;
+            print(format_args!("{status:8}{check:11}{}\n", finding.text()))?;
             fix.iter().try_for_each(|fix| print(format_args!("{:19}Fix: {fix}\n", "")))?;
         }
     }

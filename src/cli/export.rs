@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::args::{Kubeconfig, Name};
 use super::session::{Session, print};
 use super::snapshot;
-use crate::error::Result;
+use crate::error::{Result, all_ok};
 use crate::kubeconfig::entry_name;
 use crate::ops::{access, logs};
 use crate::state::Cluster;
@@ -43,8 +43,10 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::Kubeconfig { name, internal, kubeconfig } => {
             let cluster =
-                Cluster::open(&engine, &session.likely_name(&engine, &name).await?).await?;
+                Cluster::open_reachable(&engine, &session.likely_name(&engine, &name).await?)
+                    .await?;
             access::export(&engine, &cluster, internal, kubeconfig.path()).await?;
+            cluster.away.iter().for_each(|away| session.events.warn(away.to_string()));
             session
                 .events
                 .notice(format!("Set kubectl context to {:?}", entry_name(&cluster.name)));
@@ -53,12 +55,15 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Snapshot { which, file } => snapshot::export(session, &engine, which, file).await,
         Command::Logs { directory, name } => {
             let cluster =
-                Cluster::open(&engine, &session.likely_name(&engine, &name).await?).await?;
+                Cluster::open_reachable(&engine, &session.likely_name(&engine, &name).await?)
+                    .await?;
             let directory = directory.map_or_else(logs::temporary_directory, Ok)?;
             session.events.notice(format!("Exporting logs for cluster {:?} to:", cluster.name));
             print(format_args!("{}\n", directory.display()))?;
             let nodes: Vec<_> = cluster.nodes().map(|member| member.node.clone()).collect();
-            logs::export(&engine, &nodes, &directory, &session.persona.version_line()).await
+            let version = session.persona.version_line();
+            let exported = logs::export(&engine, &nodes, &directory, &version).await;
+            all_ok([exported, cluster.ensure_whole()])
         }
     }
 }

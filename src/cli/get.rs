@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
 use super::{images, ports, snapshot};
-use crate::error::Result;
+use crate::error::{Result, all_ok};
 use crate::ops::images::Holders;
 use crate::ops::{access, registries};
 use crate::state::{Cluster, Member, labels};
@@ -90,7 +90,12 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
         Command::Schema => Ok(()),
         Command::Clusters { output } => {
-            let rows = Cluster::all(&engine).await?.iter().map(cluster_row).collect();
+            let rows = match output.is_json() {
+                true => Cluster::all(&engine).await?.iter().map(cluster_row).collect(),
+                false => {
+                    Cluster::names(&engine).await?.iter().map(|n| json!({"name": n})).collect()
+                }
+            };
             list(session, rows, &output, "No kind clusters found.")
         }
         Command::Nodes { name, all_clusters, output } => {
@@ -103,7 +108,12 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             };
             let rows =
                 clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
-            list(session, rows.collect(), &output, &none)
+            let (rows, is_whole): (Vec<_>, _) =
+                (rows.collect(), all_ok(clusters.iter().map(Cluster::ensure_whole)));
+            if is_whole.is_ok() || !rows.is_empty() {
+                list(session, rows, &output, &none)?;
+            }
+            is_whole
         }
         Command::Images { place, wide, output } => {
             let (nodes, name) = (place.nodes(), cluster(place.name).await?);
@@ -132,15 +142,13 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             list(session, rows, &output, "No registries found.")
         }
         Command::Kubeconfig { name, internal, output } => {
-            let cluster = Cluster::open(&engine, &cluster(name).await?).await?;
+            let cluster = Cluster::open_reachable(&engine, &cluster(name).await?).await?;
             // kind ends it with a blank line.
-            document(
-                &(access::entry(&engine, &cluster, internal).await?.to_yaml()? + "\n"),
-                &output,
-            )
+            document(&(access::entry(&cluster, internal).await?.to_yaml()? + "\n"), &output)
         }
         Command::Config { name, output } => {
-            let spec = Cluster::open(&engine, &cluster(name).await?).await?.spec().await?;
+            let spec =
+                Cluster::open_reachable(&engine, &cluster(name).await?).await?.spec().await?;
             document(&config::to_yaml(&spec)?, &output)
         }
     }
@@ -153,6 +161,7 @@ fn wants_table(wide: bool, output: &Output) -> bool {
 
 fn cluster_row(cluster: &Cluster) -> Value {
     let state = match cluster.members.iter().filter(|member| member.is_running()).count() {
+        _ if !cluster.away.is_empty() => "unknown",
         0 => "stopped",
         running if running == cluster.members.len() => "running",
         _ => "partial",
@@ -161,14 +170,18 @@ fn cluster_row(cluster: &Cluster) -> Value {
 }
 
 fn node_row(cluster: &Cluster, member: &Member) -> Value {
-    json!({
+    let mut row = json!({
         "name": member.name(),
         "cluster": cluster.name,
         "role": member.container.labels.get(labels::ROLE),
         "state": member.container.state,
         "image": member.container.image,
         "addresses": member.addresses(),
-    })
+    });
+    if let Some(engine) = &member.engine_name {
+        row["engine"] = json!(engine);
+    }
+    row
 }
 
 fn list(session: &Session, rows: Vec<Value>, output: &Output, if_empty: &str) -> Result<()> {

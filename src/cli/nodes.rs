@@ -22,6 +22,9 @@ pub struct CreateArgs {
     /// Their image [default: that of the cluster's other nodes]
     #[arg(long)]
     image: Option<String>,
+    /// Which of the cluster's `engines` gets them [default: as for a config]
+    #[arg(long, value_name = "NAME")]
+    engine: Option<String>,
     #[command(flatten)]
     kubeconfig: Kubeconfig,
 }
@@ -36,7 +39,8 @@ pub async fn create(session: &Session, args: CreateArgs) -> Result<()> {
     let subject = session.likely_subject(&args.name, &[]).await?;
     let request = subject.request(args.kubeconfig.path());
     let image = args.image.as_deref().filter(|image| !image.is_empty());
-    let names = nodes::create(&request, args.role, args.count.into(), image).await?;
+    let engine = args.engine.as_deref().filter(|engine| !engine.is_empty());
+    let names = nodes::create(&request, args.role, args.count.into(), image, engine).await?;
     session.events.notice(format!("Added {}.", names.join(", ")));
     Ok(())
 }

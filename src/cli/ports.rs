@@ -9,6 +9,7 @@ use super::session::Session;
 use crate::engine::{Engine, State};
 use crate::error::{Result, ensure};
 use crate::ops::ports::{self, Destination, Mapping, Route, Target};
+use crate::state::Cluster;
 
 #[derive(clap::Args)]
 pub struct CreateArgs {
@@ -35,9 +36,9 @@ fn host_port(text: &str) -> Result<u16, &'static str> {
     text.parse().or_else(|_| text.parse().map(|mapping: Mapping| mapping.host.port()))
 }
 
-/// Ports are on the engine's machine.
-fn place(engine: &Engine) -> String {
-    engine.remote_host().map(|name| format!(" on {name}")).unwrap_or_default()
+/// The machine that has the cluster's ports.
+fn place(cluster: &Cluster) -> Result<String> {
+    Ok(cluster.front()?.remote_host().map(|name| format!(" on {name}")).unwrap_or_default())
 }
 
 fn warn_if_exposed(session: &Session, host: SocketAddr) {
@@ -67,14 +68,15 @@ pub async fn create(
         }
         Target::Nodes | Target::Ingress { .. } => format!("port {node_port} of the nodes"),
     };
-    session.events.notice(format!("{host}{} leads to {end}.", place(&subject.engine)));
+    let place = place(&Cluster::open(&subject.engine, &subject.name).await?)?;
+    session.events.notice(format!("{host}{place} leads to {end}."));
     Ok(())
 }
 
 /// Says where a cluster's Ingresses answer, if it has that.
 pub(super) async fn show_ingress(session: &Session, engine: &Engine, cluster: &str) -> Result<()> {
-    let mut urls = Vec::new();
-    for (Route { host, target, .. }, state) in ports::list(engine, cluster).await? {
+    let (cluster, mut urls) = (&Cluster::open(engine, cluster).await?, Vec::new());
+    for (Route { host, target, .. }, state) in ports::list(cluster).await? {
         if let (Target::Ingress { scheme, .. }, State::Running) = (target, state) {
             warn_if_exposed(session, host);
             let is_local = host.ip().is_unspecified()
@@ -89,7 +91,7 @@ pub(super) async fn show_ingress(session: &Session, engine: &Engine, cluster: &s
         session.events.notice(format!(
             "Ingresses answer at {}{}",
             urls.join(" and "),
-            place(engine)
+            place(cluster)?
         ));
     }
     Ok(())
@@ -121,5 +123,6 @@ pub async fn rows(engine: &Engine, cluster: &str) -> Result<Vec<Value>> {
         }
         row
     };
-    Ok(ports::list(engine, cluster).await?.into_iter().map(row).collect())
+    let cluster = Cluster::open_reachable(engine, cluster).await?;
+    Ok(ports::list(&cluster).await?.into_iter().map(row).collect())
 }

@@ -12,7 +12,7 @@ use super::args::{self, Wishes};
 use super::session::Session;
 use super::{create, ports};
 use crate::error::{Result, WrapErr, eyre, message};
-use crate::ops::create::for_engine;
+use crate::ops::engines::for_engine;
 use crate::ops::throwaway::{Throwaway, fresh_name};
 use crate::os::{self, Signal};
 use crate::{deadline, ui};
@@ -57,7 +57,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
         (session.engine().await?, &session.events, args::non_empty(&args.logs));
     let (name, executor) = (loaded.spec.name.to_string(), session.executor());
     events.notice(format!("Creating cluster {name:?} ..."));
-    let recipe = args.start.recipe(for_engine(loaded, &engine));
+    let recipe = args.start.recipe(for_engine(loaded, &engine).await?);
     let cluster = Throwaway::create(&engine, &executor, name, recipe, logs).await?;
 
     let code = match ports::show_ingress(session, &engine, &cluster.name).await {

@@ -93,8 +93,8 @@ impl Session {
         if name.given().is_some() || self.persona == Persona::Kind {
             return Ok(None);
         }
-        Ok(match &Cluster::all(engine).await?[..] {
-            [only] if only.name != DEFAULT_NAME => Some(only.name.clone()),
+        Ok(match &Cluster::names(engine).await?[..] {
+            [only] if only != DEFAULT_NAME => Some(only.clone()),
             _ => None,
         })
     }

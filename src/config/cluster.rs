@@ -7,7 +7,7 @@ use super::setup::Setup;
 use super::source::NO_LINE;
 use super::{
     API_VERSION, ClusterName, ClusterSpec, Extras, KubernetesVersion, OWN_API_VERSION, Overrides,
-    Role, content, devices, files, ingress, mounts, names, networking, node, patch, ports,
+    Role, content, devices, engines, files, ingress, mounts, names, networking, node, patch, ports,
     registries, scheduling, setup,
 };
 use crate::yaml::tree::Node;
@@ -29,6 +29,7 @@ const CLUSTER: Section = Section {
     ],
     extras: &[
         "kubernetesVersion",
+        "engines",
         "files",
         "cloudProvider",
         "registries",
@@ -46,6 +47,7 @@ pub const SECTIONS: &[Section] = &[
     CLUSTER,
     networking::NETWORKING,
     node::NODE,
+    engines::ENGINE,
     mounts::MOUNT,
     ports::PORT,
     patch::JSON_PATCH,
@@ -102,10 +104,18 @@ pub fn read(
     let image = overrides.image.as_deref().filter(|image| !image.is_empty());
     let image = image.or(overrides.version.and(version_image.as_deref()));
     reader.check(NO_LINE, image.map_or(Ok(()), names::check_image));
-    let mut networking = networking::read(reader, fields.get("networking"));
+    let engines = engines::read_all(reader, fields.get("engines"));
+    let mut networking = networking::read(reader, fields.get("networking"), !engines.is_empty());
     networking.load_balancer |= overrides.load_balancer;
-    let mut nodes =
-        node::read_all(reader, fields.get("nodes"), &name, &networking, image, &overrides.nodes);
+    let mut nodes = node::read_all(
+        reader,
+        fields.get("nodes"),
+        &name,
+        &networking,
+        image,
+        &engines,
+        &overrides.nodes,
+    );
     for node in nodes.iter_mut().filter(|node| node.image.is_none()) {
         node.image.clone_from(&version_image);
     }
@@ -142,7 +152,9 @@ pub fn read(
         keeps_load_balancer: false,
         original_control_plane: None,
         service_addresses: Vec::new(),
+        engines,
     };
+    engines::check(reader, fields.get("engines"), &spec);
     reader.check(name_line, names::check_host_names(&spec));
     Some((spec, setup::read(reader, &fields, directory)))
 }

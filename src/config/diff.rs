@@ -76,6 +76,7 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
             let other_image = !suits(&node, old.image.as_deref());
             let fixed = [
                 ("`image`", other_image),
+                ("`engine`", node.engine.is_some() && node.engine != old.engine),
                 ("`kubeadmConfigPatches`", !old.kubeadm_patches.matches(&node.kubeadm_patches)),
                 ("the mount at /var", moves("/var")),
                 ("the mount at /var/local-path-shared", moves("/var/local-path-shared")),
@@ -83,6 +84,7 @@ pub fn diff(current: &ClusterSpec, wanted: &ClusterSpec, workers_only: bool) -> 
             refused.extend(changed(fixed).map(|field| format!("{field} of {}", node.name)));
             upgrade = upgrade.or(node.image.clone().filter(|_| other_image));
             node.image.clone_from(&old.image);
+            node.engine.clone_from(&old.engine);
             node.kubeadm_patches.clone_from(&old.kubeadm_patches);
             diff.update.extend(update(old, node));
         }
@@ -122,7 +124,13 @@ fn fixed_fields(a: &ClusterSpec, b: &ClusterSpec) -> impl Iterator<Item = &'stat
     let (x, y) = (&a.networking, &b.networking);
     let same_patches =
         [&a.kubeadm_patches, &a.shared_patches()].iter().any(|own| own.matches(&b.kubeadm_patches));
+    // Each computer may have its own addresses for them.
+    let engines = |spec: &ClusterSpec| -> Vec<_> {
+        spec.engines.iter().map(|engine| (engine.name.clone(), engine.id.clone())).collect()
+    };
     changed([
+        ("engines", engines(a) != engines(b)),
+        ("networking.encryptOverlay", x.encrypt_overlay != y.encrypt_overlay),
         ("networking.ipFamily", x.ip_family != y.ip_family),
         ("networking.apiServerAddress", x.api_server_address != y.api_server_address),
         ("networking.podSubnet", x.pod_subnets != y.pod_subnets),

@@ -30,6 +30,16 @@ pub fn check_cluster_name(name: &str) -> Result<(), String> {
     ))
 }
 
+/// It becomes the value of a label, and a part of host names.
+pub fn check_engine_name(name: &str) -> Result<(), String> {
+    if is_label_word(name) && is_subdomain(name) && name.len() <= 40 {
+        return Ok(());
+    }
+    Err(format!(
+        "an engine cannot be named {name:?}; use up to 40 lower-case letters, digits, `-` and `.`"
+    ))
+}
+
 /// Names the `number`th node of a role, counting from 1.
 pub fn node_name(cluster: &ClusterName, role: Role, number: usize) -> String {
     let role = role.name();

@@ -19,7 +19,7 @@ pub const NETWORKING: Section = Section {
         "kubeProxyMode",
         "dnsSearch",
     ],
-    extras: &["apiProxy", "loadBalancer"],
+    extras: &["apiProxy", "loadBalancer", "encryptOverlay"],
 };
 
 const FAMILIES: &[(&str, IpFamily)] =
@@ -45,7 +45,7 @@ const SERVICE_SUBNETS: (Ipv4Net, Ipv6Net) = (
     Ipv6Net::new_assert(Ipv6Addr::new(0xfd00, 0x10, 0x96, 0, 0, 0, 0, 0), 112),
 );
 
-pub fn read(reader: &mut Reader, field: Option<Field>) -> Networking {
+pub fn read(reader: &mut Reader, field: Option<Field>, spans_engines: bool) -> Networking {
     let fields = field.and_then(|field| reader.section(field, &NETWORKING)).unwrap_or_default();
     let faults_before = reader.faults.len();
     let ip_family = reader.choice(fields.get("ipFamily"), FAMILIES).unwrap_or(IpFamily::Ipv4);
@@ -62,6 +62,8 @@ pub fn read(reader: &mut Reader, field: Option<Field>) -> Networking {
         IpFamily::Ipv6 => Ipv6Addr::LOCALHOST.into(),
         _ => Ipv4Addr::LOCALHOST.into(),
     };
+    // A load balancer would be lost with its engine.
+    let usual_proxy = if spans_engines { ApiProxy::PerNode } else { ApiProxy::Shared };
     Networking {
         ip_family,
         pod_subnets: subnets("podSubnet", POD_SUBNETS),
@@ -71,7 +73,8 @@ pub fn read(reader: &mut Reader, field: Option<Field>) -> Networking {
         disable_default_cni: reader.boolean(fields.get("disableDefaultCNI")).unwrap_or(false),
         kube_proxy_mode: (reader.choice(fields.get("kubeProxyMode"), PROXY_MODES))
             .unwrap_or(KubeProxyMode::Iptables),
-        api_proxy: reader.choice(fields.get("apiProxy"), API_PROXIES).unwrap_or_default(),
+        api_proxy: reader.choice(fields.get("apiProxy"), API_PROXIES).unwrap_or(usual_proxy),
+        encrypt_overlay: reader.boolean(fields.get("encryptOverlay")).unwrap_or(false),
         load_balancer: reader.boolean(fields.get("loadBalancer")).unwrap_or(false),
         dns_search: fields.get("dnsSearch").map(|field| read_search_domains(reader, field)),
     }

@@ -4,8 +4,8 @@ use super::ports::Claims;
 use super::reader::{Field, Fields, Reader, Section};
 use super::source::NO_LINE;
 use super::{
-    ClusterName, IpFamily, Networking, NodeFlags, NodeSpec, Role, devices, mounts, names, patch,
-    ports, scheduling,
+    ClusterName, EngineSpec, IpFamily, Networking, NodeFlags, NodeSpec, Role, devices, engines,
+    mounts, names, patch, ports, scheduling,
 };
 
 pub const MAX_NODES: usize = 250;
@@ -21,7 +21,7 @@ pub const NODE: Section = Section {
         "kubeadmConfigPatches",
         "kubeadmConfigPatchesJSON6902",
     ],
-    extras: &["replicas", "taints", "resources", "schedulable", "devices"],
+    extras: &["replicas", "taints", "resources", "schedulable", "devices", "engine"],
 };
 
 /// Reads the nodes in the file's order. `image` replaces the image of each.
@@ -31,6 +31,7 @@ pub fn read_all(
     cluster: &ClusterName,
     networking: &Networking,
     image: Option<&str>,
+    engines: &[EngineSpec],
     flags: &NodeFlags,
 ) -> Vec<NodeSpec> {
     let line = field.map_or(NO_LINE, |field| field.line());
@@ -56,13 +57,13 @@ pub fn read_all(
     };
     let mut room = MAX_NODES;
     for fields in &sections {
-        let (model, port_lines) = read(reader, fields, networking.ip_family, image);
+        let (model, port_lines) = read(reader, fields, networking.ip_family, image, engines);
         let count = read_replicas(reader, fields, room);
         add(reader, &model, &port_lines, count);
         room -= count;
     }
     if sections.is_empty() {
-        let (model, _) = read(reader, &Fields::default(), networking.ip_family, image);
+        let (model, _) = read(reader, &Fields::default(), networking.ip_family, image, engines);
         let (control_planes, workers) = counts(reader, flags);
         add(reader, &model, &[], control_planes);
         add(reader, &NodeSpec { role: Role::Worker, ..model }, &[], workers);
@@ -109,6 +110,7 @@ fn read(
     fields: &Fields,
     family: IpFamily,
     image: Option<&str>,
+    engines: &[EngineSpec],
 ) -> (NodeSpec, Vec<usize>) {
     let role = read_role(reader, fields.get("role")).unwrap_or(Role::ControlPlane);
     let own_image = reader.text(fields.get("image")).filter(|_| image.is_none());
@@ -134,6 +136,7 @@ fn read(
         taints: scheduling::read_taints(reader, fields.get("taints")),
         resources: scheduling::read_resources(reader, fields.get("resources")),
         devices: devices::read_all(reader, fields.get("devices")),
+        engine: engines::read_choice(reader, fields.get("engine"), engines),
     };
     (node, lines)
 }

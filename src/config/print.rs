@@ -4,8 +4,8 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{
-    API_VERSION, ApiProxy, ClusterSpec, Extras, FileSpec, HostPort, NodeSpec, OWN_API_VERSION,
-    Registry, Resources, Role, content, scheduling,
+    API_VERSION, ApiProxy, ClusterSpec, EngineAddress, EngineSpec, Extras, FileSpec, HostPort,
+    NodeSpec, OWN_API_VERSION, Registry, Resources, Role, content, scheduling,
 };
 use crate::error::Result;
 use crate::yaml;
@@ -25,11 +25,14 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if let Some(domains) = &network.dns_search {
         networking["dnsSearch"] = json!(domains);
     }
-    if network.api_proxy != ApiProxy::Shared {
+    if network.api_proxy != ApiProxy::Shared || spec.spans_engines() {
         networking["apiProxy"] = json!(network.api_proxy);
     }
     if network.load_balancer {
         networking["loadBalancer"] = true.into();
+    }
+    if network.encrypt_overlay {
+        networking["encryptOverlay"] = true.into();
     }
     let Extras { files, cloud_provider, registries, trusted_cas, local_registry, ingress, metrics } =
         &spec.extras;
@@ -39,6 +42,7 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         "kind": "Cluster",
         "apiVersion": if fits_kinds_format(spec) { API_VERSION } else { OWN_API_VERSION },
         "name": spec.name,
+        "engines": spec.engines.iter().map(engine).collect::<Value>(),
         "networking": networking,
         "featureGates": spec.feature_gates,
         "runtimeConfig": spec.runtime_config,
@@ -72,7 +76,15 @@ fn fits_kinds_format(spec: &ClusterSpec) -> bool {
     spec.extras == Extras::default()
         && spec.networking.api_proxy == ApiProxy::Shared
         && !spec.networking.load_balancer
+        && !spec.spans_engines()
         && spec.nodes.iter().all(fits)
+}
+
+fn engine(EngineSpec { name, address, .. }: &EngineSpec) -> Value {
+    match address {
+        EngineAddress::Context(context) => json!({"name": name, "context": context}),
+        EngineAddress::Host(host) => json!({"name": name, "host": host}),
+    }
 }
 
 fn file(file: &FileSpec) -> Value {
@@ -108,6 +120,7 @@ fn node(node: &NodeSpec) -> Result<Value> {
     });
     Ok(without_empty_fields(json!({
         "role": node.role,
+        "engine": node.engine,
         "image": node.image,
         "labels": node.labels,
         "schedulable": node.schedulable.then_some(true),

@@ -31,6 +31,7 @@ impl ClusterSpec {
             taints: model.map(|node| node.taints.clone()).unwrap_or_default(),
             resources: model.map(|node| node.resources).unwrap_or_default(),
             devices: model.map(|node| node.devices.clone()).unwrap_or_default(),
+            engine: None,
         };
         names.filter(|name| self.node(name).is_none()).take(count).map(node).collect()
     }
@@ -61,6 +62,7 @@ impl ClusterSpec {
             let last = spec.nodes.iter().rposition(|other| !is_later(other));
             spec.nodes.insert(same_role.or(last.map(|at| at + 1)).unwrap_or(0), node.clone());
         }
+        spec.place();
         let count = spec.nodes.len();
         ensure!(count <= MAX_NODES, "{count} nodes are over the limit of {MAX_NODES}");
         names::check_host_names(&spec).map_err(|complaint| eyre!(complaint))?;

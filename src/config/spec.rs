@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use super::devices::Device;
+use super::engines::EngineSpec;
 use super::extras::{Extras, Resources, Taint};
 use crate::error::{Result, eyre};
 use crate::secrets;
@@ -61,6 +62,9 @@ pub struct ClusterSpec {
     /// The blocks of the nodes' network that were chosen for `networking.load_balancer`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub service_addresses: Vec<IpNet>,
+    /// Empty for a cluster on one engine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engines: Vec<EngineSpec>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -129,6 +133,9 @@ pub struct NodeSpec {
     pub resources: Resources,
     #[serde(default, skip_serializing_if = "is_default")]
     pub devices: Vec<Device>,
+    /// One of the cluster's `engines`. Where a config leaves it open, `place` chooses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub engine: Option<String>,
 }
 
 impl NodeSpec {
@@ -221,6 +228,8 @@ pub struct Networking {
     /// Whether Services of type LoadBalancer get addresses.
     #[serde(default, skip_serializing_if = "is_default")]
     pub load_balancer: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encrypt_overlay: bool,
 }
 
 /// How nodes reach the API.

@@ -11,6 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::ssh::Ssh;
 use super::{ClientConfig, mentions};
+use crate::config::EngineAddress;
 use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
 
 /// Every call sets its own deadline, so bollard's must never come first.
@@ -78,6 +79,20 @@ impl Endpoint {
         let missing = if only_podman { PODMAN_SOCKET } else { SYSTEM_SOCKET };
         let host = format!("unix://{}", socket.as_deref().unwrap_or(missing));
         Ok(Self { host, tls: None, chosen_by: None })
+    }
+
+    /// The engine that `docker --host` or `docker --context` would use.
+    pub fn at(
+        address: &EngineAddress,
+        config: &ClientConfig,
+        env: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
+        Self::choose(config, |name| match (name, address) {
+            ("DOCKER_HOST", EngineAddress::Host(text))
+            | ("DOCKER_CONTEXT", EngineAddress::Context(text)) => Some(text.clone()),
+            ("DOCKER_HOST" | "DOCKER_CONTEXT", _) => None,
+            _ => env(name),
+        })
     }
 
     fn from_context(dir: &Path, name: &str) -> Result<Self> {

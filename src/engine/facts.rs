@@ -4,6 +4,7 @@ use bollard::models::{
     DeviceInfo, SystemInfo, SystemInfoCgroupDriverEnum, SystemInfoCgroupVersionEnum,
 };
 
+use super::Swarm;
 use crate::error::{Hint, Result, eyre};
 
 #[derive(Clone, Debug, Default)]
@@ -35,6 +36,7 @@ pub struct Facts {
     pub cdi: bool,
     /// The names of those that it has found. `None` if it does not say.
     pub devices: Option<Vec<String>>,
+    pub swarm: Option<Swarm>,
 }
 
 impl Facts {
@@ -79,6 +81,7 @@ impl Facts {
                 info.cdi_spec_dirs.iter().flatten().next().is_some()
             },
             devices: info.discovered_devices.as_ref().map(ids),
+            swarm: info.swarm.clone().and_then(Swarm::read),
             // Podman makes up a new ID for every answer.
             id: if podman { format!("{host_name}:{data_root}") } else { text(&info.id) },
             host_name,

@@ -23,6 +23,8 @@ pub struct Image {
     /// Digests of the uncompressed layers, lowest first.
     pub layers: Vec<String>,
     pub bytes: u64,
+    /// Whether a registry may have it.
+    pub has_digest: bool,
 }
 
 /// What an image that we make says beyond its files. No value may hold a space or a quote.
@@ -60,6 +62,7 @@ impl Engine {
                 cmd: config.cmd.unwrap_or_default(),
                 layers: details.root_fs.and_then(|root| root.layers).unwrap_or_default(),
                 bytes: details.size.and_then(|size| size.try_into().ok()).unwrap_or(0),
+                has_digest: details.repo_digests.is_some_and(|digests| !digests.is_empty()),
             }
         }))
     }
@@ -110,15 +113,17 @@ impl Engine {
         self.commit(&id, tag, settings).await.and(self.remove(&id).await)
     }
 
-    /// Takes an archive as `docker save` writes them.
+    /// Takes an archive as `docker save` writes them. Returns the IDs of its images that have no name.
     pub async fn load(
         &self,
         tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let options = query::ImportImageOptions { quiet: true, ..Default::default() };
         let answer = self.docker.import_image(options, bollard::body_try_stream(tar), None);
-        let done = answer.try_for_each(|_| std::future::ready(Ok(())));
-        call_within(deadline::secs(1800), "load an image", done).await
+        let said = answer.map_ok(|line| line.stream.unwrap_or_default()).try_collect();
+        let said: String = call_within(deadline::secs(1800), "load an image", said).await?;
+        let ids = said.lines().filter_map(|line| line.strip_prefix("Loaded image ID: "));
+        Ok(ids.map(str::to_owned).collect())
     }
 
     /// Makes an image of a container's file system, without its volumes.

@@ -26,8 +26,7 @@ impl std::error::Error for PortInUse {}
 impl Engine {
     /// Fails with [`PortInUse`] when a published port is taken.
     pub async fn start(&self, id: &str) -> Result<()> {
-        let request = self.docker.start_container(url_safe(id)?, None);
-        call(&format!("start container {}", short(id)), request).await.map_err(|error| {
+        self.start_attached(id).await.map_err(|error| {
             let taken = refused_with(&error, &["already allocated", "address already in use"]);
             match refusal(&error) {
                 Some(said) if taken => {
@@ -37,6 +36,23 @@ impl Engine {
                 _ => error,
             }
         })
+    }
+
+    /// An engine drops an overlay some time after its last container has left, and a start that
+    /// meets that fails. So does one while the swarm chooses a leader.
+    async fn start_attached(&self, id: &str) -> Result<()> {
+        let passing = ["attaching to network failed", "attach to network", "failed to get network"];
+        let mut attempts = if self.facts().swarm.is_some() { 3 } else { 1 };
+        loop {
+            attempts -= 1;
+            let request = self.docker.start_container(url_safe(id)?, None);
+            match call(&format!("start container {}", short(id)), request).await {
+                Err(error) if attempts > 0 && refused_with(&error, &passing) => {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                other => return other,
+            }
+        }
     }
 
     /// Asks the container to stop, and kills it after `timeout`.
@@ -54,6 +70,11 @@ impl Engine {
     /// Hastens the stops whose callers were cancelled, and waits for them. Such a container goes on
     /// halting but counts as running, so nobody would start it.
     pub async fn finish_stops(&self) -> Result<()> {
+        let peers = self.shared.peers.connected().await;
+        try_join_all(peers.iter().chain([self]).map(Self::finish_own_stops)).await.map(drop)
+    }
+
+    async fn finish_own_stops(&self) -> Result<()> {
         let ids = self.shared.stopping.lock().await.clone();
         let finish = async |id: &String| found(self.stop(id, deadline::secs(2)).await);
         try_join_all(ids.iter().map(finish)).await.map(drop)

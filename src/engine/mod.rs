@@ -12,9 +12,11 @@ mod image;
 mod lifecycle;
 mod logs;
 mod network;
+mod peers;
 mod pull;
 mod ssh;
 mod stream;
+mod swarm;
 mod version;
 mod volume;
 
@@ -39,8 +41,10 @@ pub use self::image::{Image, ImageSettings};
 pub use self::lifecycle::PortInUse;
 pub use self::logs::last_lines;
 pub use self::network::Network;
+use self::peers::Peers;
 pub use self::pull::PullFailure;
 pub use self::stream::ByteStream;
+pub use self::swarm::Swarm;
 pub use self::volume::Volume;
 use crate::deadline;
 use crate::error::{Report, Result, WrapErr, ensure, eyre};
@@ -61,6 +65,7 @@ struct Shared {
     privileged_works: OnceCell<bool>,
     /// Containers that were asked to stop, with no answer yet.
     stopping: Mutex<HashSet<String>>,
+    peers: Peers,
 }
 
 impl Engine {
@@ -68,9 +73,13 @@ impl Engine {
     pub async fn connect() -> Result<Self> {
         let config = ClientConfig::load()?;
         let endpoint = Endpoint::choose(&config, |name| std::env::var(name).ok())?;
+        Self::open(config, &endpoint, deadline::secs(60)).await
+    }
+
+    async fn open(config: ClientConfig, endpoint: &Endpoint, patience: Duration) -> Result<Self> {
         let connection = endpoint.open().await?;
         let docker = connection.docker.clone();
-        let info = deadline::within(deadline::secs(60), "an answer", async {
+        let info = deadline::within(patience, "an answer", async {
             tokio::try_join!(docker.info(), docker.version()).map_err(plain)
         });
         let (info, version) = info.await.map_err(|error| endpoint.explain(&connection, error))?;
@@ -82,6 +91,7 @@ impl Engine {
             config,
             privileged_works: OnceCell::new(),
             stopping: Mutex::default(),
+            peers: Peers::default(),
         };
         Ok(Self { docker: version::negotiate(docker, &version), shared: Arc::new(shared) })
     }

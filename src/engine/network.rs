@@ -81,9 +81,7 @@ impl Engine {
 
     async fn create_network(&self, name: &str, ipv6: Option<Ipv6Net>) -> Result<()> {
         let mut options = HashMap::from([(MASQUERADE.to_owned(), "true".to_owned())]);
-        // The engine's `mtu` setting reaches only its default network.
-        let default = self.inspect_network("bridge").await?;
-        options.extend(default.and_then(|network| network.options?.remove_entry(MTU)));
+        options.extend(self.mtu_option().await?);
         let pool =
             |net: Ipv6Net| IpamConfig { subnet: Some(net.to_string()), ..Default::default() };
         let request = NetworkCreateRequest {
@@ -95,6 +93,12 @@ impl Engine {
             ..Default::default()
         };
         call(&format!("create network {name}"), self.docker.create_network(request)).await.map(drop)
+    }
+
+    /// The engine's `mtu` setting reaches only its default network.
+    pub(super) async fn mtu_option(&self) -> Result<Option<(String, String)>> {
+        let default = self.inspect_network("bridge").await?;
+        Ok(default.and_then(|network| network.options?.remove_entry(MTU)))
     }
 
     /// Old engines let racing clients create one name twice. All clients, kind too, keep the
@@ -133,12 +137,12 @@ impl Engine {
         call("list networks", self.docker.list_networks(None::<ListNetworksOptions>)).await
     }
 
-    async fn inspect_network(&self, id: &str) -> Result<Option<NetworkInspect>> {
+    pub(super) async fn inspect_network(&self, id: &str) -> Result<Option<NetworkInspect>> {
         found(call(&format!("inspect network {id}"), self.docker.inspect_network(id, None)).await)
     }
 }
 
-fn subnets(ipam: Option<Ipam>) -> Vec<IpNet> {
+pub(super) fn subnets(ipam: Option<Ipam>) -> Vec<IpNet> {
     let pools = ipam.and_then(|ipam| ipam.config).unwrap_or_default();
     pools.into_iter().filter_map(|pool| pool.subnet?.parse().ok()).collect()
 }

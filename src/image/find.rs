@@ -151,7 +151,12 @@ async fn obtain(
     Ok(name.to_owned())
 }
 
-async fn pull(engine: &Engine, name: &str, patience: Duration, progress: &Progress) -> Result<()> {
+pub(super) async fn pull(
+    engine: &Engine,
+    name: &str,
+    patience: Duration,
+    progress: &Progress,
+) -> Result<()> {
     let short = without_digest(name);
     let mut attempt = 1;
     loop {

@@ -4,6 +4,7 @@ mod build;
 mod fetch;
 mod find;
 pub mod load;
+mod share;
 
 use std::sync::Arc;
 
@@ -12,8 +13,13 @@ pub use self::build::{
     offer_this_program, short_name, stale,
 };
 pub use self::find::{ensure_haproxy, ensure_node, ensure_registry, ensure_traefik};
+pub use self::share::{find_node, share};
 
 pub type Progress = Arc<dyn Fn(Report) + Send + Sync>;
+
+pub fn silent() -> Progress {
+    Arc::new(drop)
+}
 
 #[derive(Clone, Debug)]
 pub enum Report {

@@ -12,7 +12,7 @@ use self::job::Job;
 use crate::config::{self, Overrides};
 use crate::error::{Hint, eyre, unless_interrupted};
 use crate::image;
-use crate::ops::create::for_engine;
+use crate::ops::engines::for_engine;
 use crate::ops::images::{Holders, Images};
 use crate::ops::prepare::{CacheChoice, Recipe};
 use crate::ops::throwaway::{Throwaway, fresh_name};
@@ -94,7 +94,7 @@ impl Builder {
             let name = loaded.spec.name.to_string();
             let recipe = match source {
                 Source::Snapshot(snapshot) => Recipe::Snapshot(snapshot),
-                _ => Recipe::of(for_engine(loaded, &engine), cache),
+                _ => Recipe::of(for_engine(loaded, &engine).await?, cache),
             };
             let inner =
                 Throwaway::create(&engine, &executor, name, recipe, logs.as_deref()).await?;
@@ -134,8 +134,8 @@ impl Cluster {
     pub async fn load_image(&self, image: &str) -> Result<(), Error> {
         let (inner, images) = (self.inner.clone(), [image.to_owned()]);
         let job = Job::start(async move |engine, executor| {
-            let (holders, silent): (_, image::Progress) =
-                (Holders::find(&engine, &inner.name, &[]).await?, Arc::new(drop));
+            let (holders, silent) =
+                (Holders::find(&engine, &inner.name, &[]).await?, image::silent());
             let load = holders.load(Images::Engine(&images), &silent);
             unless_interrupted(&executor.interrupt, load).await.map(drop)
         });

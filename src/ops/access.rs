@@ -13,7 +13,7 @@ use crate::state::{Cluster, Group};
 const DESKTOP_LABEL: &str = "desktop.docker.io/ports/6443/tcp";
 
 /// `internal` keeps the endpoint that containers on the nodes' network use.
-pub async fn entry(engine: &Engine, cluster: &Cluster, internal: bool) -> Result<Entry> {
+pub async fn entry(cluster: &Cluster, internal: bool) -> Result<Entry> {
     let control_plane = cluster.control_plane()?;
     let admin = control_plane.node.read("/etc/kubernetes/admin.conf").await?.ok_or_else(|| {
         eyre!("{} has no admin kubeconfig", control_plane.name())
@@ -24,7 +24,7 @@ pub async fn entry(engine: &Engine, cluster: &Cluster, internal: bool) -> Result
         return Ok(entry);
     }
 
-    let address = published(engine, cluster).await?;
+    let (engine, address) = published(cluster).await?;
     Ok(match (address.ip(), engine.remote_host()) {
         (ip, Some(host)) if ip.is_unspecified() => {
             let host = if host.contains(':') {
@@ -41,16 +41,18 @@ pub async fn entry(engine: &Engine, cluster: &Cluster, internal: bool) -> Result
     })
 }
 
-/// Where the engine's machine offers the API.
-pub(super) async fn published(engine: &Engine, cluster: &Cluster) -> Result<SocketAddr> {
+/// Which engine's machine offers the API, and where. While the load balancer's engine is away, that
+/// is a control plane's.
+pub(super) async fn published(cluster: &Cluster) -> Result<(&Engine, SocketAddr)> {
     let front =
         cluster.group(Group::LoadBalancer).next().map_or_else(|| cluster.control_plane(), Ok)?;
+    let engine = front.node.engine();
     let container = engine.inspect(front.node.id()).await?;
     let published =
         container.ports.iter().filter(|p| p.container == API_PORT && p.protocol == "tcp");
     let published = published.filter_map(|p| Some(SocketAddr::new(p.host_ip, p.host_port?))).next();
     let desktop = container.labels.get(DESKTOP_LABEL).and_then(|address| address.parse().ok());
-    desktop.or(published).ok_or_else(|| {
+    desktop.or(published).map(|address| (engine, address)).ok_or_else(|| {
         eyre!("{} has no published API port", front.name())
             .hint(format!("start the cluster first: kindrs start cluster --name {}", cluster.name))
     })
@@ -72,6 +74,6 @@ pub(super) async fn refresh(engine: &Engine, cluster: &Cluster, file: Option<&Pa
 }
 
 async fn marked(engine: &Engine, cluster: &Cluster, internal: bool) -> Result<Entry> {
-    let entry = entry(engine, cluster, internal).await?;
+    let entry = entry(cluster, internal).await?;
     Ok(if cluster.is_ours() { entry.with_engine(&engine.facts().id) } else { entry })
 }

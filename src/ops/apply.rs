@@ -49,7 +49,8 @@ pub async fn apply(
     match &cluster {
         Some(cluster) => {
             cluster.ensure_ours()?;
-            doctor::check_change(engine, &config, &request.executor.events)?;
+            cluster.ensure_whole()?;
+            doctor::check_change(engine, &config, &request.executor.events).await?;
         }
         None => Lock::ensure_free(engine, name).await?,
     }

@@ -22,8 +22,9 @@ pub async fn fill(engine: &Engine, executor: &Executor, spec: ClusterSpec) -> Re
     let cluster = Throwaway::create(engine, executor, name, recipe, None).await?;
     let opened = Cluster::open(engine, &cluster.name).await;
     let opened = with_cleanup(opened, cluster.delete(engine).await)?;
-    let names: BTreeSet<_> = opened.nodes().map(|member| &member.container.image).collect();
-    for name in names {
+    let mut seen = BTreeSet::new();
+    for member in opened.nodes().filter(|m| seen.insert((&m.engine_name, &m.container.image))) {
+        let (engine, name) = (member.node.engine(), &member.container.image);
         let Some(image) = cache::is_worth_preparing(engine, name).await? else { continue };
         executor.events.notice(format!("Preparing {name} ..."));
         unless_interrupted(&executor.interrupt, cache::prepare(engine, &image, name)).await?;

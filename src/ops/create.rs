@@ -1,18 +1,19 @@
 //! Creating a cluster.
 
 use std::fmt;
-use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+
+use futures::future::join_all;
 
 use super::transaction::{self, Request, Transaction};
 use super::{access, doctor, logs};
-use crate::config::{ClusterSpec, Extras, Loaded};
+use crate::config::{ClusterSpec, Extras};
 use crate::engine::Engine;
-use crate::error::{self, Hint, Report, Result, message};
+use crate::error::{self, Hint, Report, Result, WrapErr, all_ok, message};
 use crate::plan::Step;
 use crate::services::addresses;
 use crate::snapshot::Damaged;
-use crate::state::{Cluster, HostSettings, Member, labels, remove_filled};
+use crate::state::{Cluster, HostSettings, Member, Roster, labels, remove_filled};
 use crate::tasks::bootstrap::{Created, Origin};
 use crate::tasks::{Env, bootstrap};
 use crate::{kubeconfig, render};
@@ -42,14 +43,6 @@ impl std::error::Error for NoKubeconfig {
     }
 }
 
-pub fn for_engine(mut loaded: Loaded, engine: &Engine) -> Loaded {
-    // Another machine's loopback is of no use to this one.
-    if engine.remote_host().is_some() && !loaded.states_api_address {
-        loaded.spec.networking.api_server_address = Ipv4Addr::UNSPECIFIED.into();
-    }
-    loaded
-}
-
 /// A wait of zero ends it once all nodes have joined. Unless it fails, the kubeconfig has its entry.
 pub(super) async fn create(
     request: &Request<'_>,
@@ -59,20 +52,21 @@ pub(super) async fn create(
 ) -> Result<Created> {
     let &Request { engine, name, kubeconfig, .. } = request;
     spec.extras.fill_stored(&Extras::default())?;
+    spec.place();
     check(request, &spec).await?;
     addresses::reserve(engine, &HostSettings::from_environment(Some(engine)).network, &mut spec)
         .await?;
     let tx = Transaction::new(request);
-    let lock = async |image: &str| {
-        tx.lock(image).await?;
-        Cluster::ensure_absent(engine, name).await
+    let lock = async |front: &Engine, image: &str| {
+        tx.lock(front, image).await?;
+        ensure_absent(engine, &spec).await
     };
     let created = match Box::pin(bootstrap::create(&tx.env, &spec, origin, lock)).await {
         Ok(Created::WaitExpired(error)) => Created::WaitExpired(transaction::kept(error, name)),
         Ok(created) => created,
         Err(error) => {
             let error = blame_snapshot(&tx.env, origin, error).await;
-            let error = roll_back(&tx.env, error, on_failure).await;
+            let error = roll_back(&tx.env, &spec, error, on_failure).await;
             return tx.end(Err(error)).await;
         }
     };
@@ -98,7 +92,7 @@ pub(super) async fn if_planned(request: &Request<'_>, steps: &[Step]) -> Result<
 /// Everything that can be refused before anything is made.
 async fn check(request: &Request<'_>, spec: &ClusterSpec) -> Result<()> {
     let (engine, events) = (request.engine, &request.executor.events);
-    Cluster::ensure_absent(engine, request.name).await?;
+    ensure_absent(engine, spec).await?;
     kubeconfig::check(request.kubeconfig)?;
     render::check::check(spec)?;
     doctor::preflight(engine, spec, events).await?;
@@ -107,6 +101,18 @@ async fn check(request: &Request<'_>, spec: &ClusterSpec) -> Result<()> {
         events.warn(format!(
             "the API server listens on {address}, where other machines can reach it"
         ));
+    }
+    if spec.spans_engines() {
+        events.notice("Across engines, there are no ReadWriteMany volumes and no snapshots.");
+    }
+    Ok(())
+}
+
+async fn ensure_absent(own: &Engine, spec: &ClusterSpec) -> Result<()> {
+    Cluster::ensure_absent(own, spec.name.as_str()).await?;
+    for other in &spec.engines {
+        let absent = Cluster::ensure_absent(&own.peer(other).await?, spec.name.as_str()).await;
+        absent.wrap_err_with(|| format!("on the engine {}", other.name))?;
     }
     Ok(())
 }
@@ -125,6 +131,7 @@ async fn blame_snapshot(env: &Env, origin: Origin<'_>, error: Report) -> Report 
 /// Removes what this run made, and only that: another may have won a race for the name.
 async fn roll_back(
     env: &Env,
+    spec: &ClusterSpec,
     mut error: Report,
     OnFailure { retain, logs }: OnFailure<'_>,
 ) -> Report {
@@ -138,14 +145,7 @@ async fn roll_back(
     {
         error = error.hint(format!("the nodes' logs are in {}", dir.display()));
     }
-    let cleanup = async {
-        let made = env.engine.list_containers(labels::RUN, Some(&env.run)).await?;
-        if !retain || made.is_empty() {
-            remove_filled(&env.engine, name, &made).await?;
-        }
-        Result::<_>::Ok(made.len())
-    };
-    match cleanup.await {
+    match remove_made(env, spec, retain).await {
         Ok(0) => error,
         Ok(_) if retain => error.hint(format!(
             "the nodes were kept: collect their logs with `kindrs export logs --name {name}`, and \
@@ -156,6 +156,29 @@ async fn roll_back(
             error.hint(format!("some containers are left ({}); run {remove}", message(&failure)))
         }
     }
+}
+
+/// Returns how many containers the run has made.
+async fn remove_made(env: &Env, spec: &ClusterSpec, retain: bool) -> Result<usize> {
+    let on = async |engine: Result<Engine>| {
+        let engine = engine?;
+        let made = engine.list_containers(labels::RUN, Some(&env.run)).await?;
+        if !retain || made.is_empty() {
+            remove_filled(&engine, &env.name, &made).await?;
+        }
+        Result::<_>::Ok(made.len())
+    };
+    let Some(roster) = Roster::of(spec, &Roster::network_of(&env.run)) else {
+        return on(Ok(env.engine.clone())).await;
+    };
+    let engines = roster.connect(&env.engine).await.into_iter();
+    let counts = join_all(engines.map(|(_, engine)| on(engine))).await;
+    let count = counts.iter().flatten().sum();
+    all_ok(counts)?;
+    if !retain || count == 0 {
+        roster.dissolve(&env.engine).await?;
+    }
+    Ok(count)
 }
 
 async fn save_logs(env: &Env, dir: Option<&Path>) -> Option<PathBuf> {

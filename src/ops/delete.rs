@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use crate::engine::Engine;
-use crate::error::{Result, all_ok};
+use futures::future::join_all;
+
+use crate::engine::{Container, Engine};
+use crate::error::{Hint, Report, Result, all_ok, eyre};
 use crate::kubeconfig;
-use crate::state::{Cluster, Lock, labels, remove_containers, shared};
+use crate::state::{Cluster, Lock, labels, remove_containers, remove_members, shared};
 
 const SWEEPS: usize = 3;
 
@@ -16,8 +18,14 @@ pub async fn delete(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> R
         Lock::ensure_free(engine, name).await?;
         return remove(engine, name, kubeconfig, false).await;
     };
-    let image = cluster.containers().next().map_or("", |container| &container.image_id);
-    let lock = Lock::if_possible(engine, name, image).await?;
+    let lock = match cluster.front() {
+        Ok(front) => {
+            let any = cluster.all_members().find(|member| member.node.engine().is(front));
+            Lock::if_possible(front, name, any.map_or("", |m| &m.container.image_id)).await?
+        }
+        // No other command can hold it then.
+        Err(_) => None,
+    };
     let removed = remove(engine, name, kubeconfig, lock.is_some()).await;
     if let Some(lock) = lock {
         lock.release().await;
@@ -25,40 +33,85 @@ pub async fn delete(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> R
     removed
 }
 
-/// Unless it is `locked`, it looks only once.
 pub(super) async fn remove(
     engine: &Engine,
     name: &str,
     kubeconfig: Option<&Path>,
     locked: bool,
 ) -> Result<Vec<String>> {
-    let mut removed = Vec::new();
+    let (swept, forgotten) =
+        (sweep(engine, name, locked).await, kubeconfig::remove(kubeconfig, name));
+    match swept {
+        Ok(removed) => forgotten.map(|()| removed),
+        Err(error) => all_ok([Err(error), forgotten]).map(|()| Vec::new()),
+    }
+}
+
+/// Clears the engines of it. Unless it is `locked`, it looks only once.
+pub(super) async fn sweep(engine: &Engine, name: &str, locked: bool) -> Result<Vec<String>> {
+    let (mut removed, mut last) = (Vec::new(), None);
     // The engine finishes a container that a killed command had asked for, so one look is not enough.
-    let sweep = async {
-        for _ in 0..SWEEPS {
-            let (cluster, mut helpers) = tokio::try_join!(
-                Cluster::find(engine, name),
-                engine.list_containers(labels::HELPER, Some(name))
-            )?;
-            helpers.retain(|helper| !Lock::is_one(helper));
-            let doomed: Vec<_> = cluster.iter().flat_map(Cluster::containers).cloned().collect();
-            if doomed.is_empty() && helpers.is_empty() {
-                break;
-            }
-            // A helper may hold a node's volume.
-            let results = [
-                remove_containers(engine, &helpers).await,
-                remove_containers(engine, &doomed).await,
-            ];
-            all_ok(results)?;
-            removed.extend(doomed.into_iter().map(|container| container.name));
-            // Without the lock, the next containers might be those of a new cluster.
-            if !locked {
-                break;
-            }
+    for _ in 0..SWEEPS {
+        let (cluster, own) = tokio::try_join!(Cluster::find(engine, name), helpers(engine, name))?;
+        last = cluster;
+        let doomed: Vec<_> = last.iter().flat_map(Cluster::all_members).collect();
+        let is_clear = doomed.is_empty() && own.is_empty();
+        // A helper may hold a node's volume.
+        let mut results = vec![remove_containers(engine, &own).await];
+        if let Some(cluster) = &last {
+            results.push(remove_far_helpers(engine, cluster).await);
         }
-        shared::sweep(engine, name).await
+        results.push(remove_members(doomed.iter().copied()).await);
+        all_ok(results)?;
+        removed.extend(doomed.iter().map(|member| member.name().to_owned()));
+        // Without the lock, the next containers might be those of a new cluster.
+        if is_clear || !locked {
+            break;
+        }
+    }
+    shared::sweep(engine, name).await?;
+    match last {
+        Some(cluster) if !cluster.away.is_empty() => Err(left_behind(&cluster, &removed)),
+        Some(Cluster { roster: Some(roster), .. }) => {
+            roster.dissolve(engine).await.map(|()| removed)
+        }
+        _ => Ok(removed),
+    }
+}
+
+async fn helpers(engine: &Engine, name: &str) -> Result<Vec<Container>> {
+    let mut helpers = engine.list_containers(labels::HELPER, Some(name)).await?;
+    helpers.retain(|helper| !Lock::is_one(helper));
+    Ok(helpers)
+}
+
+/// Those on the cluster's overlay, on each of its other engines that answers.
+async fn remove_far_helpers(own: &Engine, cluster: &Cluster) -> Result<()> {
+    let Some(roster) = &cluster.roster else { return Ok(()) };
+    let mut engines = roster.connect(own).await;
+    engines.retain(|(name, _)| cluster.away.iter().all(|away| away.engine != *name));
+    let clear = async |(_, engine): (&str, Result<Engine>)| {
+        let engine = engine?;
+        let mut helpers = helpers(&engine, &cluster.name).await?;
+        helpers.retain(|helper| helper.network == roster.network);
+        remove_containers(&engine, &helpers).await
     };
-    let results = [sweep.await, kubeconfig::remove(kubeconfig, name)];
-    all_ok(results).map(|()| removed)
+    all_ok(join_all(engines.into_iter().map(clear)).await)
+}
+
+fn left_behind(cluster: &Cluster, removed: &[String]) -> Report {
+    let name = &cluster.name;
+    let network = cluster.roster.as_ref().map_or("", |roster| &roster.network);
+    let engines: Vec<_> = cluster.away.iter().map(|away| away.engine.as_str()).collect();
+    let mut lines = vec![format!(
+        "its containers on {} are left, and so is the network {network}",
+        engines.join(" and ")
+    )];
+    lines.extend(cluster.away.iter().map(|away| format!("- {away}")));
+    if !removed.is_empty() {
+        lines.push(format!("- deleted from the other engines: {}", removed.join(", ")));
+    }
+    eyre!(lines.join("\n"))
+        .hint(format!("once all answer, `kindrs delete cluster --name {name}` finishes the job"))
+        .hint(format!("to forget the cluster instead, run `docker volume rm {network}`"))
 }

@@ -6,6 +6,7 @@ pub mod cache;
 pub mod create;
 pub mod delete;
 pub mod doctor;
+pub mod engines;
 pub mod exec;
 pub mod faults;
 pub mod images;

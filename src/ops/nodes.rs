@@ -14,10 +14,12 @@ pub async fn create(
     role: Role,
     count: usize,
     image: Option<&str>,
+    engine: Option<&str>,
 ) -> Result<Vec<String>> {
     request
         .change(async |tx| {
-            tx.converge(Depth::members(), |p| resize::create_nodes(p, role, count, image)).await?;
+            tx.converge(Depth::members(), |p| resize::create_nodes(p, role, count, image, engine))
+                .await?;
             let joined =
                 |step| if let Step::Join { names, .. } = step { names } else { Vec::new() };
             Ok(tx.steps().into_iter().flat_map(joined).collect())

@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use super::transaction::{Request, Transaction};
-use crate::engine::{Engine, PortInUse, State};
+use crate::engine::{PortInUse, State};
 use crate::error::{self, Hint, Result, eyre, unless_interrupted};
 use crate::image;
 use crate::services::ports::{self, Forwarder, Site};
@@ -71,9 +71,8 @@ pub fn spelling(Route { host, node_port, target }: &Route) -> String {
     }
 }
 
-pub async fn list(engine: &Engine, cluster: &str) -> Result<Vec<(Route, State)>> {
-    Cluster::open(engine, cluster).await?;
-    let all = ports::list(engine, cluster).await?;
+pub async fn list(cluster: &Cluster) -> Result<Vec<(Route, State)>> {
+    let all = ports::list(cluster).await?;
     Ok(all.into_iter().map(|one| (one.route, one.container.state)).collect())
 }
 
@@ -102,7 +101,7 @@ pub async fn create(
             return Err(eyre!("cluster {name:?} is not running")
                 .hint(format!("run `kindrs start cluster --name {name}`")));
         }
-        let all = ports::list(engine, name).await?;
+        let all = ports::list(cluster).await?;
         let old = find(&all, number)?;
         let route = match to {
             Destination::NodePort(node_port) => Route { host, node_port, target: Target::Nodes },
@@ -158,12 +157,12 @@ pub async fn create(
 
 /// Returns whether there was one.
 pub async fn delete(request: &Request<'_>, host_port: u16) -> Result<bool> {
-    let delete = async |tx: &Transaction<'_>| match find(
-        &ports::list(request.engine, request.name).await?,
-        host_port,
-    )? {
-        Some(old) => old.remove(&tx.env.cluster().await?).await.map(|()| true),
-        None => Ok(false),
+    let delete = async |tx: &Transaction<'_>| {
+        let cluster = &tx.env.cluster().await?;
+        match find(&ports::list(cluster).await?, host_port)? {
+            Some(old) => old.remove(cluster).await.map(|()| true),
+            None => Ok(false),
+        }
     };
     request.locked(delete).await
 }

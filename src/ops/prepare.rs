@@ -123,6 +123,10 @@ async fn by_setup(
     Cluster::ensure_absent(request.engine, request.name).await?;
     let inputs = survey(&env, setup).await?;
     let slot = match wants_cache {
+        true if spec.spans_engines() => {
+            events.warn("the setup cache does not work across `engines`, so every step runs");
+            None
+        }
         true => slot(request, &spec, setup, &inputs, cache).await?,
         false => None,
     };

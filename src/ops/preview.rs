@@ -1,11 +1,11 @@
-//! What `create` would do, worked out without an engine.
+//! What `create` would do, worked out without making anything.
 
 use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::config::{KubernetesVersion, Loaded, Role};
+use crate::config::{ClusterSpec, KubernetesVersion, Loaded, Role};
 use crate::engine::ContainerSpec;
 use crate::error::Result;
 use crate::pipeline::Summary;
@@ -40,6 +40,8 @@ struct Node {
 #[derive(Serialize)]
 struct Container {
     name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    engine: Option<String>,
     image: String,
     /// As `docker run --publish` takes them; a free port is left blank.
     ports: Vec<String>,
@@ -57,6 +59,9 @@ struct File {
 }
 
 pub fn preview(Loaded { spec, setup, .. }: &Loaded, wait: Option<Duration>) -> Result<Preview> {
+    let mut spec = spec.clone();
+    spec.place();
+    let spec = &spec;
     managed::check(spec)?;
     containerd::check(&spec.containerd_patches)?;
     let host = HostSettings::from_environment(None);
@@ -78,18 +83,18 @@ pub fn preview(Loaded { spec, setup, .. }: &Loaded, wait: Option<Duration>) -> R
         let file = |path, content| File { node: node.name.clone(), path, content };
         preview.files.push(file(CONFIG, rendered.config));
         preview.files.push(file(BOOTSTRAP, rendered.bootstrap));
-        preview.containers.push(summary(&containers::node(spec, node, &image, &at)));
+        preview.containers.push(summary(spec, &containers::node(spec, node, &image, &at)));
         preview.nodes.push(Node { name: node.name.clone(), role: node.role, image });
     }
     if spec.has_load_balancer() {
-        preview.containers.push(summary(&containers::load_balancer(spec, "haproxy", &at)));
+        preview.containers.push(summary(spec, &containers::load_balancer(spec, "haproxy", &at)));
         let (node, content) = (spec.load_balancer_name(), haproxy::balancer(spec)?);
         preview.files.push(File { node, path: HAPROXY_CONFIG, content });
     }
     Ok(preview)
 }
 
-fn summary(draft: &Draft) -> Container {
+fn summary(spec: &ClusterSpec, draft: &Draft) -> Container {
     let ContainerSpec { name, image, ports, binds, devices, .. } = draft.with_ports(|_| None);
     let ports = ports.iter().map(|port| {
         let address = if port.host_ip.is_ipv6() {
@@ -105,7 +110,8 @@ fn summary(draft: &Draft) -> Container {
             .trim_end_matches(':')
             .to_owned()
     });
-    Container { name, image, ports: ports.collect(), mounts: mounts.collect(), devices }
+    let engine = spec.engine_of(&name).map(|engine| engine.name.clone());
+    Container { name, engine, image, ports: ports.collect(), mounts: mounts.collect(), devices }
 }
 
 impl fmt::Display for Preview {
@@ -113,6 +119,7 @@ impl fmt::Display for Preview {
         writeln!(f, "Cluster {:?}\n\nContainers:", self.name)?;
         for container in &self.containers {
             writeln!(f, "  {} ({})", container.name, container.image)?;
+            container.engine.iter().try_for_each(|engine| writeln!(f, "    on    {engine}"))?;
             container.ports.iter().try_for_each(|port| writeln!(f, "    port  {port}"))?;
             container.mounts.iter().try_for_each(|mount| writeln!(f, "    mount {mount}"))?;
             container.devices.iter().try_for_each(|device| writeln!(f, "    device {device}"))?;

@@ -76,15 +76,18 @@ impl Item {
 }
 
 impl Prune<'_> {
-    /// In the order of removal. A cluster that a command is working on is left alone.
+    /// In the order of removal. A cluster that a command is working on is left alone, and so is one
+    /// of whose engines any is away.
     pub async fn survey(&self) -> Result<Vec<Item>> {
         let Self { engine, kubeconfig, .. } = *self;
         let mut items = Vec::new();
         let clusters = Cluster::all(engine).await?;
         let exists = |name: &String| clusters.iter().any(|cluster| cluster.name == *name);
-        for cluster in clusters.iter().filter(|cluster| cluster.is_ours()) {
+        for cluster in
+            clusters.iter().filter(|cluster| cluster.is_ours() && cluster.away.is_empty())
+        {
             if let Some(why) = self.reason(cluster).await?
-                && !Lock::is_held(engine, &cluster.name).await?
+                && !Lock::is_held(cluster.front()?, &cluster.name).await?
             {
                 items.push(Item::Cluster { cluster: cluster.clone(), why });
             }
@@ -175,7 +178,8 @@ impl Prune<'_> {
     /// Decides anew, and only while it holds the cluster's lock.
     async fn remove_cluster(&self, listed: &Cluster) -> Result<bool> {
         let (engine, name) = (self.engine, &listed.name);
-        let lock = match Lock::if_possible(engine, name, &listed.any_image().await?).await {
+        let lock = match Lock::if_possible(listed.front()?, name, &listed.any_image().await?).await
+        {
             Err(error) if Lock::is_refusal(&error) => return Ok(false),
             taken => taken?.ok_or_else(|| {
                 eyre!("it cannot be locked")

@@ -13,6 +13,7 @@ use crate::{kubeconfig, tasks};
 pub async fn save(request: &Request<'_>, name: &str, setup: Option<&str>) -> Result<Manifest> {
     request
         .locked(async |tx| {
+            tx.env.cluster().await?.ensure_on_one_engine()?;
             tx.converge(Depth::members(), plan::snapshot::before_saving).await?;
             let manifest = save::save(&tx.env, name, setup).await?;
             let settled = tx.converge(Depth::Containers, plan::snapshot::after_saving).await;
@@ -28,13 +29,16 @@ pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
     let saved = snapshot.verify(engine).await?;
     // The new containers replace the old only once they are usable, however short the wait.
     let tx = Transaction::new(&Request { wait: None, ..*request });
-    tx.lock(snapshot.manifest.node_image()?).await?;
+    tx.lock(engine, snapshot.manifest.node_image()?).await?;
     let perform = async |step: &Step| match step {
         Step::Restore => restore::restore(&tx.env, snapshot, saved.spec.clone()).await,
         other => tasks::perform(&tx.env, other).await,
     };
     let restore = async {
-        Cluster::find(engine, name).await?.iter().try_for_each(Cluster::ensure_ours)?;
+        Cluster::find(engine, name)
+            .await?
+            .iter()
+            .try_for_each(|cluster| cluster.ensure_ours().and(cluster.ensure_on_one_engine()))?;
         if let Err(error) =
             tx.converge_with(Depth::Containers, plan::snapshot::restore, perform).await
         {

@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::error::{self, Hint, Result, WrapErr, bail, ensure, with_cleanup};
 use crate::pipeline::Executor;
 use crate::plan::{self, Planner, Step};
-use crate::state::{Cluster, Depth, Lock, Observed, observe};
+use crate::state::{Cluster, Depth, Lock, Observed, ensure_none_away, observe};
 use crate::tasks::common::ready::NotUsable;
 use crate::tasks::{self, Env};
 use crate::{cache, deadline, verbose};
@@ -62,7 +62,7 @@ impl<'a> Request<'a> {
         let cluster = Cluster::open(self.engine, self.name).await?;
         cluster.ensure_ours()?;
         let tx = Transaction::new(self);
-        tx.lock(&cluster.any_image().await?).await?;
+        tx.lock(cluster.front()?, &cluster.any_image().await?).await?;
         let before = tx.api_address().await;
         let result = Box::pin(work(&tx)).await;
         let refreshed = tx.refresh_kubeconfig(before).await;
@@ -86,8 +86,8 @@ pub(super) struct Transaction<'a> {
     request: Request<'a>,
     /// Its executor is also interrupted when the lock is lost.
     pub env: Env,
-    /// With the image that it was made from.
-    lock: RefCell<Option<(Lock, String)>>,
+    /// With its engine, and the image that it was made from.
+    lock: RefCell<Option<(Lock, Engine, String)>>,
     lost_lock: CancellationToken,
     first: OnceCell<Observed>,
     /// The last of these may have failed.
@@ -103,14 +103,14 @@ impl<'a> Transaction<'a> {
     }
 
     /// `image` is any node image that the engine has.
-    pub async fn lock(&self, image: &str) -> Result<()> {
+    pub async fn lock(&self, engine: &Engine, image: &str) -> Result<()> {
         let (lost, interrupt) = (self.lost_lock.clone(), self.env.executor.interrupt.clone());
         let on_loss = move || {
             lost.cancel();
             interrupt.cancel();
         };
-        let lock = Lock::acquire(&self.env.engine, &self.env.name, image, on_loss).await?;
-        self.lock.replace(Some((lock, image.to_owned())));
+        let lock = Lock::acquire(engine, &self.env.name, image, on_loss).await?;
+        self.lock.replace(Some((lock, engine.clone(), image.to_owned())));
         Ok(())
     }
 
@@ -118,7 +118,7 @@ impl<'a> Transaction<'a> {
     pub async fn end<T>(self, result: Result<T>) -> Result<T> {
         let name = &self.env.name;
         let mut result = with_cleanup(result, self.env.engine.finish_stops().await);
-        if let Some((lock, _)) = self.lock.take() {
+        if let Some((lock, ..)) = self.lock.take() {
             lock.release().await;
         }
         if self.lost_lock.is_cancelled() {
@@ -197,6 +197,7 @@ impl<'a> Transaction<'a> {
                 Box::pin(observe(&env.engine, &env.name, depth)),
             )
             .await?;
+            ensure_none_away(&now.name, &now.away)?;
             let done = self.steps();
             let mut planner = Planner::new(&now, self.first.get_or_init(|| now.clone()), &done);
             plan(&mut planner)?;
@@ -220,10 +221,10 @@ impl<'a> Transaction<'a> {
             return Ok(());
         }
         if self.lost_lock.is_cancelled()
-            && let Some((lost, image)) = self.lock.take()
+            && let Some((lost, engine, image)) = self.lock.take()
         {
             lost.release().await;
-            self.lock(&image).await?;
+            self.lock(&engine, &image).await?;
         }
         self.env.engine.finish_stops().await?;
         let patient = !self.env.executor.interrupt.is_cancelled();
@@ -236,7 +237,7 @@ impl<'a> Transaction<'a> {
     }
 
     async fn api_address(&self) -> Option<SocketAddr> {
-        access::published(&self.env.engine, &self.env.cluster().await.ok()?).await.ok()
+        Some(access::published(&self.env.cluster().await.ok()?).await.ok()?.1)
     }
 
     /// A cluster that was finished gets its entry, and one whose port has moved keeps a working one.

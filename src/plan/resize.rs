@@ -18,13 +18,18 @@ pub fn create_nodes(
     role: Role,
     count: usize,
     image: Option<&str>,
+    engine: Option<&str>,
 ) -> Result<()> {
+    if let Some(engine) = engine {
+        p.now.stored()?.check_engine(engine)?;
+    }
     recover::prepare(p, is_lost_balancer, &[])?;
     let mut spec = p.now.spec()?;
     spec.stay_schedulable();
     let mut nodes = spec.more_nodes(role, count);
-    for node in nodes.iter_mut().filter(|_| image.is_some()) {
-        node.image = image.map(str::to_owned);
+    for node in &mut nodes {
+        node.image = image.map(str::to_owned).or(node.image.take());
+        node.engine = engine.map(str::to_owned);
     }
     add(p, spec, &nodes)
 }

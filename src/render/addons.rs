@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::kubeadm::Effective;
+use crate::config::ZONE_LABEL;
 use crate::error::Result;
 use crate::yaml;
 
@@ -29,6 +30,17 @@ pub fn tune_dns(object: &mut Value, endpoint: Option<&String>, tag: Option<&str>
         }
     }
     fit_corefile(object, tag);
+}
+
+/// kubeadm keeps CoreDNS's pods only on different nodes, which may be on one engine.
+pub fn spread_dns(object: &mut Value) {
+    let Some(pod) = object.pointer_mut("/spec/template/spec") else { return };
+    let apart = |key| {
+        let selector = json!({"matchLabels": {"k8s-app": "kube-dns"}});
+        json!({"weight": 100, "podAffinityTerm": {"labelSelector": selector, "topologyKey": key}})
+    };
+    pod["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
+        json!([ZONE_LABEL, "kubernetes.io/hostname"].map(apart));
 }
 
 /// Drops what a CoreDNS of this tag cannot parse.

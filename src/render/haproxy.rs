@@ -1,4 +1,4 @@
-//! haproxy's configs: for the load balancer, for a node's own API proxy, and for a published port.
+//! haproxy's configs: for the load balancer, a node's own API proxy, a published port, and `doctor`.
 
 use askama::Template;
 
@@ -37,6 +37,12 @@ struct Port<'a> {
 }
 
 #[derive(Template)]
+#[template(path = "overlay-check.cfg", escape = "none")]
+struct OverlayCheck<'a> {
+    peers: &'a [String],
+}
+
+#[derive(Template)]
 #[template(path = "api-proxy.yml", escape = "none")]
 struct ApiProxyPod;
 
@@ -70,6 +76,11 @@ pub fn port(spec: &ClusterSpec, roles: &[Role], port: u16) -> Result<String> {
     let nodes = spec.nodes.iter().filter(|node| roles.contains(&node.role));
     Ok(Port { nodes: nodes.map(|node| node.name.as_str()).collect(), port, ipv6, prefer }
         .render()?)
+}
+
+/// Answers its peers, and logs `peers/NAME succeeded` for each that answers it.
+pub fn overlay_check(peers: &[String]) -> Result<String> {
+    Ok(OverlayCheck { peers }.render()?)
 }
 
 /// Control planes have an API server in that place.

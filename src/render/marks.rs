@@ -39,7 +39,7 @@ pub fn role_labels(
 
 pub fn of(spec: &ClusterSpec, node: &NodeSpec, version: &Version) -> Result<Marks> {
     let effective = kubeadm::effective(spec, node, version)?;
-    let mut labels = node.labels.clone();
+    let mut labels = node.all_labels();
     labels.extend(role_labels(spec, node, &effective));
     Ok(Marks { labels, taints: serde_json::from_value(effective.taints.into())? })
 }

@@ -13,7 +13,7 @@ use crate::error::{Result, WrapErr, with_cleanup};
 use crate::node::Node;
 use crate::render::paths::HAPROXY_CONFIG;
 use crate::state::{Cluster, Group, labels};
-use crate::{deadline, render};
+use crate::{deadline, image, render};
 
 /// What is behind the nodes' port.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,7 @@ pub struct Forwarder {
 /// Where a new forwarder goes, and what it is made from.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
+    /// The one that has the `image`.
     pub engine: &'a Engine,
     pub cluster: &'a Cluster,
     pub spec: &'a ClusterSpec,
@@ -108,8 +109,9 @@ impl Forwarder {
 }
 
 /// In the order of their host ports.
-pub async fn list(engine: &Engine, cluster: &str) -> Result<Vec<Forwarder>> {
-    let helpers = engine.list_containers(labels::PORT, Some(cluster)).await?;
+pub async fn list(cluster: &Cluster) -> Result<Vec<Forwarder>> {
+    let engine = cluster.front()?;
+    let helpers = engine.list_containers(labels::PORT, Some(&cluster.name)).await?;
     let all = helpers.into_iter().filter_map(|one| Forwarder::new(engine, one).transpose());
     let mut all = all.collect::<Result<Vec<_>>>()?;
     all.sort_by_key(|forwarder| forwarder.route.host.port());
@@ -119,6 +121,8 @@ pub async fn list(engine: &Engine, cluster: &str) -> Result<Vec<Forwarder>> {
 /// A failure leaves nothing.
 pub async fn publish(site: &Site<'_>, route: Route) -> Result<()> {
     let (Site { engine, cluster, spec, image, run }, host) = (*site, route.host);
+    let image = image::share(engine, image, cluster.front()?, &image::silent()).await?;
+    let engine = cluster.front()?;
     let mut labels = vec![
         (labels::HELPER, cluster.name.clone()),
         (labels::PORT, cluster.name.clone()),
@@ -129,7 +133,7 @@ pub async fn publish(site: &Site<'_>, route: Route) -> Result<()> {
     }
     let container = ContainerSpec {
         name: format!("{}_port-{}", cluster.name, host.port()),
-        image: image.to_owned(),
+        image,
         labels: labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
         network: Some(cluster.control_plane()?.container.network.clone()),
         ports: vec![Port {
@@ -158,7 +162,7 @@ pub async fn publish(site: &Site<'_>, route: Route) -> Result<()> {
 }
 
 /// Points a cluster's ports at the nodes of `spec`. Open connections live on.
-pub async fn follow(engine: &Engine, cluster: &Cluster, spec: &ClusterSpec) -> Result<()> {
+pub async fn follow(cluster: &Cluster, spec: &ClusterSpec) -> Result<()> {
     let one = async |forwarder: Forwarder| {
         if let Route { target: Target::Service(relay), node_port, .. } = &forwarder.route {
             let planes = cluster
@@ -171,5 +175,5 @@ pub async fn follow(engine: &Engine, cluster: &Cluster, spec: &ClusterSpec) -> R
         }
         Result::<_>::Ok(())
     };
-    try_join_all(list(engine, &cluster.name).await?.into_iter().map(one)).await.map(drop)
+    try_join_all(list(cluster).await?.into_iter().map(one)).await.map(drop)
 }

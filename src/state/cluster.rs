@@ -1,16 +1,17 @@
 //! The containers of a cluster.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use futures::future::join_all;
+use std::collections::BTreeSet;
 
 use super::group::Group;
+use super::listing::{self, Listing};
 use super::member::Member;
 use super::observed::check_names;
-use super::{labels, shared, stored};
+use super::roster::{Away, Roster, ensure_none_away};
+use super::{labels, stored};
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine};
-use crate::error::{Hint, Result, all_ok, eyre};
+use crate::error::{Hint, Result, eyre};
+use crate::image;
 
 /// Ends the name of a container while another takes its place. No host name has an underscore.
 pub const REPLACED: &str = "_replaced";
@@ -28,6 +29,11 @@ pub struct Cluster {
     pub replaced: Vec<Member>,
     /// Left by a restore that was cut short.
     pub set_aside: Vec<Member>,
+    /// Set if it spans several engines.
+    pub roster: Option<Roster>,
+    /// The containers of these engines are not among the members.
+    pub away: Vec<Away>,
+    front: Option<Engine>,
 }
 
 impl Cluster {
@@ -36,16 +42,33 @@ impl Cluster {
         Self::list(engine, None).await
     }
 
+    /// Sorted. Unlike `all`, it asks no other engine.
+    pub async fn names(engine: &Engine) -> Result<Vec<String>> {
+        let (containers, rosters) = tokio::try_join!(
+            engine.list_containers(labels::CLUSTER, None),
+            Roster::list(engine, None)
+        )?;
+        let local = containers.into_iter().filter_map(|mut one| one.labels.remove(labels::CLUSTER));
+        let names: BTreeSet<_> = local.chain(rosters.into_iter().map(|one| one.cluster)).collect();
+        Ok(Vec::from_iter(names))
+    }
+
     pub async fn find(engine: &Engine, name: &str) -> Result<Option<Self>> {
         Ok(Self::list(engine, Some(name)).await?.pop())
     }
 
-    /// Like `find`, but a missing cluster is an error that lists the existing ones.
+    /// The whole cluster: it is an error if one of its engines does not answer.
     pub async fn open(engine: &Engine, name: &str) -> Result<Self> {
+        let cluster = Self::open_reachable(engine, name).await?;
+        cluster.ensure_whole().map(|()| cluster)
+    }
+
+    /// Like `find`, but a missing cluster is an error that lists the existing ones.
+    pub async fn open_reachable(engine: &Engine, name: &str) -> Result<Self> {
         if let Some(cluster) = Self::find(engine, name).await? {
             return Ok(cluster);
         }
-        let names: Vec<_> = Self::all(engine).await?.into_iter().map(|other| other.name).collect();
+        let names = Self::names(engine).await?;
         Err(eyre!("there is no cluster named {name:?}").hint(match &names[..] {
             [] => "this engine has no clusters; `kindrs create cluster` makes one".to_owned(),
             [only] => format!("the only cluster is {only:?}; to use it, pass --name {only}"),
@@ -70,23 +93,37 @@ impl Cluster {
     }
 
     async fn list(engine: &Engine, name: Option<&str>) -> Result<Vec<Self>> {
-        let mut clusters = BTreeMap::<String, Vec<Member>>::new();
-        for container in engine.list_containers(labels::CLUSTER, name).await? {
-            let Some(cluster) = container.labels.get(labels::CLUSTER).cloned() else { continue };
-            if name.is_some_and(|name| name != cluster) {
-                continue;
-            }
-            clusters.entry(cluster).or_default().push(Member::new(engine, container));
-        }
-        let cluster = |(name, mut members): (String, Vec<Member>)| {
+        let clusters = Box::pin(listing::list(engine, name)).await?;
+        let cluster = |(name, Listing { mut members, roster, away, front })| {
             sort(&mut members);
             let (set_aside, members): (_, Vec<_>) =
                 members.into_iter().partition(|m| m.name().contains(SET_ASIDE));
             let (replaced, members) =
                 members.into_iter().partition(|m| m.name().ends_with(REPLACED));
-            Self { name, members, replaced, set_aside }
+            Self { name, members, replaced, set_aside, roster, away, front }
         };
         Ok(clusters.into_iter().map(cluster).collect())
+    }
+
+    pub fn ensure_whole(&self) -> Result<()> {
+        ensure_none_away(&self.name, &self.away)
+    }
+
+    /// The engine that has its lock, its load balancer and its published ports.
+    pub fn front(&self) -> Result<&Engine> {
+        if self.front.is_none() {
+            self.ensure_whole()?;
+        }
+        self.front.as_ref().ok_or_else(|| eyre!("cluster {:?} lists no engine", self.name))
+    }
+
+    /// For what needs a snapshot.
+    pub fn ensure_on_one_engine(&self) -> Result<()> {
+        if self.roster.is_none() {
+            return Ok(());
+        }
+        Err(eyre!("cluster {:?} has `engines`, and snapshots do not work across those", self.name)
+            .hint("a config's `setup` can fill a new cluster instead"))
     }
 
     pub fn group(&self, group: Group) -> impl Iterator<Item = &Member> {
@@ -108,13 +145,18 @@ impl Cluster {
 
     /// The members with these names, each once, in the cluster's order.
     pub fn named(&self, names: &[String]) -> Result<Vec<&Member>> {
-        check_names(&self.name, self.members.iter().map(Member::name).collect(), names)?;
+        let known = self.members.iter().map(Member::name).collect();
+        check_names(&self.name, known, names)
+            .or_else(|error| self.ensure_whole().and(Err(error)))?;
         Ok(self.members.iter().filter(|m| names.iter().any(|name| name == m.name())).collect())
     }
 
     /// A running control plane if there is one, else a stopped one.
     pub fn control_plane(&self) -> Result<&Member> {
         let best = self.group(Group::ControlPlane).min_by_key(|member| !member.is_running());
+        if best.is_none() {
+            self.ensure_whole()?;
+        }
         best.ok_or_else(|| {
             eyre!("cluster {:?} has no control plane", self.name)
                 .hint(format!("remove what is left: kindrs delete cluster --name {}", self.name))
@@ -122,12 +164,17 @@ impl Cluster {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.containers().any(|container| container.labels.contains_key(labels::FORMAT))
+        self.roster.is_some()
+            || self.containers().any(|one| one.labels.contains_key(labels::FORMAT))
+    }
+
+    /// With those that are replaced or set aside.
+    pub fn all_members(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().chain(&self.replaced).chain(&self.set_aside)
     }
 
     pub fn containers(&self) -> impl Iterator<Item = &Container> {
-        let all = self.members.iter().chain(&self.replaced).chain(&self.set_aside);
-        all.map(|member| &member.container)
+        self.all_members().map(|member| &member.container)
     }
 
     pub fn member(&self, name: &str) -> Option<&Member> {
@@ -159,14 +206,18 @@ impl Cluster {
         ))
     }
 
-    /// An image that the engine has, for containers that only need one.
+    /// An image that the `front` has, for containers that only need one.
     pub async fn any_image(&self) -> Result<String> {
-        let any =
-            self.nodes().chain(&self.replaced).chain(&self.set_aside).chain(&self.members).next();
-        let Member { container, node, .. } = any.ok_or_else(|| eyre!("it has no containers"))?;
+        let (front, name) = (self.front()?, &self.name);
+        let any = self.all_members().min_by_key(|m| (!m.is_node(), !m.node.engine().is(front)));
+        let Member { container, node, .. } = any.ok_or_else(|| {
+            eyre!("cluster {name:?} has no containers")
+                .hint(format!("remove what is left: kindrs delete cluster --name {name}"))
+        })?;
         // With containerd's store, an image can be removed from under its containers.
         let is_there = node.engine().inspect_image(&container.image_id).await?.is_some();
-        Ok(if is_there { &container.image_id } else { &container.image }.clone())
+        let image = if is_there { &container.image_id } else { &container.image };
+        image::share(node.engine(), image, front, &image::silent()).await
     }
 
     /// Whether the named container is being replaced, and if so, whether the new one has taken over.
@@ -202,6 +253,9 @@ impl Cluster {
         members.retain(Member::is_node);
         // A container that has just taken over has the newest copy.
         members.sort_by_key(|member| self.replacement(member.name()) != Some(true));
+        if members.is_empty() {
+            self.ensure_whole()?;
+        }
         let mut spec = stored::read(members.iter().map(|member| &member.node)).await?;
         for node in &mut spec.nodes {
             // A container is made from an image's ID once the name has moved on to another image.
@@ -216,7 +270,10 @@ impl Cluster {
     /// The stored spec, less the nodes whose containers have gone.
     pub async fn spec(&self) -> Result<ClusterSpec> {
         let members = self.current();
-        Ok(self.stored().await?.without(|node| members.iter().all(|m| m.name() != node.name)))
+        Ok(self.stored().await?.without(|node| {
+            members.iter().all(|member| member.name() != node.name)
+                && self.away.iter().all(|away| node.engine.as_ref() != Some(&away.engine))
+        }))
     }
 
     pub async fn store(&self, spec: &ClusterSpec) -> Result<()> {
@@ -226,40 +283,4 @@ impl Cluster {
 
 fn sort(members: &mut [Member]) {
     members.sort_by_cached_key(|m| (m.group, m.name().len(), m.name().to_owned()));
-}
-
-/// Removes containers of a cluster with all their data. Goes on past a failure and reports each.
-pub async fn remove_containers(engine: &Engine, containers: &[Container]) -> Result<()> {
-    let remove = async |container: &Container| {
-        engine.remove(&container.id).await?;
-        match container.labels.get(labels::VOLUME) {
-            Some(volume) => engine.remove_volume(volume).await,
-            None => Ok(()),
-        }
-    };
-    // Two that share a volume must go in turn, or each would leave it to the other.
-    let (replaced, rest): (Vec<_>, Vec<_>) =
-        containers.iter().partition(|container| container.name.ends_with(REPLACED));
-    let mut results = Vec::new();
-    for batch in [replaced, rest] {
-        results.extend(join_all(batch.into_iter().map(&remove)).await);
-    }
-    // The engine refuses while another node has it.
-    for volume in containers.iter().filter_map(shared::of).collect::<BTreeSet<_>>() {
-        results.push(engine.remove_volume(volume).await);
-    }
-    all_ok(results)
-}
-
-/// The same for containers that a command was filling from a snapshot. A helper that was dropped in
-/// mid-copy would keep a volume from going with its container.
-pub async fn remove_filled(engine: &Engine, cluster: &str, containers: &[Container]) -> Result<()> {
-    let volumes: Vec<_> =
-        containers.iter().filter_map(|new| new.mounts.get("/var")?.as_ref()).collect();
-    let mut helpers = engine.list_containers(labels::HELPER, Some(cluster)).await?;
-    helpers
-        .retain(|helper| helper.mounts.values().flatten().any(|volume| volumes.contains(&volume)));
-    remove_containers(engine, &helpers).await?;
-    remove_containers(engine, containers).await?;
-    shared::sweep(engine, cluster).await
 }

@@ -2,6 +2,7 @@
 
 use ipnet::IpNet;
 
+use super::roster::Roster;
 use super::shared;
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Proxies};
@@ -40,6 +41,15 @@ impl HostSettings {
             shared_volume: Some(shared::fresh_name()),
             snapshotter: variable(SNAPSHOTTER_VARIABLE),
             proxies,
+        }
+    }
+
+    /// For the cluster that the command `run` creates. No volume reaches across engines.
+    pub fn for_new(engine: &Engine, spec: &ClusterSpec, run: &str) -> Self {
+        let local = Self::from_environment(Some(engine));
+        match spec.spans_engines() {
+            true => Self { network: Roster::network_of(run), shared_volume: None, ..local },
+            false => local,
         }
     }
 

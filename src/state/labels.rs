@@ -27,6 +27,11 @@ pub const VOLUME: &str = "io.kindrs.volume";
 /// Marks the volume that the nodes of the named cluster share.
 pub const SHARED: &str = "io.kindrs.shared";
 
+/// Marks the overlay and the rosters of the named cluster, which spans several engines.
+pub const SPANNING: &str = "io.kindrs.spanning";
+/// On a roster: the engines, as JSON.
+pub const ENGINES: &str = "io.kindrs.spanning.engines";
+
 /// On the volume that stands for a snapshot: its manifest.
 pub const SNAPSHOT: &str = "io.kindrs.snapshot";
 /// On the same volume: the name of the one that holds the files.

@@ -16,6 +16,8 @@ pub struct Member {
     pub container: Container,
     pub group: Group,
     pub node: Node,
+    /// Set if its cluster spans several.
+    pub engine_name: Option<String>,
 }
 
 impl Member {
@@ -31,16 +33,20 @@ impl Member {
         })
     }
 
-    pub(super) fn new(engine: &Engine, container: Container) -> Self {
+    pub(super) fn new(engine: &Engine, engine_name: Option<String>, container: Container) -> Self {
         let group = labels::group(container.labels.get(labels::ROLE).map(String::as_str));
         let node = Node::new(engine.clone(), container.id.clone(), container.name.clone());
-        Self { container, group, node }
+        Self { container, group, node, engine_name }
     }
 
     /// The same container, under the name that it had before it made way for another.
     pub(super) fn as_before(&self) -> Self {
         let name = self.name().rsplit_once('_').map_or(self.name(), |(name, _)| name).to_owned();
-        Self::new(self.node.engine(), Container { name, ..self.container.clone() })
+        Self::new(
+            self.node.engine(),
+            self.engine_name.clone(),
+            Container { name, ..self.container.clone() },
+        )
     }
 
     pub fn name(&self) -> &str {

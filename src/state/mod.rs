@@ -4,15 +4,18 @@ mod cluster;
 mod group;
 mod host;
 pub mod labels;
+mod listing;
 mod lock;
 mod member;
 mod observe;
 mod observed;
 mod phase;
+mod removal;
+mod roster;
 pub mod shared;
 pub mod stored;
 
-pub use self::cluster::{Cluster, REPLACED, SET_ASIDE, remove_containers, remove_filled};
+pub use self::cluster::{Cluster, REPLACED, SET_ASIDE};
 pub use self::group::{Group, containers_of};
 pub use self::host::{HostSettings, NETWORK_VARIABLE};
 pub use self::lock::Lock;
@@ -20,8 +23,11 @@ pub use self::member::Member;
 pub use self::observe::{Depth, observe};
 pub use self::observed::{EtcdMember, Observed, ObservedNode, Restore, RestoreStage};
 pub use self::phase::NodePhase;
+pub use self::removal::{remove_containers, remove_filled, remove_members};
+pub use self::roster::{Roster, ensure_none_away};
 #[cfg(test)]
 pub use self::{
     observed::{NodeFiles, Registration},
     phase::Evidence,
+    roster::Away,
 };

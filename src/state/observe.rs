@@ -52,6 +52,7 @@ struct Reading {
 pub async fn observe(engine: &Engine, name: &str, depth: Depth) -> Result<Observed> {
     let mut observed = Observed::nothing(name);
     let Some(cluster) = Cluster::find(engine, name).await? else { return Ok(observed) };
+    observed.away.clone_from(&cluster.away);
     let mut readings = read_all(&cluster, &mut observed).await;
     observed.restore = restore(&cluster, &readings, &observed);
     if let Some(Restore { run, stage: RestoreStage::Copying, has_previous: true }) =

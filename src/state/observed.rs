@@ -4,6 +4,7 @@ use semver::Version;
 
 use super::group::{Group, containers_of};
 use super::phase::NodePhase;
+use super::roster::Away;
 use crate::config::ClusterSpec;
 use crate::engine::State;
 use crate::error::{Hint, Result, eyre};
@@ -26,6 +27,8 @@ pub struct Observed {
     /// Whether nodes and add-ons still go straight to the first control plane.
     pub bypasses_balancer: bool,
     pub restore: Option<Restore>,
+    /// Their nodes are in the phase `Unknown`.
+    pub away: Vec<Away>,
 }
 
 #[derive(Clone, Debug)]
@@ -33,7 +36,7 @@ pub struct ObservedNode {
     pub name: String,
     pub group: Group,
     pub phase: NodePhase,
-    /// The engine's word. `None` without a container.
+    /// The engine's word. `None` without a container, and while the engine is away.
     pub state: Option<State>,
     /// The command that made the container.
     pub run: String,
@@ -139,6 +142,11 @@ impl ObservedNode {
         self.phase == NodePhase::Missing
     }
 
+    /// Whether its engine does not answer.
+    pub fn is_away(&self) -> bool {
+        self.state.is_none() && !self.is_missing()
+    }
+
     pub fn never_started(&self) -> bool {
         self.state == Some(State::Created)
     }
@@ -155,6 +163,7 @@ impl Observed {
             api: Err("it was not asked".to_owned()),
             bypasses_balancer: false,
             restore: None,
+            away: Vec::new(),
         }
     }
 
@@ -204,7 +213,7 @@ impl Observed {
             Some(_) => planes.all(is_creating),
             None => self.existing_nodes().all(is_creating),
         };
-        unfinished && !self.nodes.is_empty() && self.restore.is_none()
+        unfinished && !self.nodes.is_empty() && self.restore.is_none() && self.away.is_empty()
     }
 
     /// Whether it is certain that nobody has stored anything in the cluster.
@@ -219,7 +228,7 @@ impl Observed {
                 && !node.files.has_api_server
                 && (has_plane || !node.files.is_configured)
         };
-        !self.nodes.is_empty() && self.existing_nodes().all(is_blank)
+        !self.nodes.is_empty() && self.away.is_empty() && self.existing_nodes().all(is_blank)
     }
 
     /// The image of an unfinished upgrade.
@@ -246,7 +255,11 @@ impl Observed {
         }
         for (name, group) in expected {
             if self.node(&name).is_none() {
-                self.nodes.push(ObservedNode::missing(&name, group));
+                let phase = match self.away_with(&name, group) {
+                    Some(away) => NodePhase::Unknown(away.to_string()),
+                    None => NodePhase::Missing,
+                };
+                self.nodes.push(ObservedNode { phase, ..ObservedNode::missing(&name, group) });
             }
         }
         self.nodes.sort_by_cached_key(|node| (node.group, node.name.len(), node.name.clone()));
@@ -254,6 +267,13 @@ impl Observed {
             let own = registered.iter().find(|(name, _)| *name == node.name);
             node.registration = own.map(|(_, registration)| registration.clone());
         }
+    }
+
+    /// An engine that is away, and that may have this container.
+    fn away_with(&self, name: &str, group: Group) -> Option<&Away> {
+        let spec = self.stored.as_ref().ok().filter(|s| !group.is_node() || s.node(name).is_some());
+        let own = spec.and_then(|spec| spec.engine_of(name));
+        self.away.iter().find(|away| own.is_none_or(|own| own.name == away.engine))
     }
 
     /// `None` for a name that no container of this cluster would have.

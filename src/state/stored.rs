@@ -9,6 +9,8 @@ use crate::node::{Files, Node};
 use crate::render::paths::SPEC;
 
 pub(super) const FORMAT: u32 = 1;
+/// The same with `engines`. A kindrs that ignored those would take the other engines' nodes for lost.
+const SPANNING_FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 struct Stored<S> {
@@ -17,13 +19,14 @@ struct Stored<S> {
 }
 
 pub fn encode(spec: &ClusterSpec) -> Result<String> {
-    Ok(serde_json::to_string_pretty(&Stored { format: FORMAT, spec })? + "\n")
+    let format = if spec.spans_engines() { SPANNING_FORMAT } else { FORMAT };
+    Ok(serde_json::to_string_pretty(&Stored { format, spec })? + "\n")
 }
 
 pub fn decode(bytes: &[u8]) -> Result<ClusterSpec> {
     let Stored { format, spec } = serde_json::from_slice::<Stored<serde_json::Value>>(bytes)?;
-    if format != FORMAT {
-        return Err(eyre!("it has format {format}, and this kindrs reads format {FORMAT}")
+    if !(FORMAT..=SPANNING_FORMAT).contains(&format) {
+        return Err(eyre!("it has format {format}, and this kindrs reads up to {SPANNING_FORMAT}")
             .hint("upgrade kindrs"));
     }
     Ok(serde_json::from_value(spec)?)
@@ -57,18 +60,19 @@ mod tests {
     use super::*;
     use crate::error::message;
 
-    /// Clusters in this format exist, so the fixture never changes.
+    /// Clusters in these formats exist, so the fixtures never change.
     #[test]
-    fn format_1_opens_whole() {
-        let stored = include_str!("format-1.json");
-        let spec = decode(stored.as_bytes()).unwrap();
-        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
-        assert_eq!(json(&encode(&spec).unwrap()), json(stored));
+    fn each_format_opens_whole() {
+        for stored in [include_str!("format-1.json"), include_str!("format-2.json")] {
+            let spec = decode(stored.as_bytes()).unwrap();
+            let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+            assert_eq!(json(&encode(&spec).unwrap()), json(stored));
+        }
     }
 
     #[test]
     fn a_later_format_is_refused() {
-        let error = decode(br#"{"format": 2, "spec": {}}"#).unwrap_err();
-        assert!(message(&error).contains("format 2"));
+        let error = decode(br#"{"format": 3, "spec": {}}"#).unwrap_err();
+        assert!(message(&error).contains("format 3"));
     }
 }

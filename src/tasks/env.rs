@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ids::TaskId;
+use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::error::Result;
 use crate::pipeline::{Events, Executor, Graph, Task, Timings};
@@ -12,6 +13,7 @@ use crate::{image, verbose};
 
 #[derive(Clone)]
 pub struct Env {
+    /// The user's own, where images come from. Each container has its own too.
     pub engine: Engine,
     pub executor: Executor,
     /// The cluster's.
@@ -33,6 +35,14 @@ impl Env {
     /// The cluster's containers as they are now.
     pub async fn cluster(&self) -> Result<Cluster> {
         Cluster::open(&self.engine, &self.name).await
+    }
+
+    /// The engine on which the spec has this container.
+    pub(super) async fn engine_of(&self, spec: &ClusterSpec, container: &str) -> Result<Engine> {
+        match spec.engine_of(container) {
+            Some(other) => self.engine.peer(other).await,
+            None => Ok(self.engine.clone()),
+        }
     }
 
     pub(super) async fn run(

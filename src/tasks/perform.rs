@@ -12,7 +12,7 @@ use super::membership::{drain, etcd_servers, join, leave};
 use crate::config::ClusterSpec;
 use crate::error::{Result, bail};
 use crate::plan::{Step, quorum};
-use crate::state::{Depth, HostSettings, observe, remove_containers};
+use crate::state::{Depth, HostSettings, observe, remove_members};
 
 /// Each step reads the containers anew, as earlier ones may have replaced them.
 pub async fn perform(env: &Env, step: &Step) -> Result<()> {
@@ -22,8 +22,12 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
             Ok(())
         }
         Step::RemoveRemains(_) => {
-            let remains: Vec<_> = env.cluster().await?.containers().cloned().collect();
-            remove_containers(&env.engine, &remains).await
+            let cluster = env.cluster().await?;
+            remove_members(cluster.all_members()).await?;
+            match &cluster.roster {
+                Some(roster) => roster.dissolve(&env.engine).await,
+                None => Ok(()),
+            }
         }
         Step::FinishCreation => bootstrap::finish(env).await,
         Step::MarkFinished(names) => {
@@ -49,9 +53,7 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
             reconfigure::start_registries(env, extras, &host).await
         }
         Step::CreateBalancer(_) => balancer::create(env).await,
-        Step::RemoveBalancer(name) => {
-            env.engine.remove(env.cluster().await?.get(name)?.node.id()).await
-        }
+        Step::RemoveBalancer(name) => remove_members([env.cluster().await?.get(name)?]).await,
         Step::PointAtBalancer => endpoint::point_all(&Existing::read(env, &[]).await?).await,
         Step::PointApiServer { spec, name } => etcd_servers::point(env, spec, name).await,
         Step::Join { spec, names } => join::join(env, spec, names).await,

@@ -94,7 +94,7 @@ impl Job {
             ensure!(
                 mounts.lines().any(|line| line.split(' ').nth(1) == Some(SHARED)),
                 "the nodes share no volume at {SHARED}: ask for ReadWriteOnce, or create the \
-                 cluster again with this kindrs"
+                 cluster again with this kindrs, on one engine"
             );
         }
         self.run_at(Path::new(&directory.path()))

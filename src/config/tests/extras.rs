@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::*;
 use crate::error::message;
 
-fn own(body: &str) -> Result<ClusterSpec> {
+pub(super) fn own(body: &str) -> Result<ClusterSpec> {
     let text = format!("kind: Cluster\napiVersion: {OWN_API_VERSION}\n{body}");
     parse(text.as_bytes(), "c.yaml", &Overrides::default()).map(|loaded| loaded.spec)
 }

@@ -1,4 +1,5 @@
 mod changes;
+mod engines;
 mod extras;
 mod faults;
 mod flags;

@@ -10,8 +10,13 @@ use crate::image::Progress;
 use crate::node::Node;
 
 /// `source` is a node that has them. An image that fails does not stop the others.
-pub async fn follow(source: &Node, nodes: &[Node], progress: &Progress) -> Result<()> {
-    let (engine, held) = (source.engine(), Inventory::read(source).await?);
+pub async fn follow(
+    engine: &Engine,
+    source: &Node,
+    nodes: &[Node],
+    progress: &Progress,
+) -> Result<()> {
+    let held = Inventory::read(source).await?;
     let mut images = BTreeMap::<_, BTreeSet<String>>::new();
     for (name, record) in held.all().filter(|(_, record)| record.loaded == Some(Scope::Cluster)) {
         images.entry(&record.digest).or_default().insert(name.to_owned());

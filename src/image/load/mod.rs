@@ -172,7 +172,8 @@ async fn export_and_send(
         (image.clone(), known.unwrap_or(0))
     };
     let uppers: Vec<_> = wanted.iter().map(upper).collect();
-    if let Some((store, _)) = needy.first().filter(|_| overlay2::is_worthwhile(engine, &uppers)) {
+    let near = needy.iter().find(|(store, _)| store.node.engine().is(engine));
+    if let Some((store, _)) = near.filter(|_| overlay2::is_worthwhile(engine, &uppers)) {
         progress(Status("reading new layers from the engine".to_owned()));
         let sent = async {
             let archive = overlay2::export(&store.node, uppers).await?;

@@ -2,15 +2,20 @@
 
 mod checks;
 mod host;
+mod overlay;
+mod swarm;
 #[cfg(test)]
 mod tests;
 
 use std::path::Path;
 
+use futures::future::try_join_all;
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 use self::checks::Observed;
 use self::host::Host;
+use super::engines;
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::error::{Hint, Report, Result, combine, eyre, hints, message};
@@ -20,6 +25,9 @@ use crate::{cache, kubeconfig};
 #[derive(Debug, Serialize)]
 pub struct Finding {
     pub check: &'static str,
+    /// Which of the config's `engines` it is about.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
     pub status: Verdict,
     pub message: String,
     pub fix: Option<String>,
@@ -38,11 +46,17 @@ pub enum Verdict {
 
 impl Finding {
     fn new(check: &'static str, status: Verdict, message: impl Into<String>) -> Self {
-        Self { check, status, message: message.into(), fix: None }
+        Self { check, engine: None, status, message: message.into(), fix: None }
     }
 
     fn fix(self, fix: impl Into<String>) -> Self {
         Self { fix: Some(fix.into()), ..self }
+    }
+
+    /// The message, with the engine that it is about.
+    pub fn text(&self) -> String {
+        let engine = self.engine.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        format!("{engine}{}", self.message)
     }
 
     fn of_error(check: &'static str, error: &Report) -> Self {
@@ -57,17 +71,64 @@ async fn quick_checks(engine: &Engine, spec: &ClusterSpec) -> Result<Vec<Finding
     Ok(checks::all(&Observed { spec, facts: engine.facts(), occupants: &occupants, host: &host }))
 }
 
-pub async fn examine(
-    engine: Result<Engine>,
+/// Checks each engine for its part of the cluster, and then whether they can work together.
+async fn on_each(
+    own: &Engine,
     spec: &ClusterSpec,
-    kubeconfig: Option<&Path>,
-) -> Vec<Finding> {
-    let checked = async {
-        let engine = engine?;
-        let mut findings = quick_checks(&engine, spec).await?;
-        findings.push(describe_cache(&engine).await?);
+    check: impl AsyncFn(&Engine, &ClusterSpec) -> Result<Vec<Finding>>,
+) -> Result<Vec<Finding>> {
+    if !spec.spans_engines() {
+        return check(own, spec).await;
+    }
+    let mut spec = spec.clone();
+    spec.place();
+    let engines = try_join_all(spec.engines.iter().map(|engine| own.peer(engine))).await?;
+    let (mut findings, mut seen) = (Vec::new(), Vec::new());
+    for (listed, engine) in spec.engines.iter().zip(&engines) {
+        let about = |finding| Finding { engine: Some(listed.name.clone()), ..finding };
+        findings.extend(check(engine, &spec.part_on(listed)).await?.into_iter().map(about));
+        seen.push(swarm::Seen { spec: listed, facts: engine.facts(), host: engine.remote_host() });
+    }
+    findings.push(swarm::check(own.facts(), &seen));
+    Ok(findings)
+}
+
+async fn examine_engines(
+    own: &Engine,
+    mut spec: ClusterSpec,
+    interrupt: &CancellationToken,
+) -> Result<Vec<Finding>> {
+    let answers = engines::survey(own, &mut spec).await;
+    let failures = answers.iter().filter_map(|answer| answer.as_ref().err());
+    let mut findings: Vec<_> = failures.map(|error| Finding::of_error("engine", error)).collect();
+    spec.place();
+    spec.engines.retain(|engine| !engine.id.is_empty());
+    if spec.engines.is_empty() && !findings.is_empty() {
+        return Ok(findings);
+    }
+    let check = async |engine: &Engine, part: &ClusterSpec| {
+        let mut findings = quick_checks(engine, part).await?;
+        findings.push(describe_cache(engine).await?);
         Ok(findings)
     };
+    let all_answer = findings.is_empty();
+    findings.extend(on_each(own, &spec, check).await?);
+    // The manager may be among those that do not answer.
+    findings.retain(|finding| all_answer || finding.check != "swarm");
+    if findings.iter().any(|finding| finding.check == "swarm" && finding.status == Verdict::Ok) {
+        findings.push(Box::pin(overlay::check(own, &spec, interrupt)).await);
+    }
+    Ok(findings)
+}
+
+/// `interrupt` cuts the trial of an overlay short, and that is still cleaned up.
+pub async fn examine(
+    engine: Result<Engine>,
+    spec: ClusterSpec,
+    kubeconfig: Option<&Path>,
+    interrupt: &CancellationToken,
+) -> Vec<Finding> {
+    let checked = async { examine_engines(&engine?, spec, interrupt).await };
     let mut findings = checked.await.unwrap_or_else(|e| vec![Finding::of_error("engine", &e)]);
     findings.push(match (kubeconfig::check(kubeconfig), kubeconfig::exposed(kubeconfig)) {
         (Err(error), _) => {
@@ -101,21 +162,24 @@ async fn describe_cache(engine: &Engine) -> Result<Finding> {
 
 /// Shows the warnings, and fails on the errors.
 pub(super) async fn preflight(engine: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
-    report(quick_checks(engine, spec).await?, events)
+    report(on_each(engine, spec, quick_checks).await?, events)
 }
 
 /// For a cluster that exists, and so holds its own ports and memory already.
-pub(super) fn check_change(engine: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
-    let mut findings = checks::mounts(host::absent_sources(engine, spec).as_ref());
-    findings.extend(checks::devices(spec, engine.facts()));
-    report(findings, events)
+pub(super) async fn check_change(own: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
+    let check = async |engine: &Engine, part: &ClusterSpec| {
+        let mut findings = checks::mounts(host::absent_sources(engine, part).as_ref());
+        findings.extend(checks::devices(part, engine.facts()));
+        Ok(findings)
+    };
+    report(on_each(own, spec, check).await?, events)
 }
 
 fn report(findings: Vec<Finding>, events: &Events) -> Result<()> {
     let mut errors = Vec::new();
-    for Finding { status, message, fix, .. } in findings {
-        let fix = fix.unwrap_or_default();
-        match status {
+    for finding in findings {
+        let (message, fix) = (finding.text(), finding.fix.unwrap_or_default());
+        match finding.status {
             Verdict::Warning => events.warn(format!("{message}; {fix}")),
             Verdict::Error => errors.push(eyre!(message).hint(fix)),
             Verdict::Ok | Verdict::Skipped => {}

@@ -74,7 +74,7 @@ pub async fn freeze(request: &Request<'_>, nodes: &[String]) -> Result<()> {
             return Err(not_running(member));
         }
         members.retain(|member| member.is_running());
-        try_join_all(members.iter().map(|member| request.engine.pause(member.node.id())))
+        try_join_all(members.iter().map(|member| member.node.engine().pause(member.node.id())))
             .await
             .map(drop)
     };

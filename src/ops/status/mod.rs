@@ -39,11 +39,11 @@ async fn ask<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
-    let cluster = Cluster::open(engine, name).await?;
+    let cluster = Cluster::open_reachable(engine, name).await?;
     // The engine locks a container to read a file from it, which would starve its measurements.
     let containers = async {
         let certificates = join_all(cluster.nodes().map(certificates)).await;
-        (certificates, join_all(cluster.members.iter().map(|member| usage(engine, member))).await)
+        (certificates, join_all(cluster.members.iter().map(usage)).await)
     };
     let (now, (certificates, usages), backends, faults) = tokio::join!(
         observe(engine, name, Depth::members()),
@@ -59,9 +59,13 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
         NodeStatus {
             name: node.name.clone(),
             role: node.group,
-            state: node.state.map_or("missing".to_owned(), |state| state.to_string()),
+            state: node.state.map_or(node.phase.to_string(), |state| state.to_string()),
+            engine: found
+                .and_then(|(member, _)| member.engine_name.clone())
+                .or_else(|| Some(now.stored.as_ref().ok()?.engine_of(&node.name)?.name.clone())),
             phase: node.phase.to_string(),
-            ready: (node.group.is_node() && now.api.is_ok()).then(|| node.is_ready()),
+            ready: (node.group.is_node() && now.api.is_ok() && !node.is_away())
+                .then(|| node.is_ready()),
             addresses: found.map(|(member, _)| member.addresses()).unwrap_or_default(),
             version: node.files.version.as_ref().map(|version| format!("v{version}")),
             cpu_cores: usage.map(|usage| usage.cpu_cores),
@@ -85,7 +89,8 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
     Ok(status.with_faults(faults.into_iter().flatten().flatten().collect()))
 }
 
-async fn usage(engine: &Engine, member: &Member) -> Option<Usage> {
+async fn usage(member: &Member) -> Option<Usage> {
+    let engine = member.node.engine();
     if member.is_running() { ask(engine.usage(&member.container.id)).await.ok() } else { None }
 }
 
@@ -94,13 +99,16 @@ fn etcd(now: &Observed) -> Vec<EtcdMember> {
     let mut names: Vec<_> = match &now.etcd {
         Ok(members) => members.iter().map(|member| member.name.clone()).collect(),
         Err(_) => now.names(|node| {
-            node.files.etcd_tag.is_some() || (node.is_missing() && node.group == now.etcd_group())
+            node.files.etcd_tag.is_some()
+                || (node.state.is_none() && node.group == now.etcd_group())
         }),
     };
     names.sort_by_key(|name| (name.len(), name.clone()));
     let member = |name: String| {
         let node = now.node(&name).filter(|node| !node.is_missing());
-        let health = node.and_then(|node| node.etcd.clone()).unwrap_or_else(|| {
+        let asked =
+            |node: &ObservedNode| node.etcd.clone().or(node.is_away().then_some(Health::NoAnswer));
+        let health = node.and_then(asked).unwrap_or_else(|| {
             Health::Down(
                 match node {
                     None => "it has no container",

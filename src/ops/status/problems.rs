@@ -6,21 +6,27 @@ use crate::state::{Group, NodePhase, Observed, ObservedNode};
 /// Only for a cluster that `is_ours` do the phases mean anything.
 pub(super) fn of(now: &Observed, is_ours: bool) -> Vec<String> {
     let start = format!("`kindrs start cluster --name {}`", now.name);
-    let mut problems = Vec::new();
+    let mut problems: Vec<_> = now.away.iter().map(ToString::to_string).collect();
+    if now.group(Group::LoadBalancer).any(ObservedNode::is_away) {
+        problems.push(format!(
+            "the load balancer is on such an engine; `kindrs export kubeconfig --name {}` leads past it",
+            now.name
+        ));
+    }
     let is_whole_unfinished = is_ours && (now.restore.is_some() || now.is_being_created());
     if now.restore.is_some() {
         let remedy = if now.never_served() { "`kindrs restore snapshot`" } else { &start };
         problems.push(format!("a restore is unfinished; unless it still runs, {remedy} ends it"));
     } else if is_whole_unfinished {
         problems.push(format!("its creation is unfinished; unless that still runs, {start} or `kindrs apply` finishes it"));
-    } else if let (true, Err(reason)) = (is_ours, &now.stored) {
+    } else if let (true, Err(reason)) = (is_ours && now.away.is_empty(), &now.stored) {
         problems.push(reason.clone());
     }
     if let Some(image) = now.upgrading() {
         let name = &now.name;
         problems.push(format!("an upgrade is unfinished; `kindrs upgrade cluster --name {name} --image {image}` goes on"));
     }
-    for node in &now.nodes {
+    for node in now.nodes.iter().filter(|node| !node.is_away()) {
         let name = &node.name;
         match &node.phase {
             NodePhase::Creating | NodePhase::Missing if is_whole_unfinished => {}
@@ -37,7 +43,7 @@ pub(super) fn of(now: &Observed, is_ours: bool) -> Vec<String> {
         }
         problems.extend(faults(now, node));
     }
-    if now.group(Group::ControlPlane).all(ObservedNode::is_missing) {
+    if now.away.is_empty() && now.group(Group::ControlPlane).all(ObservedNode::is_missing) {
         problems.push("there is no control plane".to_owned());
     }
     // What follows from another problem is not listed again.

@@ -29,8 +29,10 @@ pub struct Status {
 pub(super) struct NodeStatus {
     pub name: String,
     pub role: Group,
-    /// The engine's word, or `missing`.
+    /// The engine's word, or `missing`, or `unknown`.
     pub state: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
     pub phase: String,
     /// `None` for the load balancer, and when no API server answers.
     pub ready: Option<bool>,
@@ -131,7 +133,7 @@ impl Status {
         Self { healthy: self.problems.is_empty(), faults, ..self }
     }
 
-    fn rows(&self) -> Vec<[String; 7]> {
+    fn rows(&self) -> Vec<[String; 8]> {
         let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
         let row = |node: &NodeStatus| {
             let state = match node.ready.filter(|_| node.is_running()) {
@@ -147,9 +149,12 @@ impl Status {
                 or_dash(node.version.clone()),
                 or_dash(node.cpu_cores.map(|cores| format!("{:.0}%", cores * 100.0))),
                 or_dash(node.memory_bytes.map(|bytes| format!("{} MiB", bytes >> 20))),
+                node.engine.clone().unwrap_or_default(),
             ]
         };
-        let header = ["NAME", "ROLE", "STATE", "ADDRESS", "VERSION", "CPU", "MEMORY"];
+        let engine =
+            if self.nodes.iter().any(|node| node.engine.is_some()) { "ENGINE" } else { "" };
+        let header = ["NAME", "ROLE", "STATE", "ADDRESS", "VERSION", "CPU", "MEMORY", engine];
         [header.map(String::from)].into_iter().chain(self.nodes.iter().map(row)).collect()
     }
 }

@@ -143,7 +143,7 @@ impl Run {
         // A command may refuse or fail. The world checks what it does on the way.
         let _ = match action {
             &Action::CreateNodes(role, count) => {
-                self.command(cut, |p| resize::create_nodes(p, role, count, None))
+                self.command(cut, |p| resize::create_nodes(p, role, count, None, None))
             }
             Action::DeleteNodes(numbers) => {
                 let names: Vec<_> = numbers.iter().map(pick).collect();

@@ -173,7 +173,7 @@ fn complete_registration(document: &mut Value, spec: &ClusterSpec, node: &NodeSp
 
     // In kind, a patch that sets `node-labels` silently discards the node's `labels`.
     let flag = &mut registration["kubeletExtraArgs"]["node-labels"];
-    let kept = node.labels.iter().filter(|(key, _)| !args::has_key(flag, key));
+    let kept = node.all_labels().into_iter().filter(|(key, _)| !args::has_key(flag, key));
     let kept = kept.map(|(key, value)| format!("{key}={value}"));
     *flag = kept.chain(args::items(flag).map(str::to_owned)).collect::<Vec<_>>().join(",").into();
     remove_if_empty(&mut registration["kubeletExtraArgs"], "node-labels");

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::new_nodes::NewNodes;
 use crate::config::{ApiProxy, ClusterSpec, IpFamily};
 use crate::error::{Result, message};
-use crate::render::addons::{config_readers, printed_by_kubeadm, tune_dns};
+use crate::render::addons::{config_readers, printed_by_kubeadm, spread_dns, tune_dns};
 use crate::render::endpoint::Endpoint;
 use crate::render::kubeadm::{DNS_IMAGE, Effective, tag_among};
 use crate::render::paths::CONFIG;
@@ -96,5 +96,11 @@ fn dns_tuner(new: &NewNodes<'_>, first: &Machine) -> Result<impl Fn(&mut Value) 
     let resolvable = resolvable && networking.api_proxy == ApiProxy::Shared;
     let endpoint = resolvable.then_some(first.effective.endpoint.clone());
     let tag = tag_among(new.preloaded.get(first.name())?, DNS_IMAGE);
-    Ok(move |object: &mut Value| tune_dns(object, endpoint.as_ref(), tag.as_deref()))
+    let spans_engines = new.spec.spans_engines();
+    Ok(move |object: &mut Value| {
+        tune_dns(object, endpoint.as_ref(), tag.as_deref());
+        if spans_engines {
+            spread_dns(object);
+        }
+    })
 }

@@ -16,15 +16,15 @@ use super::seed::Seeding;
 use super::timers::Slack;
 use super::{addons, api_proxy, contents, control_plane, graph, kubelet, timers};
 use crate::config::{ClusterSpec, Role};
+use crate::engine::Engine;
 use crate::error::{self, Report, Result};
 use crate::etcd::Database;
-use crate::image;
 use crate::pipeline::Timings;
 use crate::render::components::{self, API_SERVER, CONTROLLERS};
 use crate::render::paths::{CNI_MANIFEST, KUBELET_CONFIG};
 use crate::render::{kubeadm, pod_ranges};
 use crate::services::registry;
-use crate::state::{Cluster, Group, HostSettings, Member, remove_containers};
+use crate::state::{Cluster, Group, HostSettings, Member, remove_members};
 use crate::tasks::common::credentials::Authorities;
 use crate::tasks::common::handoff::Handoff;
 use crate::tasks::common::machine::{Machine, Stage};
@@ -57,14 +57,14 @@ struct Creation<'a> {
     saved_objects: Handoff<Database>,
 }
 
-/// `lock` takes the cluster's lock, given an image that the engine has.
+/// `lock` takes the cluster's lock, given the engine for it and an image that this has.
 pub async fn create(
     env: &Env,
     spec: &ClusterSpec,
     origin: Origin<'_>,
-    lock: impl AsyncFn(&str) -> Result<()>,
+    lock: impl AsyncFn(&Engine, &str) -> Result<()>,
 ) -> Result<Created> {
-    let host = HostSettings::from_environment(Some(&env.engine));
+    let host = HostSettings::for_new(&env.engine, spec, &env.run);
     Creation::new(env, spec, origin, host, Vec::new()).run(lock).await
 }
 
@@ -75,12 +75,8 @@ pub async fn finish(env: &Env) -> Result<()> {
     let (spec, host) =
         (cluster.stored().await?, HostSettings::of(&cluster.control_plane()?.container));
     let (blank, kept): (Vec<_>, _) = cluster.members.into_iter().partition(Member::never_started);
-    remove_containers(
-        &env.engine,
-        &blank.into_iter().map(|member| member.container).collect::<Vec<_>>(),
-    )
-    .await?;
-    match Creation::new(env, &spec, Origin::Empty, host, kept).run(async |_| Ok(())).await? {
+    remove_members(&blank).await?;
+    match Creation::new(env, &spec, Origin::Empty, host, kept).run(async |_, _| Ok(())).await? {
         Created::Usable(_) => Ok(()),
         Created::WaitExpired(error) => Err(error),
     }
@@ -115,10 +111,14 @@ impl<'a> Creation<'a> {
         }
     }
 
-    async fn run(&self, lock: impl AsyncFn(&str) -> Result<()>) -> Result<Created> {
+    async fn run(&self, lock: impl AsyncFn(&Engine, &str) -> Result<()>) -> Result<Created> {
         let NewNodes { env, spec, .. } = self.new;
         let work = async |id, name: &str| match id {
-            Lock => lock(self.new.image(self.new.first_name()?)?).await,
+            Lock => {
+                let front = env.engine_of(spec, &spec.load_balancer_name()).await?;
+                let first = self.new.images.of(self.new.first_name()?)?;
+                lock(&front, &first.on(&front, &env.progress(Images)).await?).await
+            }
             _ => self.work(id, name).await,
         };
         let created =
@@ -131,7 +131,8 @@ impl<'a> Creation<'a> {
         let cluster = env.cluster().await?;
         let is_usable = matches!(created, Created::Usable(_)) && !env.wait.is_zero();
         let seed = OptionFuture::from(is_usable.then(|| self.seeding.keep(&self.new)));
-        let (marked, ..) = tokio::join!(mark_finished(&cluster), self.new.fill_cache(), seed);
+        let (marked, ..) =
+            tokio::join!(mark_finished(&cluster), self.new.images.fill_cache(), seed);
         marked.map(|()| created)
     }
 
@@ -259,9 +260,7 @@ impl<'a> Creation<'a> {
                 self.new.original.as_ref().map(|original| original.image(&env.engine, spec, &name));
             self.balancer_image.put(match OptionFuture::from(saved).await.transpose()?.flatten() {
                 Some(image) => image,
-                None => {
-                    image::ensure_haproxy(&env.engine, &spec.extras, &env.progress(Images)).await?
-                }
+                None => balancer::ensure_image(env, spec, Images).await?,
             });
         }
         Ok(())
@@ -325,7 +324,9 @@ impl<'a> Creation<'a> {
         let draft =
             containers::load_balancer(spec, self.balancer_image.get()?, &self.new.placement()?);
         draft
-            .launch(&env.engine, async |node| balancer::configure(node, spec).await)
+            .launch(&env.engine_of(spec, name).await?, async |node| {
+                balancer::configure(node, spec).await
+            })
             .await
             .map(drop)
     }

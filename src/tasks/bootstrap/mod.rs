@@ -7,6 +7,7 @@ pub(super) mod control_plane;
 mod controllers;
 mod creation;
 mod graph;
+mod images;
 pub(super) mod kubelet;
 pub(super) mod new_nodes;
 mod origin;

@@ -1,18 +1,16 @@
 //! From an image to a booted node with its credentials and its kubeadm config.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use futures::future::OptionFuture;
 use ipnet::IpNet;
 use tokio::sync::Mutex;
 
+use super::images::NodeImages;
 use super::origin::Original;
 use super::timers::Slack;
-use crate::cache::{self, Prepared};
+use crate::cache::Prepared;
 use crate::config::{ClusterSpec, Role};
-use crate::engine::{Image, Network};
-use crate::error::{Result, eyre, message};
+use crate::engine::Network;
+use crate::error::{Result, eyre};
 use crate::node::{Files, Node};
 use crate::render::paths::{BOOTSTRAP, HOLD, POD_SUBNETS, SUBNETS, UNFINISHED};
 use crate::render::{cni, kubeadm, lines};
@@ -24,8 +22,7 @@ use crate::tasks::common::handoff::{Handoff, PerNode};
 use crate::tasks::common::machine::Machine;
 use crate::tasks::common::{configs, node_files};
 use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId;
-use crate::{image, verbose};
+use crate::verbose;
 
 /// What the tasks that make nodes hand to each other.
 pub struct NewNodes<'a> {
@@ -37,10 +34,7 @@ pub struct NewNodes<'a> {
     /// That of a clone's first node, until the snapshot has been read.
     pub source: Mutex<Option<Source<'a>>>,
     names: Vec<&'a str>,
-    /// By the name that the spec has for each.
-    images: Handoff<BTreeMap<Option<String>, String>>,
-    /// By the name that the engine has for each, of the images that are worth preparing.
-    cache: Handoff<BTreeMap<String, (Image, Option<Prepared>)>>,
+    pub(super) images: NodeImages,
     network: Handoff<Network>,
     pub keys: Handoff<Keys>,
     pub authorities: Handoff<Authorities>,
@@ -67,7 +61,7 @@ impl<'a> NewNodes<'a> {
         host: HostSettings,
         names: Vec<&'a str>,
     ) -> Self {
-        let (source, images, cache, network, keys, authorities) = Default::default();
+        let (source, images, network, keys, authorities) = Default::default();
         let (machines, preloaded) = (PerNode::new(&names), PerNode::new(&names));
         let containerd_configs = PerNode::new(&names);
         Self {
@@ -78,7 +72,6 @@ impl<'a> NewNodes<'a> {
             source,
             names,
             images,
-            cache,
             network,
             keys,
             authorities,
@@ -114,70 +107,17 @@ impl<'a> NewNodes<'a> {
         self.machines.get(&member.ok_or_else(|| eyre!("the cluster has no etcd"))?.name)
     }
 
-    /// A name that one of the `siblings` uses stands for the image that it has.
     pub async fn ensure_images(&self, siblings: &[Member]) -> Result<()> {
-        let (engine, progress) = (&self.env.engine, self.env.progress(TaskId::Images));
-        let nodes = self.spec.nodes.iter().filter(|node| self.names.contains(&node.name.as_str()));
-        let mut images = BTreeMap::new();
-        for (name, node) in nodes.map(|node| (&node.image, &node.name)).collect::<BTreeMap<_, _>>()
-        {
-            let uses_it =
-                |member: &&Member| self.spec.node(member.name()).is_some_and(|n| n.image == *name);
-            let image = match (&self.original, siblings.iter().find(uses_it)) {
-                (Some(original), _) => original
-                    .image(engine, self.spec, node)
-                    .await?
-                    .ok_or_else(|| eyre!("the snapshot has nothing for {node}"))?,
-                (_, Some(sibling)) => containers::same_image(engine, &sibling.container).await?,
-                _ => {
-                    image::ensure_node(engine, name.as_deref(), &self.spec.extras, &progress)
-                        .await?
-                }
-            };
-            images.insert(name.clone(), image);
-        }
-        self.images.put(images);
-        Ok(())
-    }
-
-    pub fn image(&self, name: &str) -> Result<&String> {
-        self.images
-            .get()?
-            .get(&self.spec.get(name)?.image)
-            .ok_or_else(|| eyre!("{name} has no image"))
+        let original = self.original.as_ref();
+        self.images.ensure((self.env, self.spec), &self.names, original, siblings).await
     }
 
     pub async fn open_cache(&self, is_wanted: bool) -> Result<()> {
-        let (engine, mut found) = (&self.env.engine, BTreeMap::new());
-        for name in self.images.get()?.values().filter(|_| is_wanted && self.env.uses_cache) {
-            if let Some(image) = cache::is_worth_preparing(engine, name).await? {
-                let prepared = Prepared::open(engine, &image, name).await.unwrap_or_else(|error| {
-                    tracing::debug!(target: verbose::STEPS, "cannot use the cache: {}", message(&error));
-                    None
-                });
-                found.insert(name.clone(), (image, prepared));
-            }
-        }
-        self.cache.put(found);
-        Ok(())
-    }
-
-    /// Has the engine prepare the images that the cache lacked, once the user's first pods have started.
-    pub async fn fill_cache(&self) {
-        for (name, (image, prepared)) in self.cache.get().into_iter().flatten() {
-            if let Some(prepared) = prepared {
-                prepared.release().await;
-            } else if let Err(error) =
-                cache::start_preparing(&self.env.engine, image, name, Duration::from_secs(3)).await
-            {
-                tracing::debug!(target: verbose::STEPS, "cannot prepare {name}: {}", message(&error));
-            }
-        }
+        if is_wanted && self.env.uses_cache { self.images.open_cache().await } else { Ok(()) }
     }
 
     fn prepared(&self, name: &str) -> Result<Option<&Prepared>> {
-        let prepared =
-            self.cache.get()?.get(self.image(name)?).and_then(|(_, prepared)| prepared.as_ref());
+        let prepared = self.images.of(name)?.prepared();
         Ok(prepared.filter(|_| self.spec.node(name).is_some_and(Prepared::suits)))
     }
 
@@ -200,18 +140,15 @@ impl<'a> NewNodes<'a> {
     }
 
     pub async fn launch(&self, name: &str, slack: Slack) -> Result<()> {
-        let mut draft = containers::node(
-            self.spec,
-            self.spec.get(name)?,
-            self.image(name)?,
-            &self.placement()?,
-        );
+        let image = self.images.of(name)?;
+        let mut draft =
+            containers::node(self.spec, self.spec.get(name)?, &image.name, &self.placement()?);
         let prepared = self.prepared(name)?;
         if let Some(prepared) = prepared {
             prepared.attach(&mut draft.container);
         }
         if let Some(original) = &self.original {
-            draft.expect_snapshot(&self.env.engine);
+            draft.expect_snapshot(&image.engine);
             draft
                 .container
                 .labels
@@ -224,7 +161,7 @@ impl<'a> NewNodes<'a> {
             }
             self.fill(node, slack).await.map(|machine| filled.set(Some(machine)))
         };
-        draft.launch(&self.env.engine, fill).await?;
+        draft.launch(&image.engine, fill).await?;
         self.machines.put(name, filled.take().ok_or_else(|| eyre!("{name} was not filled"))?)
     }
 
@@ -320,8 +257,16 @@ impl<'a> NewNodes<'a> {
             credentials::for_new_node(self.spec, machine, &facts.addresses, keys, authorities)
                 .await?;
         if let Some(ranges) = extra.pod_ranges.filter(|_| !machine.spec.is_mounted(cni::PATH)) {
-            files = files.file(cni::PATH, 0o644, cni::text(ranges, self.network.get()?.mtu));
+            files = files.file(cni::PATH, 0o644, cni::text(ranges, self.mtu(node).await?));
         }
         node.write(&configs::with_configs(files, rendered)).await
+    }
+
+    /// An overlay takes some of each packet for itself, and does not say how much.
+    async fn mtu(&self, node: &Node) -> Result<Option<u32>> {
+        if !self.spec.spans_engines() {
+            return Ok(self.network.get()?.mtu);
+        }
+        Ok(Some(node.command(["cat", "/sys/class/net/eth0/mtu"]).run().await?.trim().parse()?))
     }
 }

@@ -25,7 +25,7 @@ impl Seeding {
     pub async fn write(&self, new: &NewNodes<'_>) {
         let work = async {
             let Some(slot) = slot(new.first()?).await? else { return Ok(()) };
-            let Some(found) = slot.load(&new.env.engine).await? else {
+            let Some(found) = slot.load(new.first()?.node.engine()).await? else {
                 self.empty_slot.put(slot);
                 return Ok(());
             };

@@ -25,13 +25,20 @@ pub async fn reload(cluster: &Cluster, spec: &ClusterSpec) -> Result<()> {
     Ok(())
 }
 
+/// On the load balancer's engine.
+pub async fn ensure_image(env: &Env, spec: &ClusterSpec, task: TaskId) -> Result<String> {
+    let (engine, progress) =
+        (env.engine_of(spec, &spec.load_balancer_name()).await?, env.progress(task));
+    let image = image::ensure_haproxy(&env.engine, &spec.extras, &progress).await?;
+    image::share(&env.engine, &image, &engine, &progress).await
+}
+
 /// Makes the load balancer of an existing cluster, without starting it.
 pub async fn create(env: &Env) -> Result<()> {
     let existing = Existing::read(env, &[]).await?;
     let (spec, host) = (&existing.spec, &existing.host()?);
     let create = async || {
-        let progress = env.progress(TaskId::CreateBalancer);
-        let image = image::ensure_haproxy(&env.engine, &spec.extras, &progress).await?;
+        let image = ensure_image(env, spec, TaskId::CreateBalancer).await?;
         let subnets = &containers::network(env, spec, host).await?.subnets;
         let mut draft =
             containers::load_balancer(spec, &image, &Placement { host, subnets, run: &env.run });
@@ -39,7 +46,7 @@ pub async fn create(env: &Env) -> Result<()> {
         if !spec.has_load_balancer() {
             draft.keep_ports(&existing.cluster.control_plane()?.container, &[]);
         }
-        configure(&draft.create(&env.engine).await?, spec).await
+        configure(&draft.create(existing.cluster.front()?).await?, spec).await
     };
     env.once(TaskId::CreateBalancer, create).await
 }

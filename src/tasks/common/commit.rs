@@ -54,7 +54,7 @@ pub async fn commit(existing: &Existing<'_>, spec: &ClusterSpec) -> Result<()> {
 pub async fn store(env: &Env, spec: &ClusterSpec) -> Result<()> {
     let cluster = env.cluster().await?;
     cluster.store(spec).await?;
-    ports::follow(&env.engine, &cluster, spec).await
+    ports::follow(&cluster, spec).await
 }
 
 /// For the nodes that both specs have.

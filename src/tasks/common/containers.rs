@@ -16,11 +16,14 @@ use crate::error::{self, Hint, Result, eyre};
 use crate::node::Node;
 use crate::render::kubeadm::API_PORT;
 use crate::render::paths::SHARED;
-use crate::state::{Group, HostSettings, NETWORK_VARIABLE, labels, shared};
+use crate::state::{Group, HostSettings, NETWORK_VARIABLE, Roster, labels, shared};
 use crate::tasks::env::Env;
 
 /// How often free ports are chosen anew when someone else takes one first.
 const PORT_ATTEMPTS: usize = 5;
+
+/// Nodes mount their engine's roster only so that `docker volume prune` leaves it.
+const ROSTER: &str = "/mnt/kindrs-roster";
 
 /// What a container needs to know beyond the spec.
 pub struct Placement<'a> {
@@ -69,6 +72,11 @@ pub fn node(spec: &ClusterSpec, node: &NodeSpec, image: &str, at: &Placement<'_>
         let (name, path) = (Some(name), SHARED.to_owned());
         container.volume_mounts.push(VolumeMount { name, path, read_only: false, labels });
     }
+    if let Some(roster) = Roster::of(spec, &at.host.network) {
+        let Volume { name, labels } = roster.volume();
+        let (name, path) = (Some(name), ROSTER.to_owned());
+        container.volume_mounts.push(VolumeMount { name, path, read_only: true, labels });
+    }
     container.devices = node.devices.iter().map(ToString::to_string).collect();
     container.env = at.host.node_env(spec, at.subnets);
     if let Some(domains) = &spec.networking.dns_search {
@@ -81,6 +89,10 @@ pub fn node(spec: &ClusterSpec, node: &NodeSpec, image: &str, at: &Placement<'_>
         if spec.has_load_balancer() {
             api.host_port = HostPort::Free;
             api.listen_address = match spec.networking.ip_family {
+                // It stands in for the load balancer while that one's engine is away.
+                _ if spec.spans_engines() && api.listen_address.is_unspecified() => {
+                    api.listen_address
+                }
                 IpFamily::Ipv6 => Ipv6Addr::LOCALHOST.into(),
                 IpFamily::Ipv4 | IpFamily::Dual => Ipv4Addr::LOCALHOST.into(),
             };
@@ -258,7 +270,10 @@ pub async fn ensure_shared_volume(env: &Env, host: &HostSettings) -> Result<()> 
 
 /// Makes the nodes' network if it is missing, and checks that it suits the spec.
 pub async fn network(env: &Env, spec: &ClusterSpec, host: &HostSettings) -> Result<Network> {
-    let network = env.engine.ensure_network(&host.network).await?;
+    let network = match Roster::of(spec, &host.network) {
+        Some(roster) => roster.establish(&env.engine, spec.networking.encrypt_overlay).await?,
+        None => env.engine.ensure_network(&host.network).await?,
+    };
     let name = &network.name;
     if spec.networking.ip_family != IpFamily::Ipv4 && !network.ipv6 {
         return Err(eyre!("the cluster needs IPv6, and the network {name:?} has none").hint(

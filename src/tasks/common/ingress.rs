@@ -48,12 +48,12 @@ fn scheme_of(forwarder: &Forwarder) -> Option<Scheme> {
 
 /// Leaves running just the ports that the spec asks for. Without an `api`, they lead where they did.
 pub async fn publish(env: &Env, spec: &ClusterSpec, api: Option<&Api>) -> Result<()> {
-    let mut old = ports::list(&env.engine, &env.name).await?;
+    let (cluster, mut missing) = (&env.cluster().await?, Vec::new());
+    let mut old = ports::list(cluster).await?;
     old.retain(|forwarder| scheme_of(forwarder).is_some());
     if old.is_empty() && spec.extras.ingress.is_none() {
         return Ok(());
     }
-    let (cluster, mut missing) = (&env.cluster().await?, Vec::new());
     // All that go make way first, as the two schemes may swap their ports.
     for scheme in Scheme::ALL {
         let old = old.iter().find(|forwarder| scheme_of(forwarder) == Some(scheme));

@@ -24,7 +24,10 @@ pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
     let tasks = [Task::on(&servers, Durable), Task::on(names, Stop).after(&[Durable])];
     let work = async |id, name: &str| match id {
         Durable => ensure_durable(cluster.get(name)?).await,
-        _ => env.engine.stop(cluster.get(name)?.node.id(), deadline::secs(30)).await,
+        _ => {
+            let node = &cluster.get(name)?.node;
+            node.engine().stop(node.id(), deadline::secs(30)).await
+        }
     };
     env.run(tasks, work).await.map(drop)
 }
@@ -89,7 +92,7 @@ pub async fn open_ports(env: &Env) -> Result<()> {
     if !cluster.members.iter().all(Member::is_running) {
         return Ok(());
     }
-    let (mut own, spec) = (ports::list(&env.engine, &env.name).await?, cluster.spec().await?);
+    let (mut own, spec) = (ports::list(&cluster).await?, cluster.spec().await?);
     own.retain(|one| !matches!(one.route.target, Target::Ingress { .. }));
     let started = all_ok(join_all(own.iter().map(Forwarder::start)).await);
     let ingress = async {
@@ -104,5 +107,5 @@ pub async fn open_ports(env: &Env) -> Result<()> {
 }
 
 pub async fn close_ports(env: &Env) -> Result<()> {
-    all_ok(join_all(ports::list(&env.engine, &env.name).await?.iter().map(Forwarder::stop)).await)
+    all_ok(join_all(ports::list(&env.cluster().await?).await?.iter().map(Forwarder::stop)).await)
 }

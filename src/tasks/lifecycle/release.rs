@@ -1,8 +1,10 @@
 //! The node image that an upgrade moves to, opened up so that running nodes can take from it.
 
+use futures::future::try_join_all;
+
 use crate::config::ClusterSpec;
 use crate::engine::{ContainerSpec, Engine, Held};
-use crate::error::{Result, WrapErr, eyre, with_cleanup};
+use crate::error::{Hint, Result, WrapErr, eyre, with_cleanup};
 use crate::image;
 use crate::node::{Files, Node};
 use crate::plan::upgrade::Target;
@@ -25,15 +27,17 @@ pub struct Release {
 
 impl Release {
     pub async fn open(
-        engine: &Engine,
+        own: &Engine,
         spec: &ClusterSpec,
         image: &str,
         progress: &image::Progress,
     ) -> Result<Self> {
         let cluster = spec.name.as_str();
-        let image = image::ensure_node(engine, Some(image), &spec.extras, progress).await?;
-        let found = engine.inspect_image(&image).await?;
-        let image_id = found.ok_or_else(|| eyre!("the engine has no image {image}"))?.id;
+        let (engine, image) = image::find_node(own, spec, Some(image), progress).await?;
+        let image_id = match spec.spans_engines() {
+            true => id_on_all(own, spec, (&engine, &image), progress).await?,
+            false => id_of(&engine, &image).await?,
+        };
         let spec = ContainerSpec {
             name: format!("{cluster}_upgrade-{:08x}", rand::random::<u32>()),
             image: image.clone(),
@@ -60,6 +64,15 @@ impl Release {
         }
     }
 
+    /// What a container on this engine is made from.
+    pub(super) async fn image_on(
+        &self,
+        engine: &Engine,
+        progress: &image::Progress,
+    ) -> Result<String> {
+        image::share(self.source.engine(), &self.target.image, engine, progress).await
+    }
+
     /// If this fails, the container still ends with the process.
     pub async fn close(&self) {
         drop(self.held.release().await);
@@ -70,12 +83,36 @@ impl Release {
         image::load::from_node(&self.source, nodes, &self.preloaded, progress).await?;
         let path = self.source.command(script!("find-kubeadm")).run().await?;
         for node in nodes {
-            let program = node.engine().download(self.source.id(), path.trim()).await?;
+            let program = self.source.engine().download(self.source.id(), path.trim()).await?;
             let program = program.ok_or_else(|| eyre!("{} has no kubeadm", self.target.image))?;
             node.engine().upload(node.id(), KUBEADM_DIR, program).await?;
         }
         Ok(())
     }
+}
+
+async fn id_of(engine: &Engine, image: &str) -> Result<String> {
+    let found = engine.inspect_image(image).await?;
+    Ok(found.ok_or_else(|| eyre!("the engine has no image {image}"))?.id)
+}
+
+/// Gets the image to each of the spec's engines. Its ID tells which nodes have moved to it.
+async fn id_on_all(
+    own: &Engine,
+    spec: &ClusterSpec,
+    (source, image): (&Engine, &str),
+    progress: &image::Progress,
+) -> Result<String> {
+    let on = async |engine| {
+        let engine = own.peer(engine).await?;
+        id_of(&engine, &image::share(source, image, &engine, progress).await?).await
+    };
+    let mut ids = try_join_all(spec.engines.iter().map(on)).await?;
+    ids.dedup();
+    ids.pop().filter(|_| ids.is_empty()).ok_or_else(|| {
+        eyre!("the cluster's engines have different IDs for {image}")
+            .hint("an upgrade needs all of them to use the containerd image store, or none")
+    })
 }
 
 /// Adds the kubeadm configs of the new version, for the container that takes over.

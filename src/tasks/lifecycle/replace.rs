@@ -45,9 +45,9 @@ async fn swap(
     release: Option<&Release>,
 ) -> Result<()> {
     let (engine, name, host) =
-        (&env.engine, old.name(), &HostSettings::of(&cluster.control_plane()?.container));
+        (old.node.engine(), old.name(), &HostSettings::of(&cluster.control_plane()?.container));
     let image = match release {
-        Some(release) => release.target.image.clone(),
+        Some(release) => release.image_on(engine, &env.progress(Replace)).await?,
         None => containers::same_image(engine, &old.container).await?,
     };
     let subnets = &containers::network(env, spec, host).await?.subnets;
@@ -168,14 +168,16 @@ fn old_container<'a>(cluster: &'a Cluster, name: &str) -> Result<&'a Member> {
 pub async fn keep(env: &Env, name: &str) -> Result<()> {
     let cluster = env.cluster().await?;
     commit::store(env, &cluster.stored().await?).await?;
-    env.engine.remove(old_container(&cluster, name)?.node.id()).await
+    let old = &old_container(&cluster, name)?.node;
+    old.engine().remove(old.id()).await
 }
 
 /// Goes back to the old container, which is left stopped.
 pub async fn undo(env: &Env, name: &str) -> Result<()> {
-    let (engine, cluster) = (&env.engine, env.cluster().await?);
+    let cluster = env.cluster().await?;
     let undo = async {
         let old = old_container(&cluster, name)?;
+        let engine = old.node.engine();
         if let Some(new) = cluster.member(name) {
             if !new.never_started() && new.is_node() {
                 // It may have moved the node to another address, also in the volume that both share.

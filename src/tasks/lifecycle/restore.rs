@@ -131,7 +131,7 @@ impl Restoring<'_> {
 pub(in crate::tasks) async fn commit(env: &Env) -> Result<()> {
     let cluster = env.cluster().await?;
     try_join_all(cluster.members.iter().map(Member::mark_finished)).await?;
-    ports::follow(&env.engine, &cluster, &cluster.spec().await?).await?;
+    ports::follow(&cluster, &cluster.spec().await?).await?;
     let old: Vec<_> = cluster.set_aside.iter().map(|member| member.container.clone()).collect();
     remove_containers(&env.engine, &old).await
 }

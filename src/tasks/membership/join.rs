@@ -67,7 +67,7 @@ pub async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()>
     }
     let joining = Joining::new(&existing, names, Attempt::First)?;
     env.run(tasks, async |id, name| joining.work(id, name).await).await?;
-    ports::follow(&env.engine, &env.cluster().await?, spec).await
+    ports::follow(&env.cluster().await?, spec).await
 }
 
 /// Runs the tasks that may be left once a node has registered.
@@ -161,7 +161,8 @@ impl<'a> Joining<'a> {
     async fn copy_loaded_images(&self) -> Result<()> {
         let nodes: Vec<_> = self.new.all()?.iter().map(|machine| machine.node.clone()).collect();
         let source = &self.existing.control_plane().await?.node;
-        image::load::follow(source, &nodes, &self.existing.env.quiet_progress(LoadedImages)).await
+        let env = self.existing.env;
+        image::load::follow(&env.engine, source, &nodes, &env.quiet_progress(LoadedImages)).await
     }
 
     /// Returns etcd's members, for a node that becomes one.

@@ -16,7 +16,7 @@ use crate::node::Files;
 use crate::pipeline::Task;
 use crate::render::paths::LEAVING;
 use crate::script::script;
-use crate::state::{Group, Member, remove_containers};
+use crate::state::{Group, Member, remove_members};
 use crate::tasks::common::existing::Existing;
 use crate::tasks::common::{balancer, commit};
 use crate::tasks::env::Env;
@@ -118,11 +118,7 @@ async fn drop_nodes(existing: &Existing<'_>, names: &[String]) -> Result<()> {
     )
     .await?;
     let members = names.iter().filter_map(|name| existing.cluster.member(name));
-    remove_containers(
-        &env.engine,
-        &members.map(|member| member.container.clone()).collect::<Vec<_>>(),
-    )
-    .await?;
+    remove_members(members).await?;
     // Kubernetes would take a minute to notice, and send them traffic until then.
     let pods = try_join_all(registered.iter().map(|node| api.pods_on(node))).await?.concat();
     try_join_all(pods.iter().map(|pod| api.delete_pod(pod, true))).await?;
