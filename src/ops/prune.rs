@@ -23,7 +23,7 @@ pub struct Prune<'a> {
 
 pub enum Item {
     Cluster {
-        cluster: Cluster,
+        cluster: Box<Cluster>,
         why: String,
     },
     /// It served a cluster that has gone.
@@ -89,7 +89,7 @@ impl Prune<'_> {
             if let Some(why) = self.reason(cluster).await?
                 && !Lock::is_held(cluster.front()?, &cluster.name).await?
             {
-                items.push(Item::Cluster { cluster: cluster.clone(), why });
+                items.push(Item::Cluster { cluster: cluster.clone().into(), why });
             }
         }
         for helper in engine.list_containers(labels::HELPER, None).await? {

@@ -35,10 +35,10 @@ pub(super) fn tasks(spec: &ClusterSpec, origin: Origin<'_>, wait: bool) -> Vec<T
         |nodes: &[&String], id| if nodes.is_empty() { Task::on(nodes, id) } else { Task::once(id) };
     let mut tasks = vec![
         Task::once(Images),
-        // An overlay belongs to its cluster, and so to whoever has the name.
-        Task::once(Network).after(if spec.spans_engines() { &[Lock] } else { &[] }),
         // The lock is a container, so it has to wait for an image.
         Task::once(Lock).after(&[Images]),
+        // An overlay belongs to its cluster, and so to whoever has the name.
+        Task::once(Network).after(if spec.spans_engines() { &[Lock] } else { &[] }),
         Task::once(Cache).after(&[Images]),
         Task::on(&servers, Container).after(&[Cache, Network, Lock]),
         Task::on(&servers, Boot).after_own(&[Container]),
