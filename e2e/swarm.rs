@@ -227,6 +227,20 @@ fn outage(swarm: &Swarm, cluster: &Cluster, (lost, nodes): (char, [&str; 2])) {
     eventually("the Service to answer every time", || cluster.in_pod("client", fetch).attempt());
 
     swarm.bring_back();
+    // Docker tries only once to put a container back on an overlay, and now and then times out.
+    let has_failed = |node: &str| {
+        eventually("Docker to start a node", || {
+            let inspect = swarm.docker(lost, "inspect -f {{.State.Status}}:{{.State.Error}}");
+            match inspect.arg(cluster.node(node)).attempt()? {
+                state if state.starts_with("exited:attaching to network failed") => Ok(true),
+                state => same(state, "running:").map(|()| false),
+            }
+        })
+    };
+    if nodes.map(has_failed).contains(&true) {
+        println!("Docker left a node of {lost} stopped");
+        cluster.kindrs("start cluster").ok();
+    }
     eventually("a healthy status", || cluster.kindrs("status").attempt());
     cluster.kindrs("export kubeconfig").ok();
     cluster.kubectl(&format!("get configmap before-{lost} during-{lost}")).ok();

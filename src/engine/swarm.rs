@@ -84,4 +84,15 @@ impl Engine {
         };
         wait::until("the swarm", deadline::secs(60), 4 * PAUSE, remove).await
     }
+
+    /// Each engine drops its own side of a removed overlay a moment later. Nothing can hasten that.
+    pub async fn outwait_overlay(&self, name: &str) {
+        let is_gone = async || {
+            Ok(match self.inspect_network(name).await? {
+                Some(_) => Check::NotYet("it is still there".to_owned()),
+                None => Check::Done(()),
+            })
+        };
+        drop(wait::until(name, deadline::secs(10), PAUSE, is_gone).await);
+    }
 }

@@ -128,6 +128,7 @@ impl Roster {
         // An overlay ends with its swarm.
         if engines.iter().any(|engine| engine.facts().swarm.is_some()) {
             manager(&engines)?.remove_overlay(&self.network).await?;
+            join_all(engines.iter().map(|engine| engine.outwait_overlay(&self.network))).await;
         }
         let others = engines.iter().filter(|engine| !engine.is(own));
         try_join_all(others.map(|engine| engine.remove_volume(&self.network))).await?;
