@@ -121,7 +121,8 @@ fn every_command_works_across_engines_or_is_refused() {
     let (swarm, cluster) = (Swarm::up(3), Cluster::reserve("commands"));
     cluster.write("kept.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: set-up}}");
     let setup = format!("setup: [images: [{BUSYBOX}], manifests: [kept.yaml]]\n");
-    let config = |nodes: &str| swarm.config(&format!("{nodes}{setup}"));
+    let config =
+        |nodes: &str| swarm.config(&format!("{nodes}{setup}ingress: {{listenAddress: 0.0.0.0}}\n"));
     let create =
         cluster.creation("kindrs", &config(PAIR)).words("--cache --image").arg(old_image());
     assert_contains(&create.exits(0).stderr, "setup cache does not work across");
@@ -139,10 +140,12 @@ fn every_command_works_across_engines_or_is_refused() {
         assert_eq!(swarm.docker('c', "ps --all --quiet").ok(), "");
         assert_contains(&cluster.kindrs("create node --engine d").exits(1).stderr, "no engine");
     });
-    cluster.check("a port is published on the first engine", || {
+    cluster.check("ports and Ingresses are published on the first engine", || {
         let said = cluster.kindrs("create port 0.0.0.0:18080:svc/web").exits(0).stderr;
         assert_contains(&said, &format!("on {}", Swarm::address('a')));
         cluster.assert_shows(&format!("http://{}:18080", Swarm::address('a')), "web");
+        cluster.kubectl("create ingress web --rule /*=web:80").ok();
+        cluster.assert_shows(&format!("http://{}", Swarm::address('a')), "web");
     });
     cluster.check("faults reach the other engine, and heal", || {
         let (worker, web) = (cluster.node("worker"), cluster.get("pod web", ".status.podIP"));
@@ -245,6 +248,11 @@ fn outage(swarm: &Swarm, cluster: &Cluster, (lost, nodes): (char, [&str; 2])) {
     cluster.kindrs("export kubeconfig").ok();
     cluster.kubectl(&format!("get configmap before-{lost} during-{lost}")).ok();
     assert_eq!(cluster.healthy_etcd_members(nodes[0]), Ok(3));
+    eventually("every pod to be reached again", || {
+        let addresses = cluster.get("pods -l app=app", ".items[*].status.podIP");
+        let fetch = format!("for ip in {addresses}; do timeout 3 wget -qO- $ip:8080; done");
+        same(cluster.in_pod("client", &fetch).attempt()?.lines().count(), 3)
+    });
     cluster.assert_data_kept();
 }
 

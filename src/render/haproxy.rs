@@ -20,6 +20,7 @@ struct Balancer<'a> {
     control_planes: Vec<&'a str>,
     /// For one node's own use.
     local: bool,
+    spans_engines: bool,
     ipv6: bool,
     prefer: &'static str,
     api_port: u16,
@@ -61,6 +62,7 @@ fn before_control_planes(spec: &ClusterSpec, local: bool) -> Result<String> {
     let config = Balancer {
         control_planes: spec.control_planes().map(|node| node.name.as_str()).collect(),
         local,
+        spans_engines: spec.spans_engines(),
         ipv6,
         prefer,
         api_port: API_PORT,
