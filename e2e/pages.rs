@@ -59,12 +59,12 @@ macro_rules! guides {
 }
 
 guides! {
-    changes: "changes" prints ["add kind-worker", "v1.34.3"];
+    changes: "changes" prints ["create kind-worker", "v1.34.3"];
     clusters: "clusters" prints ["hostPort: 8080", "hello from the host", "dev-worker2"];
     faults: "faults" prints ["Fault: "];
     from_kind: "from-kind" prints ["kind v0.", "kind-control-plane"];
     ingress: "ingress" prints ["\napp-", "127.0.0.1:8443"];
-    lifecycle: "lifecycle" prints ["kind-worker", "role: worker"];
+    lifecycle: "lifecycle" prints ["kind-worker", "1 of 1 healthy"];
     loading: "loading" prints ["docker.io/library/app:dev"];
     registry: "registry" prints ["pod/app condition met", "localhost:5001"];
     services: "services" prints ["\napp\napp"];
