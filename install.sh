@@ -24,7 +24,7 @@ main() {
   esac
   archive=kindrs-$platform.tar.gz
 
-  mkdir -p "$prefix/bin" "$prefix/share/man/man1" && [ -w "$prefix/bin" ] ||
+  { mkdir -p "$prefix/bin" "$prefix/share/man/man1" && [ -w "$prefix/bin" ]; } ||
     fail "cannot write to $prefix" "name another directory in KINDRS_PREFIX"
   # Beside the target, as /tmp may forbid running programs, and a rename replaces a running one.
   work=$(mktemp -d "$prefix/bin/.kindrs.XXXXXX")
