@@ -32,15 +32,17 @@ pub fn tune_dns(object: &mut Value, endpoint: Option<&String>, tag: Option<&str>
     fit_corefile(object, tag);
 }
 
-/// kubeadm keeps CoreDNS's pods only on different nodes, which may be on one engine.
+/// Keeps CoreDNS's pods on different engines. A mere preference would put both on the one whose
+/// nodes are Ready first.
 pub fn spread_dns(object: &mut Value) {
     let Some(pod) = object.pointer_mut("/spec/template/spec") else { return };
-    let apart = |key| {
-        let selector = json!({"matchLabels": {"k8s-app": "kube-dns"}});
-        json!({"weight": 100, "podAffinityTerm": {"labelSelector": selector, "topologyKey": key}})
-    };
-    pod["affinity"]["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] =
-        json!([ZONE_LABEL, "kubernetes.io/hostname"].map(apart));
+    pod["topologySpreadConstraints"] = json!([{
+        "topologyKey": ZONE_LABEL,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}},
+        "matchLabelKeys": ["pod-template-hash"],
+    }]);
 }
 
 /// Drops what a CoreDNS of this tag cannot parse.
