@@ -5,6 +5,10 @@ failSwapOn: false
 {%- if facts.cgroup_v1 && facts.version.minor >= 35 %}
 failCgroupV1: false
 {%- endif %}
+{%- if let Some(score) = facts.fixed_oom_score %}
+# A refused attempt to lower it would be repeated, with pauses, at every start.
+oomScoreAdj: {{ score }}
+{%- endif %}
 {%- if self.is_ipv6() %}
 address: "::"
 healthzBindAddress: "::"

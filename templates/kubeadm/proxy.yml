@@ -2,6 +2,10 @@ mode: {{ spec.networking.kube_proxy_mode|json }}
 {%- if !gates.is_empty() %}
 featureGates: {{ gates|json }}
 {%- endif %}
+{%- if let Some(score) = facts.fixed_oom_score %}
+# As for the kubelet.
+oomScoreAdj: {{ score }}
+{%- endif %}
 # A sync is cheap in a small cluster, and at the default of a second a Service lags as much.
 iptables:
   minSyncPeriod: 100ms

@@ -58,6 +58,7 @@ fn placeholder_facts(version: &Version) -> Facts {
         token: String::new(),
         ca_hash: String::new(),
         rootless: false,
+        fixed_oom_score: None,
         cgroup_v1: false,
         extra_sans: Vec::new(),
         etcd_members: None,

@@ -23,6 +23,8 @@ pub struct Facts {
     pub ca_hash: String,
     pub rootless: bool,
     pub cgroup_v1: bool,
+    /// The OOM score adjustment that the node's processes have, where they may not lower it.
+    pub fixed_oom_score: Option<i16>,
     pub extra_sans: Vec<String>,
     /// For a node that joins a running etcd: each member as `name=URL`, the node included.
     pub etcd_members: Option<Vec<String>>,
@@ -45,6 +47,7 @@ impl Facts {
             ca_hash: format!("sha256:{}", "0".repeat(64)),
             rootless: false,
             cgroup_v1: false,
+            fixed_oom_score: None,
             extra_sans: Vec::new(),
             etcd_members: None,
         }

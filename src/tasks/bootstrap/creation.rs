@@ -182,10 +182,7 @@ impl<'a> Creation<'a> {
             }
             ApiServing => self.await_api(first()?, Stage::Serving).await,
             Api if is_clone => self.await_api(first()?, Stage::Ready).await,
-            Api => {
-                self.await_api(first()?, Stage::Ready).await?;
-                control_plane::bind_admins(first()?.api().await?).await
-            }
+            Api => self.open_api(first()?).await,
             KubeletConfig => {
                 self.configure(machine()?).await?;
                 kubelet::configure(machine()?).await
@@ -302,10 +299,10 @@ impl<'a> Creation<'a> {
     }
 
     /// Pods need the built-in roles and priority classes. With a seed, those are there a second before
-    /// the API server is ready.
+    /// the API server is ready. Afterwards, kubeadm can use the API too.
     async fn start_first_pods(&self, first: &Machine) -> Result<()> {
         if !self.has_head_start()? {
-            return Ok(());
+            return self.open_api(first).await;
         }
         let install = async || addons::install(&self.new, first, self.addons.get()?).await;
         // A server that is not ready may still lack something else, such as the range for Services.
@@ -313,7 +310,13 @@ impl<'a> Creation<'a> {
             self.await_api(first, Stage::Ready).await?;
             install().await?;
         }
-        addons::give_head_start(&self.new, first, self.addons.get()?).await
+        addons::give_head_start(&self.new, first, self.addons.get()?).await?;
+        control_plane::bind_admins(first.api().await?).await
+    }
+
+    async fn open_api(&self, first: &Machine) -> Result<()> {
+        self.await_api(first, Stage::Ready).await?;
+        control_plane::bind_admins(first.api().await?).await
     }
 
     async fn start_balancer(&self, name: &str) -> Result<()> {

@@ -61,12 +61,14 @@ pub(super) fn tasks(spec: &ClusterSpec, origin: Origin<'_>, wait: bool) -> Vec<T
         Task::on(first, Scheduler).after(&[ApiServing]),
         Task::on(others, OtherPlanes).after(&[Api]),
         Task::on(others, OtherApis).after_own(&[OtherPlanes]),
-        Task::on(if_empty, UploadConfig).after(&[Api, StartBalancer]),
         // An API server's start leaves processor time to spare.
         Task::on(&workers, Workers).after(&[Etcd]),
         Task::on(&workers, KubeletConfig).after_own(&[Workers]),
         Task::on(&nodes, Join).after_own(&[KubeletConfig]).after(&[ApiServing, StartBalancer]),
         once_if(if_alone, FirstPods).after(&[AddonManifests, Seed, Join]),
+        // A sole node has processor time to spare until its kubelet sees the first pods.
+        Task::on(if_empty, UploadConfig)
+            .after(&[if if_alone.is_empty() { Api } else { FirstPods }, StartBalancer]),
         once_if(if_empty, Addons).after(&[AddonManifests, Api, StartBalancer, FirstPods]),
         // The controller manager learns which pod ranges are taken only as it starts.
         Task::on(first, Controllers).after(&[Join, Api, FirstPods]),

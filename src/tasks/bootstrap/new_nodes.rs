@@ -248,6 +248,7 @@ impl<'a> NewNodes<'a> {
         let mut facts =
             configs::facts(self.spec, node, image, authorities, keys.token.clone()).await?;
         facts.etcd_members = extra.etcd_members;
+        facts.fixed_oom_score = configs::fixed_oom_score(node).await?;
         let rendered = kubeadm::render(self.spec, &machine.spec, &facts)?;
         tracing::debug!(target: verbose::KUBEADM_CONFIG, "kubeadm config of {name}:\n{}", rendered.bootstrap);
         if extra.resumed && node.read(BOOTSTRAP).await?.is_some() {

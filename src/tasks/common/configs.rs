@@ -11,6 +11,7 @@ use crate::error::{Result, eyre};
 use crate::node::{Files, Node};
 use crate::render::kubeadm::{self, DNS_IMAGE, Facts, Rendered, families, tag_among};
 use crate::render::paths::{BOOTSTRAP, CONFIG, MANAGER_LOGIN, MANAGER_LOGIN_LINK};
+use crate::script::script;
 use crate::{pki, yaml};
 
 /// In the cluster's families, primary first.
@@ -41,9 +42,16 @@ pub async fn facts(
         ca_hash: pki::public_key_hash(&authorities.cluster.credential.cert)?,
         rootless: engine.facts().rootless,
         cgroup_v1: !engine.facts().cgroup_v2,
+        fixed_oom_score: None,
         extra_sans: engine.remote_host().map(str::to_owned).into_iter().collect(),
         etcd_members: None,
     })
+}
+
+/// For a node that has booted.
+pub async fn fixed_oom_score(node: &Node) -> Result<Option<i16>> {
+    let printed = node.command(script!("fixed-oom-score")).run().await?;
+    Ok(printed.lines().next().map(str::parse).transpose()?)
 }
 
 pub fn with_configs(mut files: Files, rendered: Rendered) -> Files {

@@ -24,6 +24,7 @@ fn facts(minor: u64) -> Facts {
         ca_hash: "sha256:00".into(),
         rootless: false,
         cgroup_v1: false,
+        fixed_oom_score: None,
         extra_sans: vec!["engine.example".into()],
         etcd_members: None,
     }
@@ -133,6 +134,18 @@ fn each_version_gets_its_own_format() {
         assert_eq!(warnings(&spec, &facts.version).unwrap().len(), usize::from(minor < 29));
     }
     assert!(render(&spec, &spec.nodes[0], &facts(23)).is_err());
+}
+
+#[test]
+fn only_a_node_that_cannot_lower_its_oom_score_keeps_it() {
+    let spec = spec("");
+    for fixed_oom_score in [None, Some(0), Some(200)] {
+        let facts = Facts { fixed_oom_score, ..facts(34) };
+        let file = render(&spec, &spec.nodes[0], &facts).unwrap().config;
+        for kind in [Kind::Kubelet, Kind::Proxy] {
+            assert_eq!(document(&file, kind)["oomScoreAdj"], serde_json::json!(fixed_oom_score));
+        }
+    }
 }
 
 #[test]
