@@ -205,6 +205,16 @@ nodes: [{role: control-plane}, {role: worker, image: 'kindrs-test/node:other'}]
         assert_eq!(cluster.on_node("worker", "echo $FLAVOUR").ok(), "other");
         assert_eq!(cluster.on_node("control-plane", "echo $FLAVOUR").ok(), "");
     });
+    cluster.check("systemd leaves the cgroups for a node's first pods alone", || {
+        let slice = "kubelet-kubepods-burstable.slice";
+        let path = format!("kubelet.slice/kubelet-kubepods.slice/{slice}");
+        // The kubelet does this for each new pod. Only cgroup v1 has a tree for `devices`.
+        let script = format!(
+            "cd /sys/fs/cgroup/devices || cd /sys/fs/cgroup
+            systemctl set-property --runtime {slice} CPUWeight=7 && sleep 1 && ls -d {path}"
+        );
+        assert_eq!(cluster.on_node("worker", &script).ok(), path);
+    });
     cluster.check("pods run once the user adds a network", || {
         own_network(&cluster);
     });

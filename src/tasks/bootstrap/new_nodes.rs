@@ -201,6 +201,9 @@ impl<'a> NewNodes<'a> {
         if !self.spec.networking.disable_default_cni {
             files = files.file(POD_SUBNETS, 0o644, lines(&effective.pod_subnets));
         }
+        if !node.engine().facts().cgroup_v2 {
+            files = node_files::for_cgroup_v1(files);
+        }
         if machine.spec.role == Role::Worker {
             files = files.file(HOLD, 0o644, "");
         }

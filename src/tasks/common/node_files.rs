@@ -52,6 +52,12 @@ pub fn for_container(spec: &ClusterSpec, node: &NodeSpec) -> Result<Files> {
         .all(managed::files(spec, node)?))
 }
 
+/// Adds what a node needs on a host with cgroup v1.
+pub fn for_cgroup_v1(files: Files) -> Files {
+    let unit = include_str!("../../../templates/node/kindrs-devices.service");
+    files.file("/etc/systemd/system/kindrs-devices.service", 0o644, unit)
+}
+
 /// The image's config of containerd. None if the user has mounted another.
 pub async fn read_containerd_config(spec: &ClusterSpec, node: &Node) -> Result<Option<String>> {
     if spec.get(node.name())?.is_mounted(CONTAINERD_CONFIG) {
