@@ -36,8 +36,7 @@ fn a_built_image_is_served_at_its_url() {
         assert_contains(&said, "Ingresses answer at http://localhost:80 and https://localhost:443");
         assert_eq!(cluster.fetch("https://app.localhost").unwrap(), "first text");
         assert!(cluster.fetch("http://other.localhost").unwrap_err().contains("404"));
-        // A listener on all addresses would have taken this one too.
-        drop(TcpListener::bind("127.0.0.2:80").unwrap());
+        drop(TcpListener::bind((cluster.host_address(), 80)).unwrap());
     });
     cluster.check("a rebuilt image takes over", || {
         edit(&cluster, "second text");

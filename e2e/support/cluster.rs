@@ -188,7 +188,8 @@ impl Cluster {
 
     /// An address at which nodes and pods reach a server in the test's own process.
     pub fn host_address(&self) -> String {
-        let addresses = self.run("ip").words("-json -4 address show docker0").json();
+        // The engine's first bridge. Podman has one only while a container runs.
+        let addresses = self.run("ip").words("-json -4 address show type bridge").json();
         addresses[0]["addr_info"][0]["local"].as_str().unwrap().to_owned()
     }
 

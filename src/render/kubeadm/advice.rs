@@ -1,7 +1,6 @@
 //! Finds, before anything is created, the settings that would fail or have no effect.
 
 use std::collections::HashSet;
-use std::net::Ipv4Addr;
 
 use ipnet::IpNet;
 use semver::Version;
@@ -25,7 +24,7 @@ pub fn warnings(spec: &ClusterSpec, version: &Version) -> Result<Vec<String>> {
     }
     note_unreached(spec, &mut notes)?;
 
-    let facts = placeholder_facts(version);
+    let facts = Facts::placeholder(spec, version.clone());
     let mut names = HashSet::new();
     let mut check = |node| -> Result<()> {
         let documents = Documents::build(spec, node, &facts, &mut notes)?;
@@ -47,22 +46,6 @@ pub fn warnings(spec: &ClusterSpec, version: &Version) -> Result<Vec<String>> {
     error::combine(errors)?;
     notes.retain(|note| seen.insert(note.clone()));
     Ok(notes)
-}
-
-fn placeholder_facts(version: &Version) -> Facts {
-    Facts {
-        version: version.clone(),
-        addresses: vec![Ipv4Addr::new(192, 0, 2, 1).into()],
-        etcd_tag: None,
-        dns_tag: None,
-        token: String::new(),
-        ca_hash: String::new(),
-        rootless: false,
-        fixed_oom_score: None,
-        cgroup_v1: false,
-        extra_sans: Vec::new(),
-        etcd_members: None,
-    }
 }
 
 fn note_unreached(spec: &ClusterSpec, notes: &mut Vec<String>) -> Result<()> {

@@ -6,6 +6,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
+use super::control_plane::bind_admins;
 use super::new_nodes::NewNodes;
 use crate::config::{ApiProxy, ClusterSpec, IpFamily};
 use crate::error::{Result, message};
@@ -78,6 +79,7 @@ pub(super) async fn install(new: &NewNodes<'_>, first: &Machine, objects: &[Valu
     if prints_manifests(first) {
         return Ok(());
     }
+    bind_admins(api).await?;
     tokio::try_join!(first.phase(CONFIG, PROXY), first.phase(CONFIG, DNS))?;
     endpoint::point_objects(new.spec, first).await?;
     if !first.effective.skips(DNS) {

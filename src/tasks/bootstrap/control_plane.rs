@@ -74,6 +74,7 @@ pub async fn release(machine: &Machine, components: &[&str], attempt: Attempt) -
 
 /// What `kubeadm join`, `upgrade` and the kubelets' certificate rotation expect to find.
 pub(super) async fn upload_config(machine: &Machine) -> Result<()> {
+    bind_admins(machine.api().await?).await?;
     tokio::try_join!(
         machine.phase(CONFIG, "upload-config/all"),
         machine.phase_with(CONFIG, "bootstrap-token", &["--skip-token-print"]),

@@ -181,8 +181,7 @@ impl<'a> Creation<'a> {
                 contents::work(id, self.origin, new, &self.saved_objects).await
             }
             ApiServing => self.await_api(first()?, Stage::Serving).await,
-            Api if is_clone => self.await_api(first()?, Stage::Ready).await,
-            Api => self.open_api(first()?).await,
+            Api => self.await_api(first()?, Stage::Ready).await,
             KubeletConfig => {
                 self.configure(machine()?).await?;
                 kubelet::configure(machine()?).await
@@ -299,10 +298,10 @@ impl<'a> Creation<'a> {
     }
 
     /// Pods need the built-in roles and priority classes. With a seed, those are there a second before
-    /// the API server is ready. Afterwards, kubeadm can use the API too.
+    /// the API server is ready. Either way, kubeadm can use the API afterwards.
     async fn start_first_pods(&self, first: &Machine) -> Result<()> {
         if !self.has_head_start()? {
-            return self.open_api(first).await;
+            return self.await_api(first, Stage::Ready).await;
         }
         let install = async || addons::install(&self.new, first, self.addons.get()?).await;
         // A server that is not ready may still lack something else, such as the range for Services.
@@ -310,13 +309,7 @@ impl<'a> Creation<'a> {
             self.await_api(first, Stage::Ready).await?;
             install().await?;
         }
-        addons::give_head_start(&self.new, first, self.addons.get()?).await?;
-        control_plane::bind_admins(first.api().await?).await
-    }
-
-    async fn open_api(&self, first: &Machine) -> Result<()> {
-        self.await_api(first, Stage::Ready).await?;
-        control_plane::bind_admins(first.api().await?).await
+        addons::give_head_start(&self.new, first, self.addons.get()?).await
     }
 
     async fn start_balancer(&self, name: &str) -> Result<()> {

@@ -195,14 +195,11 @@ impl<'a> NewNodes<'a> {
         let effective = &machine.effective;
         let subnets = effective.pod_subnets.iter().chain(&effective.service_subnets);
         let mut files = slack
-            .add_to(node_files::for_container(self.spec, &machine.spec)?, &machine.spec)
+            .add_to(node_files::for_container(self.spec, node)?, &machine.spec)
             .file(SUBNETS, 0o644, lines(subnets))
             .file(UNFINISHED, 0o644, "unfinished\n");
         if !self.spec.networking.disable_default_cni {
             files = files.file(POD_SUBNETS, 0o644, lines(&effective.pod_subnets));
-        }
-        if !node.engine().facts().cgroup_v2 {
-            files = node_files::for_cgroup_v1(files);
         }
         if machine.spec.role == Role::Worker {
             files = files.file(HOLD, 0o644, "");
@@ -251,7 +248,6 @@ impl<'a> NewNodes<'a> {
         let mut facts =
             configs::facts(self.spec, node, image, authorities, keys.token.clone()).await?;
         facts.etcd_members = extra.etcd_members;
-        facts.fixed_oom_score = configs::fixed_oom_score(node).await?;
         let rendered = kubeadm::render(self.spec, &machine.spec, &facts)?;
         tracing::debug!(target: verbose::KUBEADM_CONFIG, "kubeadm config of {name}:\n{}", rendered.bootstrap);
         if extra.resumed && node.read(BOOTSTRAP).await?.is_some() {

@@ -42,14 +42,13 @@ pub async fn facts(
         ca_hash: pki::public_key_hash(&authorities.cluster.credential.cert)?,
         rootless: engine.facts().rootless,
         cgroup_v1: !engine.facts().cgroup_v2,
-        fixed_oom_score: None,
+        fixed_oom_score: fixed_oom_score(node).await?,
         extra_sans: engine.remote_host().map(str::to_owned).into_iter().collect(),
         etcd_members: None,
     })
 }
 
-/// For a node that has booted.
-pub async fn fixed_oom_score(node: &Node) -> Result<Option<i16>> {
+async fn fixed_oom_score(node: &Node) -> Result<Option<i16>> {
     let printed = node.command(script!("fixed-oom-score")).run().await?;
     Ok(printed.lines().next().map(str::parse).transpose()?)
 }

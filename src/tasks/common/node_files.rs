@@ -1,6 +1,6 @@
 //! The files that a node's container gets before it starts, whatever its image.
 
-use crate::config::{ClusterSpec, ContainerdPatches, NodeSpec};
+use crate::config::{ClusterSpec, ContainerdPatches};
 use crate::error::{Hint, Result, eyre};
 use crate::node::{Files, Node};
 use crate::pipeline::Events;
@@ -12,8 +12,8 @@ const UNIT: &str = "/etc/systemd/system/kindrs-node.service";
 const ANNOUNCE_UNIT: &str = "/etc/systemd/system/kindrs-announce.service";
 
 /// Scripts and units. They hold no state, so a newer kindrs may write them again.
-pub fn support_files() -> Files {
-    Files::new()
+pub fn support_files(node: &Node) -> Files {
+    let files = Files::new()
         .file(CHECK, 0o755, include_str!("../../../templates/node/check"))
         .file(LIFECYCLE, 0o755, include_str!("../../../templates/node/lifecycle"))
         .file(UNIT, 0o644, include_str!("../../../templates/node/kindrs-node.service"))
@@ -39,23 +39,23 @@ pub fn support_files() -> Files {
             0o644,
             include_str!("../../../templates/node/journald.conf"),
         )
-        .file(format!("{STUBS}/systemctl"), 0o755, "#!/bin/sh\n")
+        .file(format!("{STUBS}/systemctl"), 0o755, "#!/bin/sh\n");
+    if node.engine().facts().cgroup_v2 {
+        return files;
+    }
+    let unit = include_str!("../../../templates/node/kindrs-devices.service");
+    files.file("/etc/systemd/system/kindrs-devices.service", 0o644, unit)
 }
 
 /// The support files, the spec, and what follows from that.
-pub fn for_container(spec: &ClusterSpec, node: &NodeSpec) -> Result<Files> {
+pub fn for_container(spec: &ClusterSpec, node: &Node) -> Result<Files> {
+    let own = spec.get(node.name())?;
     let [millicores, bytes] =
-        [node.resources.millicores, node.resources.memory_bytes].map(Option::unwrap_or_default);
-    Ok(support_files()
+        [own.resources.millicores, own.resources.memory_bytes].map(Option::unwrap_or_default);
+    Ok(support_files(node)
         .file(SPEC, 0o600, stored::encode(spec)?)
         .file(LIMITS, 0o644, format!("{millicores} {bytes}\n"))
-        .all(managed::files(spec, node)?))
-}
-
-/// Adds what a node needs on a host with cgroup v1.
-pub fn for_cgroup_v1(files: Files) -> Files {
-    let unit = include_str!("../../../templates/node/kindrs-devices.service");
-    files.file("/etc/systemd/system/kindrs-devices.service", 0o644, unit)
+        .all(managed::files(spec, own)?))
 }
 
 /// The image's config of containerd. None if the user has mounted another.

@@ -65,7 +65,7 @@ pub async fn start(env: &Env, names: &[String]) -> Result<()> {
             balancer::configure(&member.node, spec).await?;
             member.mark_finished().await?;
         } else if member.is_node() && !member.is_up() {
-            member.node.write(&node_files::support_files()).await?;
+            member.node.write(&node_files::support_files(&member.node)).await?;
         }
         member.start().await
     };

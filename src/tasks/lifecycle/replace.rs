@@ -90,7 +90,7 @@ async fn fill(
     new: &Node,
     has_other_image: bool,
 ) -> Result<()> {
-    let mut files = node_files::for_container(spec, spec.get(new.name())?)?;
+    let mut files = node_files::for_container(spec, new)?;
     // What a new image brings wins over what the old one brought.
     let theirs = if has_other_image { new.paths(&STATE).await? } else { Default::default() };
     if has_other_image

@@ -115,11 +115,11 @@ impl Restoring<'_> {
     }
 
     async fn fill(&self, node: &Node) -> Result<()> {
-        let Some(own) = self.spec.node(node.name()) else {
+        if self.spec.node(node.name()).is_none() {
             return balancer::configure(node, self.spec).await;
-        };
+        }
         self.snapshot.fill(self.spec, node).await?;
-        node.write(&node_files::for_container(self.spec, own)?.file(
+        node.write(&node_files::for_container(self.spec, node)?.file(
             UNFINISHED,
             0o644,
             "unfinished\n",
