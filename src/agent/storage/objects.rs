@@ -139,9 +139,12 @@ impl Helper {
         let [.., job, directory] = spec.containers.first()?.args.as_deref()? else { return None };
         let container = status.container_statuses.into_iter().flatten().next().unwrap_or_default();
         let last_words = container.last_state.and_then(|state| state.terminated?.message);
-        let complaint = last_words.or(container.state.and_then(|state| state.waiting?.message));
+        let state = container.state.unwrap_or_default();
+        let complaint = last_words.or(state.waiting.and_then(|waiting| waiting.message));
         let progress = match status.phase.as_deref() {
             Some("Succeeded") => Progress::Done,
+            // The phase follows a second later.
+            _ if state.terminated.is_some_and(|ended| ended.exit_code == 0) => Progress::Done,
             Some("Failed") => Progress::Failed(status.message.unwrap_or_default()),
             _ => complaint.map_or(Progress::Working, Progress::Struggling),
         };

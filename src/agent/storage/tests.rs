@@ -90,6 +90,16 @@ fn a_claim_gets_a_directory_and_then_a_volume() {
 }
 
 #[test]
+fn a_helper_is_done_once_its_container_has_ended_well() {
+    let ended = |code| {
+        let container = json!({ "state": { "terminated": { "exitCode": code } } });
+        [helper(Job::Create, json!({ "phase": "Pending", "containerStatuses": [container] }))]
+    };
+    assert_eq!(plan(&[claim(json!({}))], &[], &ended(0)), "create pvc-1");
+    assert_eq!(plan(&[claim(json!({}))], &[], &ended(1)), "");
+}
+
+#[test]
 fn the_volume_fits_its_claim_and_is_tied_to_its_node() {
     let volume = volume("Bound", json!({}));
     assert_eq!(Place::of(&volume), Some(place()));
