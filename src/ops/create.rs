@@ -70,6 +70,9 @@ pub(super) async fn create(
             return tx.end(Err(error)).await;
         }
     };
+    if !matches!(origin, Origin::Empty) {
+        tx.unlock_quickly().await;
+    }
     let export = async {
         access::export(engine, &Cluster::open(engine, name).await?, false, kubeconfig).await
     };

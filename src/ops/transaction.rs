@@ -114,6 +114,13 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
+    /// For a command that goes on after `end`.
+    pub async fn unlock_quickly(&self) {
+        if let Some((lock, engine, _)) = self.lock.take() {
+            lock.release_name(&engine, &self.env.name).await;
+        }
+    }
+
     /// Releases the lock, and gives the error what only the transaction knows.
     pub async fn end<T>(self, result: Result<T>) -> Result<T> {
         let name = &self.env.name;

@@ -12,6 +12,9 @@ use crate::deadline;
 use crate::engine::{Container, ContainerSpec, Engine, Held, NameInUse, State};
 use crate::error::{self, Hint, Report, Result, eyre};
 
+/// By then, Linux has written out by itself what it had cached.
+const WRITEBACK: Duration = Duration::from_secs(40);
+
 pub struct Lock {
     held: Held,
     watch: JoinHandle<()>,
@@ -127,9 +130,27 @@ impl Lock {
 
     /// If this fails, the lock still ends with the process.
     pub async fn release(self) {
+        drop(self.unwatch().await.release().await);
+    }
+
+    /// For a command that has more to do. Removing a container flushes the host's disk, and etcd would
+    /// wait for that. So this only frees the name, and the container ends later, or with the process.
+    pub async fn release_name(self, engine: &Engine, cluster: &str) {
+        let held = self.unwatch().await;
+        let name = format!("{cluster}_unlocked-{:08x}", rand::random::<u32>());
+        if engine.rename(&held.id, &name).await.is_err() {
+            return drop(held.release().await);
+        }
+        tokio::spawn(async move {
+            tokio::time::sleep(WRITEBACK).await;
+            held.release().await
+        });
+    }
+
+    async fn unwatch(self) -> Held {
         self.released.cancel();
         drop(self.watch.await);
-        drop(self.held.release().await);
+        self.held
     }
 }
 
