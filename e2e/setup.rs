@@ -62,11 +62,6 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
         let row = table.lines().find(|line| line.starts_with("setup-cache-")).unwrap();
         assert!(row.contains("iB ") && row.contains(" 1 ") && row.contains(" v1."), "{table}");
     });
-    cluster.check("the lock's container ends with the command", || {
-        let helpers =
-            || cluster.docker("ps --all --quiet --filter label=io.kindrs.helper=e2e-setup");
-        eventually("it to go", || same(helpers().ok(), String::new()));
-    });
     let twin = Cluster::reserve("setup-twin");
     cluster.check("the same inputs come from the cache, under another name", || {
         assert_contains(
@@ -75,6 +70,12 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
         );
         twin.assert_project_works("rows");
         assert_eq!(counts(), (1, 2));
+    });
+    cluster.check("the lock's container ends with the command", || {
+        let label = format!("label=io.kindrs.helper={}", twin.name);
+        eventually("it to go", || {
+            same(twin.docker("ps --all --quiet --filter").arg(&label).ok(), "")
+        });
     });
     let clone = Cluster::reserve("setup-clone");
     cluster.check("two clones run beside their original, with separate data", || {

@@ -189,8 +189,9 @@ impl Cluster {
     /// An address at which nodes and pods reach a server in the test's own process.
     pub fn host_address(&self) -> String {
         // The engine's first bridge. Podman has one only while a container runs.
-        let addresses = self.run("ip").words("-json -4 address show type bridge").json();
-        addresses[0]["addr_info"][0]["local"].as_str().unwrap().to_owned()
+        let links = self.run("ip").words("-json -4 address show type bridge").json();
+        let mut links = links.as_array().unwrap().iter();
+        links.find_map(|link| link["addr_info"][0]["local"].as_str()).unwrap().to_owned()
     }
 
     /// The names of the cluster's containers, running or not, in order.
