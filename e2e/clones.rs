@@ -50,11 +50,22 @@ fn an_ha_clone_is_a_cluster_of_its_own() {
             clone.kindrs("delete cluster").ok();
         },
     );
-    cloning().ok();
+    original.check("its API server loads, but does not listen before etcd has the objects", || {
+        let gate = Gate::before(&original.path("etcd.sock"), r#""2379"]"#);
+        let mut create = cloning().env("DOCKER_HOST", &gate.engine).background();
+        gate.await_request();
+        let on_first = |script| clone.on_node("control-plane", script);
+        eventually("the API server", || on_first("pgrep -x kube-apiserver").attempt());
+        let listeners = on_first("sleep 3; ss --listening --tcp --numeric --processes").ok();
+        drop(gate);
+        assert_eq!(create.wait(), Some(0), "{}", create.stderr());
+        assert!(listeners.contains("etcd") && !listeners.contains("kube-apiserver"), "{listeners}");
+    });
     original.check("it works, and has its own nodes, etcd and addresses", || {
         clone.assert_project_works("rows");
         clone.assert_healthy();
         clone.assert_pod_routes();
+        clone.assert_start_left_no_trace();
         assert_eq!(
             clone.get("nodes --selector tier=mine", ".items[*].metadata.name"),
             clone.node("worker")

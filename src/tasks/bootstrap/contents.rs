@@ -1,6 +1,9 @@
 //! The tasks of the create sequence that only some origins have.
 
-use super::control_plane::{Attempt, release};
+use futures::TryFutureExt;
+use tokio_util::sync::CancellationToken;
+
+use super::control_plane::load_until;
 use super::new_nodes::NewNodes;
 use super::origin::{Origin, Original};
 use crate::config::ClusterSpec;
@@ -27,8 +30,14 @@ pub(super) async fn work(
             source.as_ref().ok_or_else(closed)?.database(spec).await.map(|found| saved.put(found))
         }
         (WriteObjects, Origin::Clone(original)) => {
-            write_objects(saved.get()?, original.spec, new).await?;
-            release(new.first()?, &[API_SERVER], Attempt::First).await
+            let (first, written) = (new.first()?, CancellationToken::new());
+            // An API server reads this key among its options, before it turns to etcd.
+            let key = format!("{}/sa.key", first.effective.certificates_dir);
+            let load =
+                load_until(first, API_SERVER, ("service-account-signing-key-file", &key), &written);
+            let write =
+                write_objects(saved.get()?, original.spec, new).map_ok(|()| written.cancel());
+            tokio::try_join!(load, write).map(drop)
         }
         (Verify, Origin::Clone(_)) => {
             let source = new.source.lock().await.take().ok_or_else(closed)?;

@@ -1,6 +1,10 @@
 //! Starting etcd and the components of a control plane.
 
+use std::time::Duration;
+
+use futures::FutureExt;
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use crate::config::Role;
 use crate::error::Result;
@@ -70,6 +74,25 @@ pub async fn release(machine: &Machine, components: &[&str], attempt: Attempt) -
     }
     let command = machine.node.command(script!("release-pods")).args([MANIFESTS]);
     command.args(components).run().await.map(drop)
+}
+
+/// Has a held component load until it reads `file`, which its `flag` names, and go on once it is `due`.
+/// Whatever makes it due sets the bound.
+pub(super) async fn load_until(
+    machine: &Machine,
+    component: &str,
+    (flag, file): (&str, &str),
+    due: &CancellationToken,
+) -> Result<()> {
+    // A pipe in a mounted directory would be seen by the host, and by other clusters.
+    if machine.spec.is_mounted(file) {
+        due.cancelled().await;
+        return release(machine, &[component], Attempt::First).await;
+    }
+    let input = due.clone().cancelled_owned().map(|()| Ok("\n".into())).into_stream();
+    let command = machine.node.command(script!("load-component"));
+    let command = command.args([MANIFESTS, component, flag, file]).stdin_stream(input);
+    command.deadline(Duration::MAX).run().await.map(drop)
 }
 
 /// What `kubeadm join`, `upgrade` and the kubelets' certificate rotation expect to find.

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use futures::FutureExt;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use tokio_util::sync::CancellationToken;
 
-use super::control_plane::{Attempt, release};
+use super::control_plane::{Attempt, load_until, release};
 use crate::deadline;
 use crate::error::Result;
-use crate::render::components::{CONTROLLERS, SCHEDULER};
-use crate::render::paths::{MANAGER_LOGIN_LINK, MANIFESTS};
-use crate::script::script;
+use crate::render::components::{CONTROLLERS, MANAGER, SCHEDULER};
+use crate::render::paths::MANAGER_LOGIN_LINK;
 use crate::tasks::common::machine::Machine;
 use crate::tasks::common::probe;
 use crate::tasks::ids::API_SECS;
@@ -28,18 +26,16 @@ impl FirstControllers {
         Self { attempt, manager_due: CancellationToken::new() }
     }
 
-    /// Has the controller manager load, and holds it until `start`. The tasks before that set the bound.
-    pub async fn load_manager(&self, Machine { node, effective, .. }: &Machine) -> Result<()> {
+    /// A controller manager takes seconds to load, and then asks only once a second whether the API
+    /// works. So it loads beside the API server, and is held at the last file that it reads until `start`.
+    pub async fn load_manager(&self, machine: &Machine) -> Result<()> {
         if self.attempt == Attempt::Resumed {
             return Ok(());
         }
         // Until then, the API server's own container needs the processor more.
-        probe::until(node, &["port", &effective.api_port.to_string()]).await?;
-        let due = self.manager_due.clone().cancelled_owned();
-        let input = due.map(|()| Ok("\n".into())).into_stream();
-        let command = node.command(script!("load-controller-manager"));
-        let command = command.args([MANIFESTS, MANAGER_LOGIN_LINK]).stdin_stream(input);
-        command.deadline(Duration::MAX).run().await.map(drop)
+        probe::until(&machine.node, &["port", &machine.effective.api_port.to_string()]).await?;
+        let last_read = ("authorization-kubeconfig", MANAGER_LOGIN_LINK);
+        load_until(machine, MANAGER, last_read, &self.manager_due).await
     }
 
     pub async fn start_scheduler(&self, machine: &Machine) -> Result<()> {
