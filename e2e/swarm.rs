@@ -38,6 +38,7 @@ fn assert_traffic_crosses(cluster: &Cluster, from: &str, to: &str) {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn two_engines_hold_one_cluster_and_keep_nothing_of_it() {
     let (swarm, cluster) = (Swarm::up(2), Cluster::reserve("pair"));
     let before = cluster.traces();
