@@ -116,8 +116,8 @@ impl<'a> Transaction<'a> {
 
     /// For a command that goes on after `end`.
     pub async fn unlock_quickly(&self) {
-        if let Some((lock, engine, _)) = self.lock.take() {
-            lock.release_name(&engine, &self.env.name).await;
+        if let Some((lock, ..)) = self.lock.take() {
+            lock.release_name(&self.env.name).await;
         }
     }
 

@@ -135,10 +135,10 @@ impl Lock {
 
     /// For a command that has more to do. Removing a container flushes the host's disk, and etcd would
     /// wait for that. So this only frees the name, and the container ends later, or with the process.
-    pub async fn release_name(self, engine: &Engine, cluster: &str) {
+    pub async fn release_name(self, cluster: &str) {
         let held = self.unwatch().await;
         let name = format!("{cluster}_unlocked-{:08x}", rand::random::<u32>());
-        if engine.rename(&held.id, &name).await.is_err() {
+        if held.rename(&name).await.is_err() {
             return drop(held.release().await);
         }
         tokio::spawn(async move {

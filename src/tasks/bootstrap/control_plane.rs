@@ -85,10 +85,7 @@ pub(super) async fn load_until(
     due: &CancellationToken,
 ) -> Result<()> {
     // A pipe in a mounted directory would be seen by the host, and by other clusters.
-    if machine.spec.is_mounted(file) {
-        due.cancelled().await;
-        return release(machine, &[component], Attempt::First).await;
-    }
+    let file = if machine.spec.is_mounted(file) { "" } else { file };
     let input = due.clone().cancelled_owned().map(|()| Ok("\n".into())).into_stream();
     let command = machine.node.command(script!("load-component"));
     let command = command.args([MANIFESTS, component, flag, file]).stdin_stream(input);
