@@ -3,8 +3,8 @@
 use serde_json::json;
 
 use crate::support::{
-    BUSYBOX, Cluster, OWN_HEADER, Pod, Registry, assert_contains, eventually, node_image, same,
-    thing,
+    BUSYBOX, Cluster, OWN_HEADER, Pod, Registry, assert_contains, claim, eventually, node_image,
+    same, thing,
 };
 
 const CONFIG: &str = "--config project/cluster.yaml";
@@ -150,6 +150,22 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
             words.iter().for_each(|word| assert_contains(&error, word));
         }
         cluster.assert_project_works("e2e-setup");
+    });
+    cluster.check("a step's volume needs no helper pod, and the provisioner removes it", || {
+        let (quota, pod) = (
+            json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"namespace": "local-path-storage", "name": "none"}, "spec": {"hard": {"pods": 0}}}),
+            Pod::named("early").with_claim("early").spec(json!({"terminationGracePeriodSeconds": 0})).build(),
+        );
+        cluster.apply(&[quota]);
+        cluster.write("project/early.yaml", format!("{}\n---\n{pod}", claim("early", json!({}))));
+        cluster.write("project/other.yaml", format!("{OWN_HEADER}setup: [{{manifests: early.yaml, timeout: 1m}}]"));
+        cluster.kindrs("apply --config project/other.yaml").ok();
+        assert_eq!(cluster.in_pod("early", "stat -c %a /data").ok(), "777");
+        cluster.kubectl("delete quota none --namespace local-path-storage").ok();
+        cluster.kubectl("delete pod/early pvc/early").ok();
+        eventually("the directory to go", || {
+            same(cluster.on_node("control-plane", "ls /var/local-path-provisioner").ok().contains("early"), false)
+        });
     });
     cluster.check("a restore returns when the workloads are back", || {
         cluster.kindrs("restore snapshot e2e-setup").ok();

@@ -23,6 +23,7 @@ pub fn check(cluster: &Cluster) {
                     cluster.in_pod(pod, "touch /data/x && stat -c %g /data/x && rm /data/x").ok(),
                     "2000"
                 );
+                assert_eq!(cluster.in_pod(pod, "stat -c %a /data").ok(), "2777");
             }
             assert_eq!(
                 cluster.get("storageclass standard", ".metadata.annotations.defaultVolumeType"),

@@ -10,8 +10,9 @@ mod storage;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::storage::directory::{Directory, Job};
+use self::storage::job::Job;
 use crate::error::Result;
+use crate::render::volumes::Directory;
 
 /// Run an add-on inside a cluster
 #[derive(clap::Parser, Debug)]

@@ -12,9 +12,11 @@ mod transport;
 
 use std::fmt::Debug;
 
+use futures::{Stream, StreamExt};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node as KubeNode;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -112,6 +114,12 @@ impl Api {
             (kube::Api::all(self.client.clone()), ListParams::default().fields(fields));
         let list = objects::persist(|| api.list(&params)).await;
         Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
+    }
+
+    /// Every object of a kind, and each again when it changes. It ends at the first failure.
+    pub fn changes<K: Object + Send + 'static>(&self) -> impl Stream<Item = K> + use<K> {
+        let events = watcher(kube::Api::all(self.client.clone()), watcher::Config::default());
+        events.applied_objects().scan((), |(), object| std::future::ready(object.ok()))
     }
 
     /// Changes an object's content, whatever its controllers write to its status meanwhile. Returns

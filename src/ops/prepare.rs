@@ -1,6 +1,7 @@
 //! Creating a cluster with everything in it: by its setup, from the setup cache, or as a clone.
 
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use futures::future::OptionFuture;
 
@@ -133,15 +134,14 @@ async fn by_setup(
     let cached = OptionFuture::from(slot.as_ref().map(|slot| from_cache(request, &spec, slot)));
     let cached = cached.await.transpose()?.flatten();
     let is_hit = cached.is_some();
+    let (images, loaded) = (&setup.leading_images(), &OnceLock::new());
     let outcome = match cached {
         Some(outcome) => outcome,
-        None => {
-            create(request, spec, Origin::Setup { images: &setup.leading_images() }, on_failure)
-                .await?
-        }
+        None => create(request, spec, Origin::Setup { images, loaded }, on_failure).await?,
     };
+    let preloaded = loaded.get().map_or(0, |()| setup.leading_steps());
     let rest = async {
-        let finished = finish(request, setup, &inputs, slot.as_ref(), is_hit).await;
+        let finished = finish(request, setup, &inputs, preloaded, slot.as_ref(), is_hit).await;
         finished.map_err(|error| setup::kept(error, request.name))
     };
     let outcome = outcome.then(rest).await;
@@ -192,6 +192,7 @@ async fn finish(
     request: &Request<'_>,
     setup: &Setup,
     inputs: &[Inputs],
+    preloaded: usize,
     slot: Option<&Slot<'_>>,
     is_hit: bool,
 ) -> Result<()> {
@@ -199,6 +200,7 @@ async fn finish(
     let kubeconfig = OwnKubeconfig::write(&env).await?;
     let ledger = Ledger::new(Vec::new(), inputs, false);
     let mut installer = Installer::new(&env, setup, ledger, &kubeconfig.path).await?;
+    installer.preloaded = &inputs[..preloaded];
     let announce = |step: &SetupStep| {
         env.events().notice(format!(
             "Setup step {} of {}: {}",

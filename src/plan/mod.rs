@@ -19,6 +19,7 @@ pub mod snapshot;
 mod step;
 pub mod upgrade;
 pub mod usable;
+pub mod volumes;
 
 pub use self::planner::{MAX_ROUNDS, Planner};
 pub use self::step::{KubeadmCommand, Pods, Removal, Step, UpgradeStep};

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::kubeadm::Effective;
+use super::volumes::PROVISIONER;
 use crate::config::ZONE_LABEL;
 use crate::error::Result;
 use crate::yaml;
@@ -114,7 +115,7 @@ pub fn config_readers() -> [Value; 2] {
 
 /// local-path-provisioner makes `hostPath` volumes unless told otherwise, and `fsGroup` skips those.
 pub fn ask_for_local_volumes(object: &mut Value) {
-    if object["kind"] == "StorageClass" && object["provisioner"] == "rancher.io/local-path" {
+    if object["kind"] == "StorageClass" && object["provisioner"] == PROVISIONER {
         let kind = &mut object["metadata"]["annotations"]["defaultVolumeType"];
         if kind.is_null() {
             *kind = json!("local");

@@ -18,6 +18,7 @@ pub mod pod_ranges;
 pub mod pod_routes;
 pub mod registries;
 pub mod seed;
+pub mod volumes;
 
 use std::collections::BTreeMap;
 

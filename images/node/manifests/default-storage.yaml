@@ -77,6 +77,9 @@ kind: Deployment
 metadata:
   name: local-path-provisioner
   namespace: local-path-storage
+  annotations:
+    # A setup may make volumes ahead of this provisioner.
+    kindrs.io/adopts-volumes: "true"
 spec:
   replicas: 1
   strategy:

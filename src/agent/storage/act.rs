@@ -7,10 +7,12 @@ use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::directory::Job;
-use super::objects::{FINALIZER, PROVISIONER, Place, Progress};
-use super::plan::{SELECTED_NODE, Step, Warning};
+use super::job::Job;
+use super::objects::{Progress, typed};
+use super::plan::{Step, Warning};
 use crate::error::{Result, WrapErr, combine, ensure};
+use crate::plan::volumes::SELECTED_NODE;
+use crate::render::volumes::{FINALIZER, PROVISIONER, Place};
 
 const STEPS_AT_ONCE: usize = 8;
 /// The API server refuses an event with a note of more than 1024 bytes.
@@ -63,8 +65,7 @@ impl Provisioner {
             },
             Step::CreateVolume(claim, class, place) => {
                 let node = self.nodes.get(&place.node).await?;
-                let hostname = node.labels().get("kubernetes.io/hostname").unwrap_or(&place.node);
-                let volume = place.volume_for(claim, class, hostname)?;
+                let volume = typed(&place.volume_for(claim, class, &node))?;
                 let created = self.volumes.create(&PostParams::default(), &volume).await;
                 settle(created, format!("create the volume {}", place.volume))
             }

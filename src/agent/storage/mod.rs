@@ -4,7 +4,7 @@
 //! so it carries on from any point at which it was stopped.
 
 mod act;
-pub mod directory;
+pub mod job;
 mod objects;
 mod plan;
 #[cfg(test)]

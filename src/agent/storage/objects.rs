@@ -1,29 +1,15 @@
-//! The helper pods and volumes that the provisioner makes, and how it reads them back.
+//! The helper pods that the provisioner makes, and how it reads them and its volumes back.
 
 use clap::ValueEnum;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim, Pod};
-use k8s_openapi::api::storage::v1::StorageClass;
-use kube::{Resource, ResourceExt};
+use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
+use kube::ResourceExt;
 use serde_json::json;
 
-use super::directory::{Directory, Job, Root};
+use super::job::Job;
 use crate::error::Result;
+use crate::render::volumes::{NODE, PROVISIONED_BY, PROVISIONER, Place, Root};
 
-pub const PROVISIONER: &str = "rancher.io/local-path";
-/// Keeps a volume that is deleted before its claim until its directory is gone.
-pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
-const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
-const NODE: &str = "local.path.provisioner/selected-node";
 const VOLUME: &str = "local.path.provisioner/volume";
-
-/// Where a volume's data is.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Place {
-    pub volume: String,
-    /// For a shared directory, the one that works on it.
-    pub node: String,
-    pub directory: Directory,
-}
 
 impl Place {
     /// `None` for a volume that this provisioner did not make.
@@ -44,7 +30,11 @@ impl Place {
     }
 
     pub fn helper_pod(&self, job: Job, image: &str) -> Result<Pod> {
-        let root = self.directory.root.mounted();
+        let root = match self.directory.root {
+            Root::Local => Root::Local.path(),
+            // Only from above can it see whether the shared volume is there.
+            Root::Shared => "/var",
+        };
         typed(&json!({
             "metadata": { "name": self.helper_name(job), "annotations": { VOLUME: self.volume } },
             "spec": {
@@ -68,48 +58,6 @@ impl Place {
                 "volumes": [
                     { "name": "root", "hostPath": { "path": root, "type": "DirectoryOrCreate" } },
                 ],
-            },
-        }))
-    }
-
-    /// `hostname` is the node's label of that name, which may differ from the node's own.
-    pub fn volume_for(
-        &self,
-        claim: &PersistentVolumeClaim,
-        class: &StorageClass,
-        hostname: &str,
-    ) -> Result<PersistentVolume> {
-        let wanted = claim.spec.clone().unwrap_or_default();
-        let key = "kubernetes.io/hostname";
-        let on_node = match self.directory.root {
-            Root::Local => json!({ "key": key, "operator": "In", "values": [hostname] }),
-            Root::Shared => json!({ "key": key, "operator": "Exists" }),
-        };
-        // As in local-path-provisioner. The kubelet applies fsGroup only to a local volume.
-        let kind =
-            claim.annotations().get("volumeType").or(class.annotations().get("defaultVolumeType"));
-        let (kind, source) = match kind.is_some_and(|kind| kind.eq_ignore_ascii_case("hostPath")) {
-            true => {
-                ("hostPath", json!({ "path": self.directory.path(), "type": "DirectoryOrCreate" }))
-            }
-            false => ("local", json!({ "path": self.directory.path() })),
-        };
-        typed(&json!({
-            "metadata": {
-                "name": self.volume,
-                "annotations": { PROVISIONED_BY: PROVISIONER, NODE: self.node },
-                "finalizers": [FINALIZER],
-            },
-            "spec": {
-                "claimRef": claim.object_ref(&()),
-                "storageClassName": class.name_any(),
-                "persistentVolumeReclaimPolicy": class.reclaim_policy,
-                "accessModes": wanted.access_modes,
-                "capacity": wanted.resources.and_then(|resources| resources.requests),
-                kind: source,
-                "nodeAffinity": {
-                    "required": { "nodeSelectorTerms": [{ "matchExpressions": [on_node] }] },
-                },
             },
         }))
     }
@@ -157,6 +105,6 @@ impl Helper {
 }
 
 /// Through text, as kube reads these types: each other way would add half a megabyte to the program.
-fn typed<T: serde::de::DeserializeOwned>(object: &serde_json::Value) -> Result<T> {
+pub fn typed<T: serde::de::DeserializeOwned>(object: &serde_json::Value) -> Result<T> {
     Ok(serde_json::from_str(&object.to_string())?)
 }

@@ -1,16 +1,13 @@
 //! Decides the next step for every claim, volume and helper pod.
 
-use k8s_openapi::api::core::v1::{
-    ObjectReference, PersistentVolume, PersistentVolumeClaim, PersistentVolumeClaimSpec,
-};
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Resource, ResourceExt};
 
-use super::directory::{Directory, Job, Root};
-use super::objects::{FINALIZER, Helper, PROVISIONER, Place, Progress};
-
-/// Where the scheduler names the node of a claim's first pod.
-pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+use super::job::Job;
+use super::objects::{Helper, Progress};
+use crate::plan::volumes::{awaited_volume, bound_volume, demand};
+use crate::render::volumes::{FINALIZER, Place, Root};
 
 #[derive(Default)]
 pub struct Observed {
@@ -50,33 +47,15 @@ impl Observed {
     }
 
     fn provision<'a>(&'a self, claim: &'a PersistentVolumeClaim) -> Option<Step<'a>> {
-        let (spec, volume) = (claim.spec.as_ref()?, awaited_volume(claim)?);
-        // The annotation is the older way to name a class, and wins.
-        let class = claim.annotations().get("volume.beta.kubernetes.io/storage-class");
-        let class = class.or(spec.storage_class_name.as_ref())?;
-        let class = self.classes.iter().find(|known| known.name_any() == *class)?;
-        if class.provisioner != PROVISIONER || self.volume(&volume).is_some() {
+        if self.volume(&awaited_volume(claim)?).is_some() {
             return None;
         }
-        let node = claim.annotations().get(SELECTED_NODE);
-        // Until a pod is scheduled, the claim may yet be bound to a volume that somebody else made.
-        if node.is_none() && class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer") {
-            return None;
-        }
-        if let Some(reason) = refusal(spec) {
-            return Some(warn(claim, Job::Create, reason));
-        }
-        let is_for_many = spec.access_modes.iter().flatten().any(|mode| mode.ends_with("Many"));
-        let (root, node) =
-            if is_for_many { (Root::Shared, Some(&self.node)) } else { (Root::Local, node) };
-        let Some(node) = node.cloned() else {
-            let reason = "a local volume needs a node: use a StorageClass whose \
-                          volumeBindingMode is WaitForFirstConsumer";
-            return Some(warn(claim, Job::Create, reason));
+        let (class, place) = match demand(claim, &self.classes, &self.node)? {
+            Ok(demand) => demand,
+            Err(reason) => return Some(warn(claim, Job::Create, reason)),
         };
-        let directory = Directory::new(root, &volume, &claim.namespace()?, &claim.name_any());
-        let Some(helper) = self.helper(Job::Create, &volume) else {
-            return Some(Step::Prepare(claim, Place { volume, node, directory }));
+        let Some(helper) = self.helper(Job::Create, &place.volume) else {
+            return Some(Step::Prepare(claim, place));
         };
         match &helper.progress {
             Progress::Done => Some(Step::CreateVolume(claim, class, helper.place.clone())),
@@ -114,6 +93,8 @@ impl Observed {
         let name = &helper.place.volume;
         let has_volume = self.volume(name).is_some();
         let spent = match (&helper.progress, helper.job) {
+            // A setup has made the volume without it.
+            (Progress::Struggling(_), Job::Create) if has_volume => true,
             (Progress::Working | Progress::Struggling(_), _) => false,
             // Another takes its place.
             (Progress::Failed(_), _) => true,
@@ -145,28 +126,6 @@ impl Observed {
 
     fn helper(&self, job: Job, volume: &str) -> Option<&Helper> {
         self.helpers.iter().find(|helper| helper.job == job && helper.place.volume == volume)
-    }
-}
-
-fn bound_volume(claim: &PersistentVolumeClaim) -> Option<&str> {
-    claim.spec.as_ref()?.volume_name.as_deref()
-}
-
-/// The name of the volume to make, if the claim still needs one.
-fn awaited_volume(claim: &PersistentVolumeClaim) -> Option<String> {
-    let waiting = bound_volume(claim).is_none() && claim.metadata.deletion_timestamp.is_none();
-    claim.uid().filter(|_| waiting).map(|uid| format!("pvc-{uid}"))
-}
-
-fn refusal(spec: &PersistentVolumeClaimSpec) -> Option<&'static str> {
-    if spec.volume_mode.as_deref() == Some("Block") {
-        Some("a local volume is a directory: ask for volumeMode Filesystem")
-    } else if spec.selector.is_some() {
-        Some("a new volume cannot match a selector: remove it, or create the volume yourself")
-    } else if spec.data_source.is_some() || spec.data_source_ref.is_some() {
-        Some("a local volume starts empty: remove the data source, unless a populator serves it")
-    } else {
-        None
     }
 }
 

@@ -2,9 +2,11 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 
-use super::directory::{Directory, Job, Root};
-use super::objects::{Helper, Place};
-use super::plan::{Observed, SELECTED_NODE, Step};
+use super::job::Job;
+use super::objects::{Helper, typed};
+use super::plan::{Observed, Step};
+use crate::plan::volumes::SELECTED_NODE;
+use crate::render::volumes::{Directory, Place, Root};
 
 fn patched<K: serde::Serialize + serde::de::DeserializeOwned>(object: K, patch: Value) -> K {
     let mut object = serde_json::to_value(object).unwrap();
@@ -42,8 +44,13 @@ fn place() -> Place {
     Place { volume: "pvc-1".into(), node: "worker".into(), directory }
 }
 
+fn made(place: &Place, claim: &PersistentVolumeClaim, hostname: &str) -> PersistentVolume {
+    let node = json!({ "metadata": { "labels": { "kubernetes.io/hostname": hostname } } });
+    typed(&place.volume_for(claim, &class(), &typed(&node).unwrap())).unwrap()
+}
+
 fn volume(phase: &str, patch: Value) -> PersistentVolume {
-    let volume = place().volume_for(&claim(json!({})), &class(), "host").unwrap();
+    let volume = made(&place(), &claim(json!({})), "host");
     patched(patched(volume, json!({ "status": { "phase": phase } })), patch)
 }
 
@@ -114,7 +121,7 @@ fn the_volume_fits_its_claim_and_is_tied_to_its_node() {
 fn a_volume_is_local_unless_a_host_path_is_asked_for_and_either_is_reclaimed() {
     assert!(volume("Bound", json!({})).spec.unwrap().local.is_some());
     let claim = claim(json!({ "metadata": { "annotations": { "volumeType": "hostPath" } } }));
-    let volume = place().volume_for(&claim, &class(), "host").unwrap();
+    let volume = made(&place(), &claim, "host");
     assert_eq!(Place::of(&volume), Some(place()));
     assert!(volume.spec.unwrap().host_path.is_some());
 }
@@ -125,7 +132,7 @@ fn a_claim_for_many_nodes_is_shared_and_outlives_the_node_that_made_it() {
     let path = "/var/local-path-shared/pvc-1_shop_data";
     assert_eq!(plan(&claims, &[], &[]), format!("make {path} on own"));
     let place = Place { directory: path.parse().unwrap(), node: "gone".into(), ..place() };
-    let volume = place.volume_for(&claims[0], &class(), "gone").unwrap();
+    let volume = made(&place, &claims[0], "gone");
     assert!(!json!(volume.spec).to_string().contains("gone"));
     let released = patched(volume, json!({ "status": { "phase": "Released" } }));
     assert_eq!(plan(&[], &[released], &[]), format!("remove {path} on own"));
@@ -167,7 +174,9 @@ fn a_failing_helper_is_reported_and_a_refused_one_replaced() {
     let claims = [claim(json!({}))];
     let container = json!({ "lastState": { "terminated": { "message": "disk full\n" } } });
     let crashing = helper(Job::Create, json!({ "containerStatuses": [container] }));
-    assert_eq!(plan(&claims, &[], &[crashing]), "warn: the helper pod on worker failed: disk full");
+    let (crashing, volumes) = ([crashing], [volume("Bound", json!({}))]);
+    assert_eq!(plan(&claims, &volumes, &crashing), "delete create-pvc-1");
+    assert_eq!(plan(&claims, &[], &crashing), "warn: the helper pod on worker failed: disk full");
     let refused = helper(Job::Create, json!({ "phase": "Failed", "message": "evicted" }));
     assert!(plan(&claims, &[], &[refused]).ends_with("evicted; delete create-pvc-1"));
 }

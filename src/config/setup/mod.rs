@@ -148,6 +148,15 @@ impl Setup {
         });
         sources.flatten().map_while(ImageSource::in_engine).collect()
     }
+
+    /// How many steps have nothing left to do once those are loaded.
+    pub fn leading_steps(&self) -> usize {
+        let is_covered = |step: &&SetupStep| match &step.action {
+            Action::Images(sources) => sources.iter().all(|source| source.in_engine().is_some()),
+            _ => false,
+        };
+        self.steps.iter().take_while(is_covered).count()
+    }
 }
 
 impl ImageSource {

@@ -9,7 +9,8 @@ use super::origin::{Origin, Original};
 use crate::config::ClusterSpec;
 use crate::error::{Result, eyre};
 use crate::etcd::Database;
-use crate::image;
+use crate::image::load;
+use crate::image::load::inventory::{self, Scope};
 use crate::render::clone::Renaming;
 use crate::render::components::API_SERVER;
 use crate::tasks::common::handoff::Handoff;
@@ -44,13 +45,15 @@ pub(super) async fn work(
             let verified = source.verify().await;
             source.close(verified).await
         }
-        (Preload, Origin::Setup { images }) => {
+        (Preload, Origin::Setup { images, loaded }) => {
             let nodes: Vec<_> = new.all()?.iter().map(|machine| machine.node.clone()).collect();
-            // The setup's own step loads whatever is missing after this, and reports any failure.
-            drop(
-                image::load::docker_images(&env.engine, &nodes, images, &env.quiet_progress(id))
-                    .await,
-            );
+            let progress = env.quiet_progress(id);
+            let load = load::docker_images(&env.engine, &nodes, images, &progress)
+                .and_then(async |names| inventory::mark(&nodes, &names, Scope::Cluster).await);
+            // After a failure, the setup's own step tries again, and reports it.
+            if load.await.is_ok() {
+                loaded.get_or_init(|| ());
+            }
             Ok(())
         }
         _ => unplanned(id),

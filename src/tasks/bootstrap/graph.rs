@@ -76,7 +76,7 @@ pub(super) fn tasks(spec: &ClusterSpec, origin: Origin<'_>, wait: bool) -> Vec<T
     if spec.networking.api_proxy == config::ApiProxy::PerNode {
         tasks.push(Task::once(ApiProxy).after(&[Boot, Workers]));
     }
-    if matches!(origin, Origin::Setup { images: [_, ..] }) {
+    if matches!(origin, Origin::Setup { images: [_, ..], .. }) {
         tasks.push(Task::once(Preload).after(&[Etcd, Workers]));
     }
     if spec.extras.local_registry.is_some() {

@@ -1,5 +1,7 @@
 //! What a new cluster starts with.
 
+use std::sync::OnceLock;
+
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::error::Result;
@@ -13,6 +15,8 @@ pub enum Origin<'a> {
     /// stay coarse until `restore_timers`.
     Setup {
         images: &'a [String],
+        /// Set once all nodes have them.
+        loaded: &'a OnceLock<()>,
     },
     Clone(Original<'a>),
 }

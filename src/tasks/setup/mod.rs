@@ -7,6 +7,7 @@ mod inputs;
 mod manifests;
 mod record;
 mod sources;
+mod volumes;
 
 use std::ops::Range;
 use std::path::Path;
@@ -41,6 +42,8 @@ pub struct Installer<'a> {
     ledger: Ledger,
     /// Whether a step has yet to install the pod network.
     awaits_network: bool,
+    /// For the first steps, the inputs with which the cluster's creation has done their work.
+    pub preloaded: &'a [Inputs],
 }
 
 impl<'a> Installer<'a> {
@@ -54,7 +57,7 @@ impl<'a> Installer<'a> {
         let existing = Existing::read(env, &[]).await?;
         let awaits_network = existing.spec.networking.disable_default_cni;
         let host = Host { kubeconfig: Some(kubeconfig), ..Host::new(env, setup) };
-        Ok(Self { setup, existing, host, ledger, awaits_network })
+        Ok(Self { setup, existing, host, ledger, awaits_network, preloaded: &[] })
     }
 
     /// For steps that the cluster is known to have had.
@@ -94,7 +97,8 @@ impl<'a> Installer<'a> {
         let api = self.existing.api().await?;
         record::store(api, self.ledger.record()).await?;
         let task = task_of(&step.action);
-        env.once(task, async || self.perform(task, step, &reading).await).await?;
+        let perform = || volumes::served_during(&self.existing, self.perform(task, step, &reading));
+        env.once(task, perform).await?;
         self.ledger.pass(&reading.inputs);
         record::store(api, self.ledger.record()).await?;
         self.await_any_network().await.map(|()| reading.inputs)
@@ -113,6 +117,9 @@ impl<'a> Installer<'a> {
         let (report, interrupt) = (|text| env.events().status(task, text), &env.executor.interrupt);
         let workloads = Workloads::of(&self.existing);
         match &step.action {
+            Action::Images(_) if self.preloaded.get(step.number - 1) == Some(&reading.inputs) => {
+                Ok(())
+            }
             Action::Images(sources) => {
                 deadline::within(budget.limit, "the images", self.load(sources)).await
             }
