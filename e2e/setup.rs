@@ -9,6 +9,17 @@ use crate::support::{
 
 const CONFIG: &str = "--config project/cluster.yaml";
 
+/// One that was has watches that back off, and may fail to start pods for ten seconds.
+#[track_caller]
+fn assert_kubelet_was_never_refused(cluster: &Cluster) {
+    let log = "journalctl _SYSTEMD_INVOCATION_ID=$(systemctl show --property InvocationID --value kubelet)";
+    let log = cluster.on_node("control-plane", log).ok();
+    assert_contains(&log, "Started kubelet");
+    let refusal =
+        log.lines().find(|line| line.contains("reflector") && line.contains("connection refused"));
+    assert_eq!(refusal, None);
+}
+
 #[test]
 fn what_cannot_work_is_refused_before_anything_is_made() {
     let home = Cluster::reserve("setup-refusals");
@@ -100,6 +111,7 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
         clone.assert_start_left_no_trace();
         // Calls that wait for the API would keep this kubelet from starting it.
         assert!(!clone.on_node("control-plane", "nft list tables").ok().contains("kindrs-start"));
+        assert_kubelet_was_never_refused(&clone);
         clone.assert_healthy();
     });
     drop((twin, clone));
@@ -170,6 +182,7 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
     cluster.check("a restore returns when the workloads are back", || {
         cluster.kindrs("restore snapshot e2e-setup").ok();
         cluster.assert_project_works("saved");
+        assert_kubelet_was_never_refused(&cluster);
     });
     cluster.kindrs("delete cluster").ok();
     cluster.check("after one byte has changed, the cache misses", || {
