@@ -87,7 +87,7 @@ fn a_cluster_follows_its_config() {
     cluster.check("one command at a time, and a killed one is tidied up", || killed(&cluster));
     cluster.check("delete workers spares the control plane", || {
         cluster.kindrs("stop node").arg(cluster.node("worker2")).ok();
-        let report = cluster.kindrs("delete workers").exits(0).stderr;
+        let report = cluster.kindrs("delete workers --delete-volumes").exits(0).stderr;
         assert_contains(&report, "deleted e2e-apply-worker\n");
         assert_contains(&report, "deleted e2e-apply-worker2\n");
         assert_eq!(cluster.node_names(), "control-plane");
@@ -175,8 +175,10 @@ fn new_container(cluster: &Cluster) {
 
 fn budget(cluster: &Cluster) {
     cluster.kubectl("create poddisruptionbudget keep --selector app=keeper --min-available 1").ok();
-    let refusal =
-        cluster.kindrs("delete node --drain-timeout 4s").arg(cluster.node("worker")).exits(1);
+    let refusal = cluster
+        .kindrs("delete node --delete-volumes --drain-timeout 4s")
+        .arg(cluster.node("worker"))
+        .exits(1);
     assert_contains(&refusal.stderr, "default/keeper: its disruption budget");
     assert_eq!(cluster.get("nodes", ".items[*].spec.unschedulable"), "");
     assert_serves(cluster, 18090);
@@ -185,7 +187,10 @@ fn budget(cluster: &Cluster) {
 fn killed(cluster: &Cluster) {
     let wanted = config(&port(18090), 1);
     // The budget holds this command up for as long as it takes.
-    let mut holder = cluster.kindrs("--quiet delete node").arg(cluster.node("worker")).background();
+    let mut holder = cluster
+        .kindrs("--quiet delete node --delete-volumes")
+        .arg(cluster.node("worker"))
+        .background();
     eventually("the cordon", || same(cluster.get("nodes", ".items[*].spec.unschedulable"), "true"));
     for words in ["create node", "delete cluster"] {
         assert_contains(&cluster.kindrs(words).exits(1).stderr, "another kindrs command");

@@ -48,7 +48,7 @@ fn a_cluster_outlives_killed_commands_and_an_upgrade() {
     });
     cluster.check("a node whose join was killed late keeps its data", || late_join(&cluster));
     // Upgrades of more nodes are part of hack/matrix.
-    cluster.kindrs("delete workers").ok();
+    cluster.kindrs("delete workers --delete-volumes").ok();
     cluster.check("stop stops a container that keeps restarting", || restarting(&cluster));
     cluster.check("an upgrade starts the node, and moves every component", || {
         // That stands for the default image, whichever the engine has.
@@ -116,7 +116,9 @@ fn a_command_ends_when_the_api_falls_silent() {
     let cluster = Cluster::create("silent", "nodes: [{}, {role: worker}]");
     cluster.store_data("worker");
     cluster.kubectl("create poddisruptionbudget keep --selector app=keeper --min-available 1").ok();
-    let delete = cluster.kindrs("delete node -v 1 --drain-timeout 1h").arg(cluster.node("worker"));
+    let delete = cluster
+        .kindrs("delete node -v 1 --delete-volumes --drain-timeout 1h")
+        .arg(cluster.node("worker"));
     let mut delete = delete.background();
     delete.await_stderr("disruption budget");
     // The kubelet would end a server that fails its probes, and so break the connection.

@@ -84,7 +84,7 @@ fn a_registry_and_a_cache_outlive_their_cluster() {
         let with = cluster.application(&config("")).arg("--registry").ok();
         assert_contains(&with, "start  registry-5001.kindrs");
         cluster.start(&[pod_from("again", near)]);
-        cluster.application(&config("")).ok();
+        cluster.application(&config("")).arg("--registry=false").ok();
         notice().exits(1);
     });
     cluster.check("deleting them leaves nothing", || {

@@ -66,7 +66,8 @@ fn control_planes_come_and_go() {
         assert_members(&cluster, "control-plane", 3);
     });
     cluster.check("the first can go", || {
-        assert_contains(&delete("control-plane").exits(0).stderr, "the claim default/data goes");
+        assert_contains(&delete("control-plane").exits(1).stderr, "the claim default/data");
+        delete("control-plane").arg("--delete-volumes").ok();
         assert_eq!(cluster.node_names(), "control-plane2 control-plane3");
         assert_members(&cluster, "control-plane2", 2);
         assert_eq!(cluster.get("deployment web", ".status.readyReplicas"), "2");

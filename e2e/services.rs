@@ -195,7 +195,7 @@ fn turning_off(cluster: &Cluster) {
         eventually("a holder", || same(holders(address), 1));
         assert_answers(address, 80);
         nodes.split(' ').for_each(|node| drop(cluster.on_node(node, script).ok()));
-        cluster.application(CONFIG).ok();
+        cluster.application(CONFIG).arg("--load-balancer=false").ok();
         for node in nodes.split(' ') {
             let unit = || cluster.on_node(node, "systemctl is-active kindrs-announce").output();
             eventually("the unit to end", || same(unit().stdout.trim(), "inactive"));

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::args::{Drain, Kubeconfig, Name, Wishes};
+use super::args::{DeleteVolumes, Drain, Kubeconfig, Name, Wishes};
 use super::session::{Session, Subject, print};
 use super::{create, ports};
+use crate::config::Overrides;
 use crate::error::Result;
 use crate::ops::Request;
 use crate::ops::apply::{self, Options};
@@ -26,9 +27,11 @@ pub struct Args {
     /// Leave all nodes but the workers as they are
     #[arg(long)]
     workers_only: bool,
-    /// Remove the nodes that the config lacks, with the data on them
+    /// Remove the nodes that the config lacks, and the objects and releases that its setup has dropped
     #[arg(long)]
     prune: bool,
+    #[command(flatten)]
+    volumes: DeleteVolumes,
     #[command(flatten)]
     drain: Drain,
     #[command(flatten)]
@@ -36,8 +39,8 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let loaded =
-        create::load(session, Some(&args.config), &args.wishes.overrides(args.name.given()))?;
+    let overrides = Overrides { may_use_stored: true, ..args.wishes.overrides(args.name.given()) };
+    let loaded = create::load(session, Some(&args.config), &overrides)?;
     let engine = session.engine().await?;
     let loaded = for_engine(loaded, &engine).await?;
     let subject =
@@ -46,8 +49,12 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
         drain_limit: args.drain.drain_timeout,
         ..subject.request(args.kubeconfig.path())
     };
-    let options =
-        Options { dry_run: args.dry_run, workers_only: args.workers_only, prune: args.prune };
+    let options = Options {
+        dry_run: args.dry_run,
+        workers_only: args.workers_only,
+        prune: args.prune,
+        volumes: args.volumes.get(),
+    };
     let differs =
         apply::apply(&request, loaded, options, |entry| print(format_args!("{entry}\n"))).await?;
     let name = &subject.name;

@@ -1,16 +1,20 @@
 //! Arguments that several commands share.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::TypedValueParser;
 
 use super::completion;
 use crate::config::{
-    Device, IngressPorts, KubernetesVersion, Loaded, Mount, NodeFlags, Overrides, PublishedPort,
+    Device, Flag, IngressPorts, KubernetesVersion, Loaded, Mount, NodeFlags, Overrides,
+    PublishedPort,
 };
 pub use crate::duration::parse as duration;
 use crate::ops::prepare::{CacheChoice, Recipe};
+use crate::plan::Volumes;
 
 pub const DEFAULT_NAME: &str = "kind";
 
@@ -56,6 +60,60 @@ pub struct Drain {
     pub drain_timeout: Option<Duration>,
 }
 
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct DeleteVolumes {
+    /// Also delete the claims whose data would go with a node or a setup; a StatefulSet that stays gets new ones
+    #[arg(long)]
+    delete_volumes: bool,
+}
+
+impl DeleteVolumes {
+    pub fn get(&self) -> Volumes {
+        if self.delete_volumes { Volumes::Delete } else { Volumes::Keep }
+    }
+}
+
+/// The value of a flag that `=false` turns off.
+#[derive(Clone)]
+enum Switch<T> {
+    On(T),
+    Off,
+}
+
+impl<T> Switch<T> {
+    fn parse<E>(text: &str, parse: impl Fn(&str) -> Result<T, E>) -> Result<Self, E> {
+        if text == "false" { Ok(Self::Off) } else { parse(text).map(Self::On) }
+    }
+}
+
+impl<T: FromStr> FromStr for Switch<T> {
+    type Err = T::Err;
+
+    fn from_str(text: &str) -> Result<Self, T::Err> {
+        Self::parse(text, str::parse)
+    }
+}
+
+/// The values that follow the last `=false`, which is noted in `off`.
+fn values<T>(
+    given: impl IntoIterator<Item = Switch<T>>,
+    flag: Flag,
+    off: &mut BTreeSet<Flag>,
+) -> Vec<T> {
+    let mut values = Vec::new();
+    for switch in given {
+        match switch {
+            Switch::On(value) => values.push(value),
+            Switch::Off => {
+                values.clear();
+                off.insert(flag);
+            }
+        }
+    }
+    values
+}
+
 /// What can be asked of a cluster without a config.
 #[derive(clap::Args)]
 #[group(skip)]
@@ -68,10 +126,10 @@ pub struct Wishes {
     control_planes: Option<usize>,
     /// Publish a port of the first control plane, such as a NodePort. It listens on loopback unless you put an address in front. May be repeated
     #[arg(short, long, value_name = "HOST:NODE")]
-    publish: Vec<PublishedPort>,
+    publish: Vec<Switch<PublishedPort>>,
     /// Mount a file or directory of the host in the nodes; add :ro for read-only. May be repeated
     #[arg(long, value_name = "HOST:NODE")]
-    mount: Vec<Mount>,
+    mount: Vec<Switch<Mount>>,
     /// The image of every node, whatever the config says
     #[arg(long)]
     image: Option<String>,
@@ -79,21 +137,24 @@ pub struct Wishes {
     #[arg(long, value_name = "VERSION", conflicts_with = "image")]
     kubernetes_version: Option<KubernetesVersion>,
     /// Start a registry at localhost:5001, as `registry: {}` in a config does
-    #[arg(long)]
-    registry: bool,
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true, value_name = "BOOL")]
+    registry: Option<bool>,
     /// Give Services of type LoadBalancer addresses, as `networking.loadBalancer` does
-    #[arg(long)]
-    load_balancer: bool,
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true, value_name = "BOOL")]
+    load_balancer: Option<bool>,
     /// Install Traefik, and serve Ingresses on these ports of the host [default: 80,443 if they are free]
     #[arg(long, num_args = 0..=1, default_missing_value = "", value_name = "HTTP,HTTPS")]
-    ingress: Option<IngressPorts>,
+    ingress: Option<Switch<IngressPorts>>,
     /// Install metrics-server, for `kubectl top` and autoscaling
-    #[arg(long)]
-    metrics: bool,
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(hide_possible_values = true, value_name = "BOOL")]
+    metrics: Option<bool>,
     /// Give the nodes these NVIDIA GPUs, as `devices: [nvidia.com/gpu=all]` does [default: all]
     #[arg(long, num_args = 0..=1, value_delimiter = ',', default_missing_value = "all", value_name = "GPU,...")]
-    #[arg(value_parser = Device::gpu)]
-    gpus: Vec<Device>,
+    #[arg(value_parser = |text: &str| Switch::parse(text, Device::gpu))]
+    gpus: Vec<Switch<Device>>,
 }
 
 impl Wishes {
@@ -111,16 +172,27 @@ impl Wishes {
             metrics,
             gpus,
         } = self;
+        let switches = [
+            (Flag::Registry, registry),
+            (Flag::LoadBalancer, load_balancer),
+            (Flag::Metrics, metrics),
+        ];
+        let off = switches.into_iter().filter(|(_, value)| *value == Some(false));
+        let mut off = off.map(|(flag, _)| flag).collect();
+        let ports = values(publish, Flag::Publish, &mut off);
+        let mounts = values(mount, Flag::Mount, &mut off);
         Overrides {
             name,
             image: image.filter(|image| !image.is_empty()),
             version,
-            registry,
-            load_balancer,
-            ingress,
-            metrics,
-            devices: gpus,
-            nodes: NodeFlags { control_planes, workers, ports: publish, mounts: mount },
+            registry: registry == Some(true),
+            load_balancer: load_balancer == Some(true),
+            ingress: values(ingress, Flag::Ingress, &mut off).pop(),
+            metrics: metrics == Some(true),
+            devices: values(gpus, Flag::Gpus, &mut off),
+            nodes: NodeFlags { control_planes, workers, ports, mounts },
+            off,
+            may_use_stored: false,
         }
     }
 }

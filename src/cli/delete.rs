@@ -1,6 +1,6 @@
 //! `delete`.
 
-use super::args::{Kubeconfig, Name};
+use super::args::{DeleteVolumes, Kubeconfig, Name};
 use super::persona::Persona;
 use super::session::Session;
 use super::{completion, images, nodes, ports, snapshot};
@@ -19,13 +19,15 @@ pub enum Command {
         #[command(flatten)]
         kubeconfig: Kubeconfig,
     },
-    /// Drain nodes and remove them, with the data on them
+    /// Drain nodes and remove them
     #[command(alias = "nodes")]
     Node(nodes::DeleteArgs),
-    /// Remove every worker, with the data on it
+    /// Remove every worker
     Workers {
         #[command(flatten)]
         name: Name,
+        #[command(flatten)]
+        volumes: DeleteVolumes,
     },
     /// Remove images from nodes, unless a pod runs them; a missing one is no error
     #[command(alias = "images")]
@@ -76,7 +78,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             session.events.notice(format!("Deleted the registry {registry}."));
             Ok(())
         }
-        Command::Workers { name } => nodes::delete_workers(session, &name).await,
+        Command::Workers { name, volumes } => nodes::delete_workers(session, &name, &volumes).await,
         Command::Clusters { names, all: false, .. } if names.is_empty() => {
             Err(eyre!("no cluster was named").hint("name the clusters to delete, or pass --all"))
         }

@@ -2,7 +2,7 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::args::{Drain, Kubeconfig, Name};
+use super::args::{DeleteVolumes, Drain, Kubeconfig, Name};
 use super::completion;
 use super::session::Session;
 use crate::config::Role;
@@ -54,21 +54,25 @@ pub struct DeleteArgs {
     name: Name,
     #[command(flatten)]
     drain: Drain,
+    #[command(flatten)]
+    volumes: DeleteVolumes,
 }
 
 pub async fn delete(session: &Session, args: DeleteArgs) -> Result<()> {
     let subject = session.subject(&args.name, &args.nodes).await?;
     let request = Request { drain_limit: args.drain.drain_timeout, ..subject.request(None) };
-    nodes::delete(&request, &args.nodes).await?;
+    nodes::delete(&request, &args.nodes, args.volumes.get()).await?;
     session.events.notice(format!("Deleted {}.", args.nodes.join(", ")));
     Ok(())
 }
 
-pub async fn delete_workers(session: &Session, name: &Name) -> Result<()> {
+pub async fn delete_workers(session: &Session, name: &Name, volumes: &DeleteVolumes) -> Result<()> {
     let subject = session.subject(name, &[]).await?;
-    session.events.notice(match nodes::delete_workers(&subject.request(None)).await? {
-        false => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
-        true => format!("Deleted the workers of cluster {:?}.", subject.name),
-    });
+    session.events.notice(
+        match nodes::delete_workers(&subject.request(None), volumes.get()).await? {
+            false => format!("Nothing to do: cluster {:?} has no workers.", subject.name),
+            true => format!("Deleted the workers of cluster {:?}.", subject.name),
+        },
+    );
     Ok(())
 }

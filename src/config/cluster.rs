@@ -7,8 +7,8 @@ use super::setup::Setup;
 use super::source::NO_LINE;
 use super::{
     API_VERSION, ClusterName, ClusterSpec, Extras, KubernetesVersion, OWN_API_VERSION, Overrides,
-    Role, content, devices, engines, files, ingress, mounts, names, networking, node, patch, ports,
-    registries, scheduling, setup,
+    Provenance, Role, WrittenSetup, content, devices, engines, files, ingress, mounts, names,
+    networking, node, patch, ports, registries, scheduling, setup, written_setup,
 };
 use crate::yaml::tree::Node;
 
@@ -39,6 +39,7 @@ const CLUSTER: Section = Section {
         "metrics",
         "setup",
         "setupCache",
+        "setupDirectory",
     ],
 };
 
@@ -123,7 +124,7 @@ pub fn read(
         devices::add(&mut node.devices, overrides.devices.iter().cloned());
     }
     let trusted = reader.list(fields.get("trustedCAs"));
-    let spec = ClusterSpec {
+    let mut spec = ClusterSpec {
         extras: Extras {
             files: files::read_all(reader, fields.get("files"), &nodes),
             cloud_provider: files::read_cloud_provider(reader, fields.get("cloudProvider")),
@@ -153,10 +154,25 @@ pub fn read(
         original_control_plane: None,
         service_addresses: Vec::new(),
         engines,
+        provenance: None,
     };
+    overrides.turn_off(&mut spec);
     engines::check(reader, fields.get("engines"), &spec);
     reader.check(name_line, names::check_host_names(&spec));
-    Some((spec, setup::read(reader, &fields, directory)))
+    let directory = written_setup::directory(reader, &fields, directory);
+    let written = WrittenSetup::read(&fields, &directory);
+    let setup = match fields.get("setup") {
+        Some(field) if written.as_ref().is_some_and(WrittenSetup::refers_to_stored) => {
+            if !overrides.may_use_stored {
+                let text = "a step that says `stored` is for `apply` to the cluster that has it; write that step out";
+                reader.fault(field.line(), text);
+            }
+            Setup::default()
+        }
+        _ => setup::read(reader, &fields, &directory),
+    };
+    spec.provenance = Some(Provenance { flags: overrides.record(&spec), setup: written });
+    Some((spec, setup))
 }
 
 /// The image for the Kubernetes version that was asked for, if one was.

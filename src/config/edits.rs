@@ -1,5 +1,6 @@
 //! The old and new values behind a difference, as `apply` shows them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::net::SocketAddr;
 
@@ -62,22 +63,19 @@ impl Entries {
         self.0.push(Entry { path: path.into(), shown, content: bytes.clone() });
     }
 
-    fn edits_to(self, Self(mut new): Self) -> Vec<Edit> {
-        let mut old = self.0;
-        old.retain(|entry| {
-            new.iter().position(|same| same == entry).map(|at| new.remove(at)).is_none()
-        });
+    fn edits_to(self, new: Self) -> Vec<Edit> {
+        let mut by_path = BTreeMap::<String, (Vec<Entry>, Vec<Entry>)>::new();
+        self.0.into_iter().for_each(|old| by_path.entry(old.path.clone()).or_default().0.push(old));
+        new.0.into_iter().for_each(|new| by_path.entry(new.path.clone()).or_default().1.push(new));
         let mut edits = Vec::new();
-        for Entry { path, shown, .. } in old {
-            let successor = new.iter().position(|entry| entry.path == path);
-            edits.push(Edit {
-                path,
-                old: Some(shown),
-                new: successor.map(|at| new.remove(at).shown),
+        for (path, (mut old, mut new)) in by_path {
+            old.retain(|entry| {
+                new.iter().position(|same| same == entry).map(|at| new.remove(at)).is_none()
             });
+            let shown = |entries: &[Entry], at: usize| Some(entries.get(at)?.shown.clone());
+            let edit = |at| Edit { path: path.clone(), old: shown(&old, at), new: shown(&new, at) };
+            edits.extend((0..old.len().max(new.len())).map(edit));
         }
-        edits.extend(new.into_iter().map(|e| Edit { path: e.path, old: None, new: Some(e.shown) }));
-        edits.sort_by(|a, b| a.path.cmp(&b.path));
         edits
     }
 }

@@ -193,11 +193,12 @@ impl Extras {
             }
             Result::<()>::Ok(())
         };
+        let mut by_path = BTreeMap::<_, Vec<_>>::new();
+        current.files.iter().for_each(|old| by_path.entry(&old.path).or_default().push(old));
         for file in &mut self.files {
-            let same = |old: &&FileSpec| {
-                (&old.path, &old.node_selector) == (&file.path, &file.node_selector)
-            };
-            let old = current.files.iter().find(same).map(|old| &old.content);
+            let mut namesakes = by_path.get(&file.path).into_iter().flatten();
+            let old = namesakes.find(|old| old.node_selector == file.node_selector);
+            let old = old.map(|old| &old.content);
             fill(&mut file.content, old, &format!("the file {}", file.path))?;
         }
         if let Some(CloudProvider { config: Some(config) }) = &mut self.cloud_provider {

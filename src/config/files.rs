@@ -1,6 +1,7 @@
 //! The `files` and `cloudProvider` sections.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use super::reader::{Field, Reader, Section};
 use super::{CloudProvider, FileSpec, NodeSelector, NodeSpec, content, names, node};
@@ -28,6 +29,8 @@ const RESERVED: [(&[&str], &str); 4] = [
 
 pub fn read_all(reader: &mut Reader, field: Option<Field>, nodes: &[NodeSpec]) -> Vec<FileSpec> {
     let mut files: Vec<FileSpec> = Vec::new();
+    // Paths sort by their parts, so those below a path follow it.
+    let mut selectors = BTreeMap::<PathBuf, Vec<NodeSelector>>::new();
     for item in reader.list(field) {
         let Some(file) = read(reader, item) else { continue };
         let mut selected = nodes.iter().filter(|node| file.node_selector.selects(node)).peekable();
@@ -35,17 +38,16 @@ pub fn read_all(reader: &mut Reader, field: Option<Field>, nodes: &[NodeSpec]) -
             reader
                 .warn(item.line(), format!("no node matches the `nodeSelector` of {}", file.path));
         }
-        let overlaps = |other: &FileSpec| {
-            Path::new(&other.path).starts_with(&file.path)
-                || Path::new(&file.path).starts_with(&other.path)
-        };
-        let clash = |node: &&NodeSpec| {
-            files.iter().any(|other| overlaps(other) && other.node_selector.selects(node))
-        };
+        let path = PathBuf::from(&file.path);
+        let above = path.ancestors().skip(1).filter_map(|parent| selectors.get(parent));
+        let below = selectors.range(path.clone()..).take_while(|(it, _)| it.starts_with(&path));
+        let others: Vec<_> = above.chain(below.map(|(_, its)| its)).flatten().collect();
+        let clash = |node: &&NodeSpec| others.iter().any(|other| other.selects(node));
         if let Some(node) = selected.find(clash) {
             reader
                 .fault(item.line(), format!("{} already gets a file at {}", node.name, file.path));
         }
+        selectors.entry(path).or_default().push(file.node_selector.clone());
         files.push(file);
     }
     files

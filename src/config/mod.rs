@@ -10,6 +10,7 @@ mod extras;
 mod files;
 mod flags;
 mod ingress;
+mod kept;
 mod mounts;
 mod names;
 mod networking;
@@ -18,6 +19,7 @@ pub mod patch;
 mod placement;
 mod ports;
 mod print;
+mod provenance;
 mod reader;
 mod registries;
 mod rename;
@@ -30,7 +32,9 @@ pub mod suggest;
 #[cfg(test)]
 mod tests;
 mod version;
+mod written_setup;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::error::{Hint, Result, eyre};
@@ -42,6 +46,7 @@ pub use flags::{NodeFlags, PublishedPort};
 pub use ingress::{Ingress, IngressPorts, Scheme};
 pub use placement::ZONE_LABEL;
 pub use print::to_yaml;
+pub use provenance::{Flag, FlagRecord, Provenance, WrittenSetup};
 use reader::Reader;
 use setup::Setup;
 use source::Source;
@@ -72,6 +77,10 @@ pub struct Overrides {
     /// Are added to every node but etcd's.
     pub devices: Vec<Device>,
     pub nodes: NodeFlags,
+    /// The flags that were given as `=false`.
+    pub off: BTreeSet<Flag>,
+    /// Whether a step of the setup may stand for one that the cluster has. `Loaded::adopt` fills it in.
+    pub may_use_stored: bool,
 }
 
 #[derive(Debug)]
@@ -81,6 +90,32 @@ pub struct Loaded {
     pub warnings: Vec<String>,
     /// Whether `apiServerAddress` is the user's choice and not the default.
     pub states_api_address: bool,
+    /// The same for `encryptOverlay`.
+    states_encryption: bool,
+    /// The flags of earlier commands that this config or its own flags put an end to.
+    ended: BTreeSet<Flag>,
+}
+
+impl Loaded {
+    /// Takes over what the config leaves to the cluster `current`: stored secrets and steps, and what
+    /// flags have turned on. Returns the flags that made a difference.
+    pub fn adopt(&mut self, current: Option<&ClusterSpec>) -> Result<BTreeSet<Flag>> {
+        let written = self.spec.provenance.as_mut().and_then(|it| it.setup.as_mut());
+        if let Some(written) = written.filter(|written| written.refers_to_stored()) {
+            written
+                .fill_stored(current.and_then(|spec| spec.provenance.as_ref()?.setup.as_ref()))?;
+            let mut config = serde_json::json!({"kind": "Cluster", "apiVersion": OWN_API_VERSION});
+            written.add_to(&mut config);
+            let text = crate::yaml::to_string(&config)?;
+            self.setup = parse(text.as_bytes(), "the setup", &Overrides::default())?.setup;
+        }
+        let Some(current) = current else { return Ok(BTreeSet::new()) };
+        self.spec.extras.fill_stored(&current.extras)?;
+        if !self.states_encryption {
+            self.spec.networking.encrypt_overlay = current.networking.encrypt_overlay;
+        }
+        Ok(self.spec.keep_flags(current, &self.ended))
+    }
 }
 
 /// Reads a config from a file, or from standard input for `-`. No source means one control plane.
@@ -133,7 +168,16 @@ fn parse_in(
             let address = address.filter(|node| !node.is_null());
             let states_api_address =
                 address.and_then(|node| node.text()).is_some_and(|text| !text.is_empty());
-            Ok(Loaded { spec, setup, warnings, states_api_address })
+            let encryption = root.get("networking").and_then(|fields| fields.get("encryptOverlay"));
+            let states_encryption = encryption.is_some_and(|node| !node.is_null());
+            Ok(Loaded {
+                spec,
+                setup,
+                warnings,
+                states_api_address,
+                states_encryption,
+                ended: overrides.ended(&root),
+            })
         }
         _ => Err(source.report(reader.faults)),
     }

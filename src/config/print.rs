@@ -31,8 +31,8 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if network.load_balancer {
         networking["loadBalancer"] = true.into();
     }
-    if network.encrypt_overlay {
-        networking["encryptOverlay"] = true.into();
+    if spec.spans_engines() {
+        networking["encryptOverlay"] = network.encrypt_overlay.into();
     }
     let Extras { files, cloud_provider, registries, trusted_cas, local_registry, ingress, metrics } =
         &spec.extras;
@@ -61,6 +61,10 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if let Some(provider) = cloud_provider {
         let file = provider.config.as_ref().map(|config| content::print(config, true));
         config["cloudProvider"] = without_empty_fields(json!({"config": file}));
+    }
+    if let Some(setup) = spec.provenance.as_ref().and_then(|it| it.setup.as_ref()) {
+        config["apiVersion"] = OWN_API_VERSION.into();
+        setup.without_secrets().add_to(&mut config);
     }
     yaml::to_string(&config)
 }

@@ -13,6 +13,9 @@ pub const LOCAL: Section =
     Section { place: "under `registry`", fields: &[], extras: &["port", "cache"] };
 
 pub fn read_local(reader: &mut Reader, field: Option<Field>) -> Option<LocalRegistry> {
+    if let Some(is_wanted) = field?.node.boolean() {
+        return is_wanted.then(LocalRegistry::default);
+    }
     let fields = reader.section(field?, &LOCAL)?;
     let mut local = LocalRegistry::default();
     local.port = reader.port(fields.get("port")).unwrap_or(local.port);

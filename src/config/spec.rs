@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::devices::Device;
 use super::engines::EngineSpec;
 use super::extras::{Extras, Resources, Taint};
+use super::provenance::Provenance;
 use crate::error::{Result, eyre};
 use crate::secrets;
 
@@ -65,6 +66,9 @@ pub struct ClusterSpec {
     /// Empty for a cluster on one engine.
     #[serde(default, skip_serializing_if = "is_default")]
     pub engines: Vec<EngineSpec>,
+    /// None in a cluster whose kindrs kept no such record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub provenance: Option<Provenance>,
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

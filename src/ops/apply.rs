@@ -1,34 +1,35 @@
 //! Making a cluster match a config.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use super::doctor;
+use super::mount_sources::MountSources;
 use super::prepare::{Recipe, prepare};
-use super::setup::{OwnKubeconfig, kept};
+use super::setup::{Update, entry, update};
 use super::transaction::Request;
-use crate::config::setup::{Setup, SetupStep};
 use crate::config::{ClusterSpec, Loaded};
-use crate::error::{Result, message};
+use crate::error::Result;
 use crate::plan::apply::Wanted;
-use crate::plan::setup::{Inputs, Ledger};
-use crate::plan::{self, Planner, Step};
+use crate::plan::{self, Planner, Step, Volumes};
 use crate::services::{addresses, registry};
 use crate::state::{Cluster, Depth, Lock, Observed, observe};
 use crate::tasks::lifecycle::power;
-use crate::tasks::setup::{Installer, recorded, survey};
+use crate::tasks::perform;
+use crate::tasks::setup::survey;
 
 #[derive(Clone, Copy)]
 pub struct Options {
     pub dry_run: bool,
     pub workers_only: bool,
     pub prune: bool,
+    pub volumes: Volumes,
 }
 
 /// Calls `show` with each entry of the plan before anything is done about it. Returns whether there
 /// was any.
 pub async fn apply(
     request: &Request<'_>,
-    Loaded { spec: config, setup, .. }: Loaded,
+    mut loaded: Loaded,
     options: Options,
     show: impl Fn(&str) -> Result<()>,
 ) -> Result<bool> {
@@ -47,12 +48,13 @@ pub async fn apply(
     };
     let cluster = Cluster::find(engine, name).await?;
     match &cluster {
-        Some(cluster) => {
-            cluster.ensure_ours()?;
-            cluster.ensure_whole()?;
-            doctor::check_change(engine, &config, &request.executor.events).await?;
-        }
+        Some(cluster) => cluster.ensure_ours().and_then(|()| cluster.ensure_whole())?,
         None => Lock::ensure_free(engine, name).await?,
+    }
+    adopt(request, &mut loaded).await?;
+    let Loaded { spec: config, setup, .. } = loaded;
+    if cluster.is_some() {
+        doctor::check_change(engine, &config, &request.executor.events).await?;
     }
     // A creation surveys the setup itself.
     let is_surveyed = options.dry_run || cluster.is_some();
@@ -67,8 +69,13 @@ pub async fn apply(
         };
         let mut planner = Planner::new(&now, &now, &[]);
         decide(&mut planner, &wanted)?;
+        let mut certain = planner.steps().iter().take_while(|step| **step != Step::Observe);
+        if let Some(check) = certain.find(|step| matches!(step, Step::CheckVolumes(_))) {
+            Box::pin(perform(&request.env(), check)).await?;
+        }
         planner.into_steps()
     } else {
+        let sources = MountSources::make(engine, &config);
         let converge = request.change(async |tx| {
             let wanted = complete(request, config, options).await?;
             tx.converge(Depth::members(), |p| decide(p, &wanted)).await?;
@@ -77,81 +84,47 @@ pub async fn apply(
             }
             Ok(tx.steps())
         });
-        converge.await?
+        let converged = converge.await;
+        if converged.is_err() {
+            sources.remove_unused(&request.env()).await;
+        }
+        converged?
     };
     let differs = !shown.borrow().is_empty();
-    let announce =
-        |step: &SetupStep| show(&format!("setup  step {}: {}", step.number, step.action));
     if let Some(Step::CreateCluster(spec)) = steps.last() {
-        setup.steps.iter().try_for_each(announce)?;
+        setup.steps.iter().try_for_each(|step| show(&entry(step)))?;
         if !options.dry_run {
             let recipe = Recipe::Config { spec: spec.clone(), setup, cache: Default::default() };
             prepare(request, recipe, Default::default()).await?.into_result()?;
         }
         return Ok(true);
     }
-    Ok(Box::pin(update_setup(request, &setup, &inputs, &steps, options, announce)).await?
-        || differs)
+    let delete_volumes = options.volumes == Volumes::Delete;
+    let wishes = Update { dry_run: options.dry_run, prune: options.prune, delete_volumes };
+    Ok(Box::pin(update(request, &setup, &inputs, &steps, wishes, &show)).await? || differs)
 }
 
-/// Runs the steps that are due after these `changes` to the cluster. Returns whether there were any.
-async fn update_setup(
-    request: &Request<'_>,
-    setup: &Setup,
-    inputs: &[Inputs],
-    changes: &[Step],
-    options: Options,
-    announce: impl Fn(&SetupStep) -> Result<()>,
-) -> Result<bool> {
-    if setup.steps.is_empty() {
-        return Ok(false);
+/// Adds to a config what it leaves to the cluster.
+async fn adopt(request: &Request<'_>, loaded: &mut Loaded) -> Result<()> {
+    // The plan refuses a cluster that has served and whose spec cannot be read.
+    let stored = observe(request.engine, request.name, Depth::Containers).await?.stored;
+    for flag in loaded.adopt(stored.as_ref().ok())? {
+        let (name, off) = (flag.name(), flag.off());
+        request.executor.events.notice(format!("Keeping what {name} turned on; {off} ends that."));
     }
-    let env = request.env();
-    let recorded = match recorded(&env).await {
-        // A stopped cluster cannot say.
-        Err(error) if options.dry_run => {
-            env.events().warn(format!("{}; the plan lists them all", message(&error)));
-            Vec::new()
-        }
-        read => read?,
-    };
-    let has_new_nodes =
-        changes.iter().any(|step| matches!(step, Step::Join { .. } | Step::FinishJoin(_)));
-    let (mut ledger, any) = (Ledger::new(recorded, inputs, has_new_nodes), Cell::new(false));
-    let announce = |step: &SetupStep| {
-        any.set(true);
-        announce(step)
-    };
-    if options.dry_run {
-        let mut due = setup
-            .steps
-            .iter()
-            .zip(inputs)
-            .filter(|(step, inputs)| ledger.is_due(&step.action, inputs));
-        due.try_for_each(|(step, _)| announce(step))?;
-    } else {
-        let kubeconfig = OwnKubeconfig::write(&env).await?;
-        let mut installer = Installer::new(&env, setup, ledger, &kubeconfig.path).await?;
-        installer
-            .run(0..setup.steps.len(), announce)
-            .await
-            .map_err(|error| kept(error, request.name))?;
-    }
-    Ok(any.get())
+    Ok(())
 }
 
-/// Adds to a config what only the engine and the cluster know.
+/// Adds to a config what only the engine knows.
 async fn complete(
     request: &Request<'_>,
     mut spec: ClusterSpec,
     options: Options,
 ) -> Result<Wanted> {
     let &Request { engine, name, .. } = request;
-    // The plan refuses a cluster that has served and whose spec cannot be read.
     if let Ok(stored) = observe(engine, name, Depth::Containers).await?.stored
         && let Some(any) = Cluster::open(engine, name).await?.containers().next()
     {
-        spec.extras.fill_stored(&stored.extras)?;
         spec.service_addresses = stored.service_addresses;
         addresses::reserve(engine, &any.network, &mut spec).await?;
     }
@@ -160,6 +133,7 @@ async fn complete(
         spec,
         workers_only: options.workers_only,
         prune: options.prune,
+        volumes: options.volumes,
         stopped_registries,
     })
 }

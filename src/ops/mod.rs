@@ -11,6 +11,7 @@ pub mod exec;
 pub mod faults;
 pub mod images;
 pub mod logs;
+mod mount_sources;
 pub mod nodes;
 pub mod ports;
 pub mod power;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::transaction::Request;
 use crate::config::Role;
 use crate::error::Result;
-use crate::plan::{Removal, Step, resize};
+use crate::plan::{Removal, Step, Volumes, resize};
 use crate::state::Depth;
 
 /// Returns the new nodes' names.
@@ -27,17 +27,19 @@ pub async fn create(
         .await
 }
 
-pub async fn delete(request: &Request<'_>, names: &[String]) -> Result<()> {
+pub async fn delete(request: &Request<'_>, names: &[String], volumes: Volumes) -> Result<()> {
     request
-        .change(async |tx| tx.converge(Depth::members(), |p| resize::delete_nodes(p, names)).await)
+        .change(async |tx| {
+            tx.converge(Depth::members(), |p| resize::delete_nodes(p, names, volumes)).await
+        })
         .await
 }
 
 /// Returns whether there were any. Nothing is drained, as a workload's pods would only follow each other.
-pub async fn delete_workers(request: &Request<'_>) -> Result<bool> {
+pub async fn delete_workers(request: &Request<'_>, volumes: Volumes) -> Result<bool> {
     Request { drain_limit: Some(Duration::ZERO), ..*request }
         .change(async |tx| {
-            tx.converge(Depth::members(), resize::delete_workers).await?;
+            tx.converge(Depth::members(), |p| resize::delete_workers(p, volumes)).await?;
             Ok(tx.has_begun(|step| {
                 matches!(step, Step::Remove { why: Removal::Asked, .. } | Step::Forget { .. })
             }))

@@ -1,7 +1,7 @@
 //! Making a cluster match a config.
 
 use super::planner::Planner;
-use super::step::{Change, Step};
+use super::step::{Change, Step, Volumes};
 use super::{recover, resize};
 use crate::config::diff::{self, Diff, Update};
 use crate::config::{ClusterSpec, NodeSpec, edits};
@@ -15,6 +15,7 @@ pub struct Wanted {
     pub workers_only: bool,
     /// Whether the nodes that it lacks may be removed.
     pub prune: bool,
+    pub volumes: Volumes,
     /// The containers of its registries that do not run.
     pub stopped_registries: Vec<String>,
 }
@@ -26,13 +27,12 @@ impl Wanted {
         if self.prune || doomed.is_empty() {
             return Ok(());
         }
-        Err(eyre!("the config lacks {}", doomed.join(", "))
-            .hint("--prune removes such nodes, with the data on them"))
+        Err(eyre!("the config lacks {}", doomed.join(", ")).hint("--prune removes such nodes"))
     }
 }
 
 pub fn plan(p: &mut Planner<'_>, wanted: &Wanted) -> Result<()> {
-    let Wanted { spec: config, workers_only, stopped_registries, .. } = wanted;
+    let Wanted { spec: config, workers_only, volumes, stopped_registries, .. } = wanted;
     render::check::check(config)?;
     if p.now.nodes.is_empty() || p.now.never_served() {
         if *workers_only {
@@ -51,10 +51,11 @@ pub fn plan(p: &mut Planner<'_>, wanted: &Wanted) -> Result<()> {
         .unwrap_or_default();
     surplus.retain(|name| p.now.node(name).is_some_and(|node| node.group == Group::Worker));
     recover::prepare(p, |node| is_ours(node) && !surplus.contains(&node.name), &[])?;
-    resize::forget(p, is_ours)?;
+    resize::forget(p, *volumes, is_ours)?;
 
     let Diff { api_port, shared, update, add, remove } =
         diff::diff(&p.now.spec()?, config, *workers_only)?;
+    resize::check_volumes(p, &remove, *volumes);
     if !stopped_registries.is_empty()
         || (!shared.is_empty() && config.extras.local_registry.is_some())
     {
@@ -87,12 +88,16 @@ pub fn plan(p: &mut Planner<'_>, wanted: &Wanted) -> Result<()> {
     if !shared.is_empty() {
         reconfigure(p, config, &shared)?;
     }
+    if !workers_only && p.now.stored()?.provenance != config.provenance {
+        let spec = ClusterSpec { provenance: config.provenance.clone(), ..p.now.spec()? };
+        p.push(Step::Commit { spec: spec.into(), changes: Vec::new() });
+    }
     let mut spec = p.now.spec()?;
     if *workers_only {
         spec.stay_schedulable();
     }
     resize::add(p, spec, &add)?;
-    resize::remove(p, &remove)?;
+    resize::remove(p, &remove, *volumes)?;
     p.settle();
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub mod apply;
 pub mod available;
+pub mod claims;
 mod forecast;
 #[cfg(test)]
 mod model;
@@ -22,4 +23,4 @@ pub mod usable;
 pub mod volumes;
 
 pub use self::planner::{MAX_ROUNDS, Planner};
-pub use self::step::{KubeadmCommand, Pods, Removal, Step, UpgradeStep};
+pub use self::step::{KubeadmCommand, Pods, Removal, Step, UpgradeStep, Volumes};

@@ -1,7 +1,7 @@
 //! Adding and removing nodes.
 
 use super::planner::Planner;
-use super::step::{Pods, Removal, Step};
+use super::step::{Pods, Removal, Step, Volumes};
 use super::{quorum, recover};
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::error::{Hint, Result, eyre};
@@ -34,7 +34,7 @@ pub fn create_nodes(
     add(p, spec, &nodes)
 }
 
-pub fn delete_nodes(p: &mut Planner<'_>, names: &[String]) -> Result<()> {
+pub fn delete_nodes(p: &mut Planner<'_>, names: &[String], volumes: Volumes) -> Result<()> {
     p.first.check_names(names)?;
     if let Some(other) =
         p.first.nodes.iter().find(|node| names.contains(&node.name) && !node.group.is_node())
@@ -44,12 +44,12 @@ pub fn delete_nodes(p: &mut Planner<'_>, names: &[String]) -> Result<()> {
     recover::ensure_served(&p.now)?;
     check_last(&p.now.spec()?, names)?;
     recover::prepare(p, is_lost_balancer, names)?;
-    remove(p, names)
+    remove(p, names, volumes)
 }
 
-pub fn delete_workers(p: &mut Planner<'_>) -> Result<()> {
+pub fn delete_workers(p: &mut Planner<'_>, volumes: Volumes) -> Result<()> {
     let names = p.first.names(|node| node.group == Group::Worker);
-    if names.is_empty() { Ok(()) } else { delete_nodes(p, &names) }
+    if names.is_empty() { Ok(()) } else { delete_nodes(p, &names, volumes) }
 }
 
 /// Workers join all at once, and other nodes one by one.
@@ -75,7 +75,7 @@ pub(super) fn add(p: &mut Planner<'_>, mut spec: ClusterSpec, nodes: &[NodeSpec]
     // A lost member keeps etcd from taking another, and a lost node's name is free only once it is forgotten.
     let adds_member = servers.iter().any(|node| node.role == spec.etcd_role());
     let holders = p.now.etcd_group();
-    forget(p, |lost| {
+    forget(p, Volumes::Keep, |lost| {
         (adds_member && lost.group == holders) || nodes.iter().any(|node| node.name == lost.name)
     })?;
     if adds_member && !p.is_forecast() {
@@ -126,7 +126,11 @@ fn point_api_servers(p: &mut Planner<'_>, spec: &ClusterSpec) -> Result<()> {
 }
 
 /// Drops these of the nodes whose containers have gone.
-pub(super) fn forget(p: &mut Planner<'_>, is_wanted: impl Fn(&ObservedNode) -> bool) -> Result<()> {
+pub(super) fn forget(
+    p: &mut Planner<'_>,
+    volumes: Volumes,
+    is_wanted: impl Fn(&ObservedNode) -> bool,
+) -> Result<()> {
     let lost = p
         .now
         .nodes
@@ -136,7 +140,7 @@ pub(super) fn forget(p: &mut Planner<'_>, is_wanted: impl Fn(&ObservedNode) -> b
         if !p.is_forecast() {
             quorum::check_removal(&p.now, std::slice::from_ref(&name))?;
         }
-        p.push(Step::Forget { name, group });
+        p.push(Step::Forget { name, group, volumes });
     }
     Ok(())
 }
@@ -153,7 +157,14 @@ fn check_last(spec: &ClusterSpec, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn remove(p: &mut Planner<'_>, names: &[String]) -> Result<()> {
+/// Unless the volumes of these nodes may go, the next step is to look for any.
+pub(super) fn check_volumes(p: &mut Planner<'_>, names: &[String], volumes: Volumes) {
+    if volumes == Volumes::Keep {
+        p.on(names.to_vec(), Step::CheckVolumes);
+    }
+}
+
+pub(super) fn remove(p: &mut Planner<'_>, names: &[String], volumes: Volumes) -> Result<()> {
     if names.is_empty() {
         return Ok(());
     }
@@ -163,7 +174,8 @@ pub(super) fn remove(p: &mut Planner<'_>, names: &[String]) -> Result<()> {
         quorum::check_removal(&p.now, names)?;
     }
     let is_doomed = |node: &ObservedNode| names.contains(&node.name);
-    forget(p, is_doomed)?;
+    check_volumes(p, names, volumes);
+    forget(p, volumes, is_doomed)?;
 
     let rest = spec.without(|node| names.contains(&node.name));
     let drained = p.now.names(|node| is_doomed(node) && node.phase != NodePhase::Leaving);
@@ -175,6 +187,8 @@ pub(super) fn remove(p: &mut Planner<'_>, names: &[String]) -> Result<()> {
         p.push(Step::SetSchedulable { name: only.name.clone(), schedulable: true });
     }
     p.on(drained, |names| Step::Drain { names, pods: Pods::All });
+    // A claim may have got a volume there meanwhile.
+    check_volumes(p, &p.now.names(is_doomed), volumes);
     point_api_servers(p, &p.now.stored()?.without(|node| names.contains(&node.name)))?;
 
     let remove = |names| Step::Remove { names, why: Removal::Asked };

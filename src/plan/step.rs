@@ -93,6 +93,8 @@ pub enum Step {
     Uncordon,
     /// Looks again whether etcd can spare these members, as one may have failed since the plan was made.
     CheckQuorum(Vec<String>),
+    /// Refuses nodes that hold the data of a claim.
+    CheckVolumes(Vec<String>),
     Remove {
         names: Vec<String>,
         why: Removal,
@@ -103,6 +105,7 @@ pub enum Step {
     Forget {
         name: String,
         group: Group,
+        volumes: Volumes,
     },
 
     Upgrade(UpgradeStep),
@@ -121,6 +124,13 @@ pub enum Pods {
     All,
     /// For nodes that come back. A pod that no controller would make again stays, and restarts there.
     Replaceable,
+}
+
+/// What may become of the volumes on nodes that go.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Volumes {
+    Keep,
+    Delete,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -178,6 +188,7 @@ impl Step {
                 | Self::Warn(_)
                 | Self::CheckDurable(_)
                 | Self::CheckQuorum(_)
+                | Self::CheckVolumes(_)
                 | Self::AwaitApi { .. }
                 | Self::AwaitUsable(_)
         )
@@ -281,6 +292,7 @@ impl fmt::Display for Step {
             Self::SetSchedulable { name, schedulable: false } => format!("close {name} to pods"),
             Self::Drain { names, .. } => format!("drain {}", names.join(", ")),
             Self::CheckQuorum(names) => format!("check that etcd can spare {}", names.join(", ")),
+            Self::CheckVolumes(names) => format!("look for volumes on {}", names.join(", ")),
             Self::Uncordon => "uncordon drained nodes".into(),
             Self::Remove { names, .. } => format!("remove {}", names.join(", ")),
             Self::Reinstate(name) => format!("take {name} back"),

@@ -8,10 +8,10 @@ use super::common::{balancer, commit, endpoint};
 use super::env::Env;
 use super::ids::TaskId;
 use super::lifecycle::{power, reconfigure, replace, restore, settle};
-use super::membership::{drain, etcd_servers, join, leave};
+use super::membership::{drain, etcd_servers, join, leave, volumes};
 use crate::config::ClusterSpec;
 use crate::error::{Result, bail};
-use crate::plan::{Step, quorum};
+use crate::plan::{Removal, Step, Volumes, quorum};
 use crate::state::{Depth, HostSettings, observe, remove_members};
 
 /// Each step reads the containers anew, as earlier ones may have replaced them.
@@ -68,9 +68,14 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
         Step::CheckQuorum(names) => {
             quorum::check_removal(&observe(&env.engine, &env.name, Depth::members()).await?, names)
         }
-        Step::Remove { names, .. } => leave::remove(env, names).await,
+        Step::CheckVolumes(names) => volumes::check(env, names).await,
+        // Volumes that name a node which never joined are those of a lost namesake.
+        Step::Remove { names, why: Removal::Unfinished } => {
+            leave::remove(env, names, Volumes::Keep).await
+        }
+        Step::Remove { names, .. } => leave::remove(env, names, Volumes::Delete).await,
         Step::Reinstate(name) => leave::reinstate(env, name).await,
-        Step::Forget { name, group } => leave::forget(env, name, *group).await,
+        Step::Forget { name, group, volumes } => leave::forget(env, name, *group, *volumes).await,
         // It comes last, and its operation begins it once the lock is free.
         Step::CreateCluster(_) => Ok(()),
         // These need something that only their own operation has.

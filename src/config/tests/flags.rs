@@ -30,7 +30,8 @@ nodes:
   - {hostPath: /a b, containerPath: /b}
 - {role: control-plane, extraMounts: *mounts}
 - {role: worker, extraMounts: *mounts}";
-    assert_eq!(with_flags("", given).unwrap(), spec(file));
+    let bare = |spec| ClusterSpec { provenance: None, ..spec };
+    assert_eq!(bare(with_flags("", given).unwrap()), bare(spec(file)));
 }
 
 #[test]

@@ -3,6 +3,7 @@ mod engines;
 mod extras;
 mod faults;
 mod flags;
+mod kept;
 mod round_trip;
 mod steps;
 

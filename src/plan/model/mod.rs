@@ -9,7 +9,7 @@ use self::steps::Failure;
 use self::world::World;
 use super::apply::Wanted;
 use super::upgrade::Target;
-use super::{Planner, Step, apply, power, prune, resize, rollback, snapshot, upgrade};
+use super::{Planner, Step, Volumes, apply, power, prune, resize, rollback, snapshot, upgrade};
 use crate::config::{self, ClusterSpec, Overrides, Role};
 use crate::engine::State;
 use crate::error::{Result, message};
@@ -125,6 +125,7 @@ impl Run {
             spec: spec(shape, self.etcd_nodes),
             workers_only: false,
             prune,
+            volumes: Volumes::Keep,
             stopped_registries: vec![],
         };
         self.world.may_remove =
@@ -148,7 +149,7 @@ impl Run {
             Action::DeleteNodes(numbers) => {
                 let names: Vec<_> = numbers.iter().map(pick).collect();
                 self.world.may_remove.clone_from(&names);
-                self.command(cut, |p| resize::delete_nodes(p, &names))
+                self.command(cut, |p| resize::delete_nodes(p, &names, Volumes::Keep))
             }
             &Action::Apply { shape, prune } => self.apply(cut, shape, prune),
             Action::Upgrade => self.command(cut, |p| upgrade::plan(p, &target())),
@@ -189,7 +190,8 @@ impl Run {
             if now.upgrading().is_some() {
                 let lost = now.names(|node| node.is_missing());
                 if !lost.is_empty() {
-                    self.command(Cut::Never, |p| resize::delete_nodes(p, &lost)).unwrap();
+                    self.command(Cut::Never, |p| resize::delete_nodes(p, &lost, Volumes::Keep))
+                        .unwrap();
                 }
                 self.command(Cut::Never, |p| upgrade::plan(p, &target())).unwrap();
                 upgrade::verify(&self.world.observe(), &target()).unwrap();

@@ -120,6 +120,7 @@ impl World {
             Step::CheckQuorum(names) => {
                 need(quorum::check_removal(&self.observe(), names).is_ok(), "a majority")
             }
+            Step::CheckVolumes(_) => need(self.has_api(), "the API"),
             Step::Remove { names, why } => {
                 names.iter().try_for_each(|name| self.remove(name, *why))
             }

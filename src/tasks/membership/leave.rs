@@ -5,15 +5,15 @@
 
 use futures::future::{join_all, try_join_all};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::core::v1::{Node as KubeNode, PersistentVolume};
 use kube::ResourceExt;
 
 use super::etcd::Members;
+use super::volumes;
 use crate::deadline;
 use crate::error::Result;
-use crate::kube::container_of;
 use crate::node::Files;
 use crate::pipeline::Task;
+use crate::plan::Volumes;
 use crate::render::paths::LEAVING;
 use crate::script::script;
 use crate::state::{Group, Member, remove_members};
@@ -23,27 +23,32 @@ use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId::{Reinstate, Remove, Resign};
 
 /// `names` are workers or a single other node.
-pub async fn remove(env: &Env, names: &[String]) -> Result<()> {
+pub async fn remove(env: &Env, names: &[String], fate: Volumes) -> Result<()> {
     let existing = Existing::read(env, names).await?;
     let members = existing.cluster.named(names)?;
     let servers: Vec<_> =
         members.iter().filter(|m| m.group.is_server()).map(|m| m.name()).collect();
     // A node that is too broken to take the marker must still be able to go.
     join_all(members.iter().map(|member| set_marker(member, "leaving\n"))).await;
-    take_out(&existing, names, &servers).await
+    take_out(&existing, names, &servers, fate).await
 }
 
 /// For a node that has no container.
-pub async fn forget(env: &Env, name: &String, group: Group) -> Result<()> {
+pub async fn forget(env: &Env, name: &String, group: Group, fate: Volumes) -> Result<()> {
     let names = std::slice::from_ref(name);
     let servers = Vec::from_iter(group.is_server().then_some(name.as_str()));
-    take_out(&Existing::read(env, names).await?, names, &servers).await
+    take_out(&Existing::read(env, names).await?, names, &servers, fate).await
 }
 
-async fn take_out(existing: &Existing<'_>, names: &[String], servers: &[&str]) -> Result<()> {
+async fn take_out(
+    existing: &Existing<'_>,
+    names: &[String],
+    servers: &[&str],
+    fate: Volumes,
+) -> Result<()> {
     let work = async |id, name: &str| match id {
         Resign => resign(existing, name).await,
-        _ => drop_nodes(existing, names).await,
+        _ => drop_nodes(existing, names, fate).await,
     };
     existing
         .env
@@ -96,22 +101,20 @@ async fn resign(existing: &Existing<'_>, name: &str) -> Result<()> {
     Ok(())
 }
 
-async fn drop_nodes(existing: &Existing<'_>, names: &[String]) -> Result<()> {
+async fn drop_nodes(existing: &Existing<'_>, names: &[String], fate: Volumes) -> Result<()> {
     let (env, api) = (existing.env, existing.api().await?);
-    let stands_for = |node: &KubeNode, name: &str| {
-        let own = existing.find(name).map_or(name, |machine| &machine.effective.node_name);
-        node.name_any() == own || container_of(node, &env.name) == Some(name)
-    };
-    let mut registered = api.select::<KubeNode>("").await?;
-    registered.retain(|node| names.iter().any(|name| stands_for(node, name)));
-    let (registered, volumes): (Vec<_>, _) =
-        (registered.iter().map(ResourceExt::name_any).collect(), api.select("").await?);
-    for node in &registered {
-        for claim in local_claims(&volumes, node) {
-            env.events().warn(format!("the data of the claim {claim} goes with {node}"));
-        }
-    }
+    let storage = volumes::survey(existing, names).await?;
+    let registered: Vec<_> = storage.leaving.iter().map(|it| it.node.name_any()).collect();
     try_join_all(registered.iter().map(|node| api.delete_node(node))).await?;
+    let deleted = match fate {
+        Volumes::Delete => volumes::delete(env, api, &storage).await?,
+        Volumes::Keep => {
+            for risk in storage.at_risk() {
+                env.events().warn(format!("{} has lost its data with {}", risk.title(), risk.node));
+            }
+            Vec::new()
+        }
+    };
     commit::commit(
         existing,
         &existing.cluster.stored().await?.without(|node| names.contains(&node.name)),
@@ -123,20 +126,5 @@ async fn drop_nodes(existing: &Existing<'_>, names: &[String]) -> Result<()> {
     let pods = try_join_all(registered.iter().map(|node| api.pods_on(node))).await?.concat();
     try_join_all(pods.iter().map(|pod| api.delete_pod(pod, true))).await?;
     names.iter().for_each(|name| env.events().notice(format!("   deleted {name}")));
-    Ok(())
-}
-
-/// The claims whose volumes only this node can serve.
-fn local_claims(volumes: &[PersistentVolume], node: &str) -> Vec<String> {
-    let claim = |volume: &PersistentVolume| {
-        let spec = volume.spec.as_ref()?;
-        let terms = &spec.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms;
-        let mut rules = terms.iter().flat_map(|term| term.match_expressions.iter().flatten());
-        let claim = spec
-            .claim_ref
-            .as_ref()
-            .filter(|_| rules.any(|rule| rule.values == Some(vec![node.into()])))?;
-        Some(format!("{}/{}", claim.namespace.as_ref()?, claim.name.as_ref()?))
-    };
-    volumes.iter().filter_map(claim).collect()
+    volumes::renew(api, &deleted).await
 }

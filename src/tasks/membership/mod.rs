@@ -5,3 +5,4 @@ mod etcd;
 pub mod etcd_servers;
 pub mod join;
 pub mod leave;
+pub mod volumes;

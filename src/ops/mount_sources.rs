@@ -1,0 +1,93 @@
+//! The directories that mounts name and the host lacks. The engine would make them as root, and leave
+//! them after a failure.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::config::ClusterSpec;
+use crate::engine::{Bind, ContainerSpec, Engine};
+use crate::error::{Result, message, with_cleanup};
+use crate::node::Node;
+use crate::state::{Cluster, labels};
+use crate::tasks::Env;
+use crate::{image, os};
+
+/// The directories that did not exist when a command began, with those above them.
+pub(super) struct MountSources {
+    absent: BTreeSet<PathBuf>,
+    spec: ClusterSpec,
+}
+
+impl MountSources {
+    /// Makes them as the user. Those that the user may not make are left to the engine.
+    pub fn make(engine: &Engine, spec: &ClusterSpec) -> Self {
+        // From inside a container, the engine's files are other ones.
+        let sees_its_files = engine.remote_host().is_none()
+            && !spec.spans_engines()
+            && os::identity().is_some_and(|this| this.host_name == engine.facts().host_name);
+        let mounts = spec.nodes.iter().flat_map(|node| &node.mounts).filter(|_| sees_its_files);
+        let is_absent = |path: &&Path| {
+            path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        };
+        let paths = mounts.flat_map(|mount| mount.host_path.ancestors().take_while(is_absent));
+        let absent: BTreeSet<_> = paths.map(Path::to_owned).collect();
+        for path in &absent {
+            fs::create_dir(path).ok();
+        }
+        Self { absent, spec: spec.clone() }
+    }
+
+    /// After a failure, removes those that are empty and that no cluster mounts.
+    pub async fn remove_unused(&self, env: &Env) {
+        if let Err(error) = self.try_remove(env).await {
+            env.events().warn(format!("a mount's empty directory is left: {}", message(&error)));
+        }
+    }
+
+    async fn try_remove(&self, env: &Env) -> Result<()> {
+        if self.absent.is_empty() {
+            return Ok(());
+        }
+        let mut used = Vec::new();
+        for cluster in Cluster::all(&env.engine).await? {
+            let nodes = cluster.stored().await.into_iter().flat_map(|spec| spec.nodes);
+            used.extend(nodes.flat_map(|node| node.mounts).map(|mount| mount.host_path));
+        }
+        for path in self.absent.iter().rev().filter(|path| !used.contains(path)) {
+            if fs::remove_dir(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+            {
+                self.remove_as_root(env, path).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn remove_as_root(&self, env: &Env, path: &Path) -> Result<()> {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
+        let (engine, spec) = (&env.engine, &self.spec);
+        // The engine made the directory for a node, so it has that node's image.
+        let image = spec.nodes.first().and_then(|node| node.image.as_deref());
+        let helper = ContainerSpec {
+            name: format!("{}_tidy-{:08x}", env.name, rand::random::<u32>()),
+            image: image::ensure_node(engine, image, &spec.extras, &image::silent()).await?,
+            labels: [(labels::HELPER.to_owned(), env.name.clone())].into(),
+            entrypoint: Some(vec!["cat".into()]),
+            binds: vec![Bind {
+                host: parent.to_string_lossy().into_owned(),
+                container: "/parent".into(),
+                options: Vec::new(),
+            }],
+            ..ContainerSpec::default()
+        };
+        let held = engine.hold(&helper).await?;
+        let remove = async {
+            engine.start(&held.id).await?;
+            let target = format!("/parent/{}", name.display());
+            let node = Node::new(engine.clone(), held.id.clone(), &helper.name);
+            node.command(["rmdir", "--ignore-fail-on-non-empty", &target]).run().await.map(drop)
+        };
+        with_cleanup(remove.await, held.release().await)
+    }
+}
