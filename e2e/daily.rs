@@ -41,7 +41,7 @@ fn a_built_image_is_served_at_its_url() {
     cluster.check("a rebuilt image takes over", || {
         edit(&cluster, "second text");
         assert_contains(&walk(&cluster, 2).1, "Restarting Deployment default/app");
-        cluster.assert_shows(URL, "second text");
+        assert_eq!(cluster.fetch(URL).unwrap(), "second text");
     });
     images::check_reloads(&cluster);
     service_ports::check(&cluster);
@@ -71,12 +71,12 @@ fn a_built_image_is_served_at_its_url() {
         },
     );
     cluster.check("the URL and the ports outlive a restart, at new addresses", || {
-        cluster.kindrs("stop cluster").ok();
+        cluster.kindrs("stop cluster --timeout 1s").ok();
         drop(TcpListener::bind("127.0.0.1:80").unwrap());
         let _squatters = cluster.squat("kind");
         assert_contains(&cluster.kindrs("start cluster").exits(0).stderr, "http://localhost:80 ");
-        cluster.assert_shows(URL, images::LAST_TEXT);
-        cluster.assert_shows(service_ports::URL, images::LAST_TEXT);
+        assert_eq!(cluster.fetch(URL).unwrap(), images::LAST_TEXT);
+        assert_eq!(cluster.fetch(service_ports::URL).unwrap(), images::LAST_TEXT);
     });
     metrics::check(&cluster);
     cluster.check("delete leaves nothing", || {

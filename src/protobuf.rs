@@ -35,15 +35,24 @@ pub fn fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
 
 /// A field of text, bytes or a message.
 pub fn encode(number: u64, content: &[u8]) -> Vec<u8> {
+    [&varints([number << 3 | 2, content.len() as u64]), content].concat()
+}
+
+/// A field that holds an integer.
+pub fn encode_number(number: u64, value: u64) -> Vec<u8> {
+    varints([number << 3, value])
+}
+
+fn varints(values: [u64; 2]) -> Vec<u8> {
     let mut encoded = Vec::new();
-    for mut value in [number << 3 | 2, content.len() as u64] {
+    for mut value in values {
         while value >= 0x80 {
             encoded.push(value as u8 | 0x80);
             value >>= 7;
         }
         encoded.push(value as u8);
     }
-    [&encoded, content].concat()
+    encoded
 }
 
 fn varint(bytes: &mut &[u8]) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::args::{DeleteVolumes, Drain, Kubeconfig, Name, Wishes};
+use super::args::{DeleteVolumes, Drain, Grace, Kubeconfig, Name, Wishes};
 use super::session::{Session, Subject, print};
 use super::{create, ports};
 use crate::config::Overrides;
@@ -35,6 +35,8 @@ pub struct Args {
     #[command(flatten)]
     drain: Drain,
     #[command(flatten)]
+    grace: Grace,
+    #[command(flatten)]
     kubeconfig: Kubeconfig,
 }
 
@@ -47,6 +49,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
         Subject { engine, executor: session.executor(), name: loaded.spec.name.to_string() };
     let request = Request {
         drain_limit: args.drain.drain_timeout,
+        grace_limit: args.grace.timeout,
         ..subject.request(args.kubeconfig.path())
     };
     let options = Options {

@@ -61,6 +61,13 @@ pub struct Drain {
 }
 
 #[derive(clap::Args)]
+pub struct Grace {
+    /// The most time that pods get to end when their node stops [default: each pod's grace period]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(clap::Args)]
 #[group(skip)]
 pub struct DeleteVolumes {
     /// Also delete the claims whose data would go with a node or a setup; a StatefulSet that stays gets new ones

@@ -85,7 +85,7 @@ enum Command {
     Status(status::Args),
     /// Stop a cluster or nodes, keeping all their data
     #[command(subcommand)]
-    Stop(power::Scope<args::Name>),
+    Stop(power::Scope<power::StopArgs>),
     /// Start a stopped cluster or nodes, and wait until they are usable
     #[command(subcommand)]
     Start(power::Scope<power::StartArgs>),

@@ -2,7 +2,7 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::args::{DeleteVolumes, Drain, Kubeconfig, Name};
+use super::args::{DeleteVolumes, Drain, Grace, Kubeconfig, Name};
 use super::completion;
 use super::session::Session;
 use crate::config::Role;
@@ -26,6 +26,8 @@ pub struct CreateArgs {
     #[arg(long, value_name = "NAME")]
     engine: Option<String>,
     #[command(flatten)]
+    grace: Grace,
+    #[command(flatten)]
     kubeconfig: Kubeconfig,
 }
 
@@ -37,7 +39,8 @@ fn role() -> impl TypedValueParser<Value = Role> {
 
 pub async fn create(session: &Session, args: CreateArgs) -> Result<()> {
     let subject = session.likely_subject(&args.name, &[]).await?;
-    let request = subject.request(args.kubeconfig.path());
+    let request =
+        Request { grace_limit: args.grace.timeout, ..subject.request(args.kubeconfig.path()) };
     let image = args.image.as_deref().filter(|image| !image.is_empty());
     let engine = args.engine.as_deref().filter(|engine| !engine.is_empty());
     let names = nodes::create(&request, args.role, args.count.into(), image, engine).await?;

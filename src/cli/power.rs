@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::args::{self, Kubeconfig, Name};
+use super::args::{self, Grace, Kubeconfig, Name};
 use super::completion;
 use super::ports;
 use super::session::Session;
@@ -56,10 +56,26 @@ pub struct StartArgs {
     kubeconfig: Kubeconfig,
 }
 
+#[derive(clap::Args)]
+pub struct StopArgs {
+    #[command(flatten)]
+    name: Name,
+    #[command(flatten)]
+    grace: Grace,
+}
+
+#[derive(clap::Args)]
+pub struct RestartArgs {
+    #[command(flatten)]
+    start: StartArgs,
+    #[command(flatten)]
+    grace: Grace,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Restart {
     #[command(flatten)]
-    Containers(Scope<StartArgs>),
+    Containers(Scope<RestartArgs>),
     /// Restart the kubelet and kube-proxy of every worker; other pods keep running
     Workers {
         #[command(flatten)]
@@ -82,10 +98,11 @@ fn tell(
     });
 }
 
-pub async fn stop(session: &Session, scope: Scope<Name>) -> Result<()> {
-    let (nodes, name) = scope.split();
+pub async fn stop(session: &Session, scope: Scope<StopArgs>) -> Result<()> {
+    let (nodes, StopArgs { name, grace }) = scope.split();
     let subject = session.subject(&name, &nodes).await?;
-    let stopped = power::stop(&subject.request(None), &nodes).await?;
+    let request = Request { grace_limit: grace.timeout, ..subject.request(None) };
+    let stopped = power::stop(&request, &nodes).await?;
     tell(session, &subject.name, &nodes, stopped, ["Stopped", "stopped"]);
     Ok(())
 }
@@ -100,12 +117,16 @@ pub async fn start(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
 }
 
 pub async fn restart(session: &Session, what: Restart) -> Result<()> {
-    let (nodes, args) = match what {
+    let (nodes, RestartArgs { start: args, grace }) = match what {
         Restart::Containers(scope) => scope.split(),
         Restart::Workers { name } => return restart_workers(session, &name).await,
     };
     let subject = session.subject(&args.name, &nodes).await?;
-    let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
+    let request = Request {
+        wait: args.wait,
+        grace_limit: grace.timeout,
+        ..subject.request(args.kubeconfig.path())
+    };
     let started = power::restart(&request, &nodes).await?;
     tell(session, &subject.name, &nodes, started, ["Restarted", "running"]);
     ports::show_ingress(session, &subject.engine, &subject.name).await

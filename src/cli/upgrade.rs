@@ -1,6 +1,6 @@
 //! `upgrade`.
 
-use super::args::{Drain, Kubeconfig, Name};
+use super::args::{Drain, Grace, Kubeconfig, Name};
 use super::session::Session;
 use crate::config::KubernetesVersion;
 use crate::error::Result;
@@ -22,21 +22,26 @@ pub enum Command {
         #[command(flatten)]
         drain: Drain,
         #[command(flatten)]
+        grace: Grace,
+        #[command(flatten)]
         kubeconfig: Kubeconfig,
     },
 }
 
 pub async fn run(
     session: &Session,
-    Command::Cluster { name, image, kubernetes_version, drain, kubeconfig }: Command,
+    Command::Cluster { name, image, kubernetes_version, drain, grace, kubeconfig }: Command,
 ) -> Result<()> {
     if let Some(warning) = kubernetes_version.and_then(KubernetesVersion::warning) {
         session.events.warn(warning);
     }
     let image = image.or(kubernetes_version.map(KubernetesVersion::image)).unwrap_or_default();
     let subject = session.subject(&name, &[]).await?;
-    let request =
-        Request { drain_limit: drain.drain_timeout, ..subject.request(kubeconfig.path()) };
+    let request = Request {
+        drain_limit: drain.drain_timeout,
+        grace_limit: grace.timeout,
+        ..subject.request(kubeconfig.path())
+    };
     let name = &subject.name;
     session.events.notice(
         match upgrade::upgrade(&request, &image, &session.image_progress()).await? {

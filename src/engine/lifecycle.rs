@@ -62,7 +62,10 @@ impl Engine {
         let request = self.docker.stop_container(url_safe(id)?, Some(options));
         let what = format!("stop container {}", short(id));
         self.shared.stopping.lock().await.insert(id.to_owned());
-        let stopped = call_within(timeout + deadline::secs(120), &what, request).await;
+        let stop = call_within(timeout + deadline::secs(120), &what, request);
+        // A node halts within seconds.
+        let patience = timeout.min(deadline::secs(6)) + deadline::secs(2);
+        let stopped = Box::pin(self.thawing(id, patience, stop)).await;
         self.shared.stopping.lock().await.remove(id);
         stopped
     }
@@ -82,6 +85,11 @@ impl Engine {
 
     /// Removes a container in any state, with its anonymous volumes. An absent one is fine.
     pub async fn remove(&self, id: &str) -> Result<()> {
+        // Docker gives up ten seconds after its kill.
+        Box::pin(self.thawing(id, Duration::from_secs(3), self.remove_at_once(id))).await
+    }
+
+    pub(super) async fn remove_at_once(&self, id: &str) -> Result<()> {
         let what = format!("remove container {}", short(id));
         let options = query::RemoveContainerOptions { force: true, v: true, link: false };
         deadline::within(deadline::secs(300), &format!("the engine to {what}"), async {

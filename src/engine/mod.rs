@@ -17,6 +17,7 @@ mod pull;
 mod ssh;
 mod stream;
 mod swarm;
+mod thaw;
 mod version;
 mod volume;
 

@@ -22,7 +22,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use nodes::{CORDONED, container_of, is_ready};
+pub use nodes::{CORDONED, container_of, is_ready, is_tainted_as_down, says_down};
 pub use resources::{ResourceType, escape, may_pass};
 pub use static_pod::StaticPod;
 pub use transport::{Tls, plain_get};

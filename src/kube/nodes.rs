@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::api::{DeleteParams, Patch, PatchParams};
 use serde_json::Value;
 
@@ -16,6 +16,15 @@ pub const CORDONED: &str = "kindrs.io/cordoned";
 pub fn is_ready(node: &Node) -> bool {
     let mut conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+/// Whether Kubernetes puts this taint on a node that is down.
+pub fn says_down(taint: &Taint) -> bool {
+    matches!(taint.key.as_str(), "node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable")
+}
+
+pub fn is_tainted_as_down(node: &Node) -> bool {
+    node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(says_down)
 }
 
 /// The container that a Node stands for. A patch can change the Node's name, but its provider ID stays.

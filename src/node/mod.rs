@@ -4,6 +4,7 @@ mod carry;
 mod command;
 mod files;
 mod runner;
+mod runtime;
 #[cfg(test)]
 mod tests;
 mod tunnel;
@@ -12,6 +13,7 @@ pub use self::carry::filter_packed;
 pub use self::command::Command;
 pub use self::files::Files;
 use self::runner::Runners;
+pub use self::runtime::PodContainer;
 use crate::engine::{ContainerId, Engine};
 
 #[derive(Clone, Debug)]

@@ -9,17 +9,17 @@ use serde_json::Value;
 use tokio::fs;
 use tokio_util::io::StreamReader;
 
-use crate::engine::{Engine, State};
-use crate::error::{Result, WrapErr, all_ok, eyre};
-use crate::node::Node;
+use crate::engine::{Container, ContainerSpec, Engine, State};
+use crate::error::{Result, WrapErr, all_ok, eyre, with_cleanup};
+use crate::node::{Command, Node};
 use crate::script::script;
+use crate::state::labels;
 use crate::{deadline, secrets};
 
-const COMMANDS: [(&str, &[&str]); 4] = [
-    ("journal.log", &["journalctl", "--no-pager"]),
-    ("kubelet.log", &["journalctl", "--no-pager", "--unit=kubelet.service"]),
-    ("containerd.log", &["journalctl", "--no-pager", "--unit=containerd.service"]),
-    ("images.log", &script!("list-images")),
+const JOURNALS: [(&str, &[&str]); 3] = [
+    ("journal.log", &[]),
+    ("kubelet.log", &["--unit=kubelet.service"]),
+    ("containerd.log", &["--unit=containerd.service"]),
 ];
 
 /// Goes on past failures and reports them all at the end.
@@ -51,12 +51,12 @@ pub async fn salvage(engine: &Engine, nodes: &[Node], dir: Option<&Path>) -> Res
     Ok(dir)
 }
 
-/// A stopped node has no journal or image list to give, and that is no failure.
 async fn export_node(node: &Node, dir: &Path) -> Result<()> {
     let dir = &dir.join(node.name());
     create_dir(dir).await?;
     let (engine, id) = (node.engine(), node.id());
-    let running = engine.inspect(id).await?.state == State::Running;
+    let container = engine.inspect(id).await?;
+    let running = container.state == State::Running;
     let inspect = async {
         let mut details = engine.inspect_json(id).await?;
         hide_proxy_logins(&mut details);
@@ -76,9 +76,42 @@ async fn export_node(node: &Node, dir: &Path) -> Result<()> {
         .boxed(),
     ];
     if running {
-        jobs.extend(COMMANDS.map(|(file, args)| save_output(node, args, dir, file).boxed()));
+        jobs.push(save_journals(node, dir).boxed());
+        jobs.push(save_output(node.command(script!("list-images")), dir, "images.log").boxed());
+    } else {
+        let state = container.state;
+        jobs.push(save_stored_journals(node, &container, dir).boxed());
+        let why = async move { Ok(format!("A node that is {state} cannot list its images.\n")) };
+        jobs.push(save(dir, "images.log", why).boxed());
     }
     all(jobs).await
+}
+
+async fn save_journals(node: &Node, dir: &Path) -> Result<()> {
+    let one = |(file, args): (&'static str, &[&str])| {
+        save_output(node.command(script!("read-journal")).args(args), dir, file)
+    };
+    all(JOURNALS.map(one).into()).await
+}
+
+/// A node that is stopped or frozen runs no command, so another container reads its journal.
+async fn save_stored_journals(node: &Node, container: &Container, dir: &Path) -> Result<()> {
+    let engine = node.engine();
+    let cluster = container.labels.get(labels::CLUSTER).cloned().unwrap_or_default();
+    let spec = ContainerSpec {
+        name: format!("{}_journal-{:08x}", node.name(), rand::random::<u32>()),
+        image: container.image_id.clone(),
+        labels: [(labels::HELPER.to_owned(), cluster)].into(),
+        entrypoint: Some(vec!["cat".into()]),
+        mounts_from: Some(container.id.clone()),
+        ..ContainerSpec::default()
+    };
+    let reader = engine.hold(&spec).await?;
+    let read = async {
+        reader.start().await?;
+        save_journals(&Node::new(engine.clone(), reader.id.clone(), node.name()), dir).await
+    };
+    with_cleanup(read.await, reader.release().await)
 }
 
 async fn all(jobs: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
@@ -103,9 +136,9 @@ fn write(log: impl Read, path: &Path) -> Result<()> {
     Ok(secrets::copy_hiding(BufReader::new(log), std::fs::File::create(path)?)?)
 }
 
-async fn save_output(node: &Node, args: &[&str], dir: &Path, file: &str) -> Result<()> {
+async fn save_output(command: Command, dir: &Path, file: &str) -> Result<()> {
     let mut spool = fs::File::from_std(tempfile::tempfile_in(dir)?);
-    let received = node.command(args).deadline(deadline::secs(600)).stream_to(&mut spool).await;
+    let received = command.deadline(deadline::secs(600)).stream_to(&mut spool).await;
     let (mut spool, path) = (spool.into_std().await, dir.join(file));
     spool.rewind()?;
     let save =
@@ -141,7 +174,8 @@ fn unpack(tar: impl Read, dir: &Path) -> Result<()> {
         let (Some(parent), true) = (name.parent(), entry.header().entry_type().is_file()) else {
             continue;
         };
-        if name.iter().all(|part| part != "..") {
+        // Secrets could not be hidden in the binary journal, which is saved as text.
+        if name.iter().all(|part| part != "..") && !name.starts_with("journal") {
             std::fs::create_dir_all(dir.join(parent))?;
             write(&mut entry, &dir.join(name))?;
         }

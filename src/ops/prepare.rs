@@ -17,7 +17,7 @@ use crate::plan::setup::{Inputs, Ledger, first_uncached};
 use crate::render;
 use crate::snapshot::{Contents, Snapshot};
 use crate::state::Cluster;
-use crate::tasks::bootstrap::{Created, Origin, Original, restore_timers};
+use crate::tasks::bootstrap::{Created, Origin, Original};
 use crate::tasks::lifecycle::settle;
 use crate::tasks::setup::{Installer, survey};
 
@@ -144,11 +144,7 @@ async fn by_setup(
         let finished = finish(request, setup, &inputs, preloaded, slot.as_ref(), is_hit).await;
         finished.map_err(|error| setup::kept(error, request.name))
     };
-    let outcome = outcome.then(rest).await;
-    if !is_hit {
-        restore_timers(&env).await;
-    }
-    Ok(outcome)
+    Ok(outcome.then(rest).await)
 }
 
 async fn slot<'a>(

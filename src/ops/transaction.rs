@@ -14,6 +14,7 @@ use crate::pipeline::Executor;
 use crate::plan::{self, Planner, Step};
 use crate::state::{Cluster, Depth, Lock, Observed, ensure_none_away, observe};
 use crate::tasks::common::ready::NotUsable;
+use crate::tasks::lifecycle::comeback;
 use crate::tasks::{self, Env};
 use crate::{cache, deadline, verbose};
 
@@ -27,6 +28,8 @@ pub struct Request<'a> {
     pub wait: Option<Duration>,
     /// How long pods get to leave a node.
     pub drain_limit: Option<Duration>,
+    /// Shortens the grace periods of pods whose node stops.
+    pub grace_limit: Option<Duration>,
     pub no_cache: bool,
 }
 
@@ -37,12 +40,21 @@ impl<'a> Request<'a> {
         name: &'a str,
         kubeconfig: Option<&'a Path>,
     ) -> Self {
-        Self { engine, executor, name, kubeconfig, wait: None, drain_limit: None, no_cache: false }
+        Self {
+            engine,
+            executor,
+            name,
+            kubeconfig,
+            wait: None,
+            drain_limit: None,
+            grace_limit: None,
+            no_cache: false,
+        }
     }
 
     /// For work that needs no lock.
     pub(super) fn env(&self) -> Env {
-        let &Self { engine, executor, name, wait, drain_limit, .. } = self;
+        let &Self { engine, executor, name, wait, drain_limit, grace_limit, .. } = self;
         Env {
             engine: engine.clone(),
             executor: Executor { interrupt: executor.interrupt.child_token(), ..executor.clone() },
@@ -50,6 +62,7 @@ impl<'a> Request<'a> {
             run: hex::encode(rand::random::<[u8; 8]>()),
             wait: wait.unwrap_or(deadline::secs(300)),
             drain_limit: drain_limit.unwrap_or(deadline::secs(300)),
+            grace_limit,
             uses_cache: !self.no_cache && cache::is_enabled(),
         }
     }
@@ -66,7 +79,25 @@ impl<'a> Request<'a> {
         let before = tx.api_address().await;
         let result = Box::pin(work(&tx)).await;
         let refreshed = tx.refresh_kubeconfig(before).await;
-        tx.end(with_cleanup(result, refreshed)).await
+        let steps = tx.steps();
+        let done = tx.end(with_cleanup(result, refreshed)).await?;
+        Box::pin(self.await_comeback(&steps)).await.map(|()| done)
+    }
+
+    /// Waits for the workloads that worked before their nodes were stopped or replaced.
+    async fn await_comeback(&self, steps: &[Step]) -> Result<()> {
+        if !steps.iter().any(|step| step.interrupts_pods() || matches!(step, Step::Start(_))) {
+            return Ok(());
+        }
+        let (env, name) = (self.env(), self.name);
+        // A workload may have needed a node that the user has asked to remove.
+        if steps.iter().any(|step| !step.destroys_data_of().is_empty()) {
+            return comeback::forget(&env).await;
+        }
+        let waited = comeback::await_recorded(&env).await;
+        waited
+            .wrap_err("the nodes run, but not all workloads that worked before are back")
+            .hint(format!("they may yet come up; see `kindrs status --name {name}`"))
     }
 
     /// Like `locked`, and a failure of `work` is rolled back.
@@ -214,6 +245,9 @@ impl<'a> Transaction<'a> {
                     continue 'rounds;
                 }
                 tracing::debug!(target: verbose::STEPS, "step: {step}");
+                if step.interrupts_pods() && !self.has_begun(Step::interrupts_pods) {
+                    error::unless_interrupted(interrupt, Box::pin(comeback::record(env))).await?;
+                }
                 self.begun.borrow_mut().push(step.clone());
                 Box::pin(perform(&step)).await?;
             }

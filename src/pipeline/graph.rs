@@ -53,6 +53,10 @@ impl<I: Id> Task<I> {
         Self { nodes, ..Self::once(id) }
     }
 
+    pub fn id(&self) -> I {
+        self.id
+    }
+
     /// Runs after these tasks have ended on all their nodes.
     pub fn after(mut self, tasks: &[I]) -> Self {
         self.after.extend(tasks);
@@ -117,6 +121,9 @@ impl<I: Id> Graph<I> {
     pub fn summaries(&self) -> Vec<Summary> {
         let summary = |jobs: &[Job<I>]| {
             let mut needs: Vec<_> = jobs.iter().flat_map(|job| &job.needs).copied().collect();
+            // What a needed job waits for itself goes without saying.
+            let indirect: Vec<_> = needs.iter().flat_map(|&need| &self.jobs[need].needs).collect();
+            needs.retain(|need| !indirect.contains(&need));
             needs.sort_unstable();
             let mut after: Vec<_> =
                 needs.iter().map(|&job| self.jobs[job].task.info().name).collect();

@@ -257,18 +257,26 @@ pub fn lack_behind(
     if (serving.len() as i64) < wanted {
         return Some(format!("{} of {} started and ready", serving.len(), count(wanted, "pod")));
     }
-    let is_outdated = |endpoint: &Value| {
-        let pod = serving.iter().find(|pod| pod["metadata"]["uid"] == endpoint["targetRef"]["uid"]);
-        pod.is_some_and(|pod| {
-            let mut addresses = items(&pod["status"]["podIPs"]).iter().map(|entry| &entry["ip"]);
-            endpoint["conditions"]["ready"] == false
-                || !addresses.any(|own| *own == endpoint["addresses"][0])
-        })
-    };
+    let is_for =
+        |endpoint: &Value, pod: &Value| pod["metadata"]["uid"] == endpoint["targetRef"]["uid"];
     let lags = |slice: &&Value| {
+        let endpoints = items(&slice["endpoints"]);
+        let is_outdated = |endpoint: &Value| {
+            let is_ready = endpoint["conditions"]["ready"] != false;
+            if let Some(pod) = serving.iter().find(|pod| is_for(endpoint, pod)) {
+                let mut addresses =
+                    items(&pod["status"]["podIPs"]).iter().map(|entry| &entry["ip"]);
+                return !is_ready || !addresses.any(|own| *own == endpoint["addresses"][0]);
+            }
+            // A pod that has been replaced must get no more requests.
+            let pod = pods.iter().find(|pod| is_for(endpoint, pod));
+            let is_gone = pod.is_none_or(|pod| !pod["metadata"]["deletionTimestamp"].is_null());
+            is_ready && is_gone && endpoint["conditions"]["terminating"] != true
+        };
         slice["metadata"]["labels"]["endpointslice.kubernetes.io/managed-by"]
             == "endpointslice-controller.k8s.io"
-            && items(&slice["endpoints"]).iter().any(is_outdated)
+            && slice["metadata"]["namespace"] == object["metadata"]["namespace"]
+            && endpoints.iter().any(is_outdated)
     };
     let service =
         text(&slices.iter().find(lags)?["metadata"]["labels"]["kubernetes.io/service-name"]);
@@ -333,7 +341,7 @@ mod tests {
                 },
             });
             let labels = json!({"endpointslice.kubernetes.io/managed-by": "endpointslice-controller.k8s.io", "kubernetes.io/service-name": "web"});
-            let slice = json!({"metadata": {"labels": labels}, "endpoints": [{"addresses": [listed], "targetRef": {"uid": "p"}}]});
+            let slice = json!({"metadata": {"namespace": "a", "labels": labels}, "endpoints": [{"addresses": [listed], "targetRef": {"uid": "p"}}]});
             lack_behind(Kind::Deployment, &deployment(json!({})), &[pod], &[slice], &starts)
         };
         assert_eq!(lack("web", "10:01", "10.0.0.2"), None);

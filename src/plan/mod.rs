@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod available;
 pub mod claims;
+pub mod failing;
 mod forecast;
 #[cfg(test)]
 mod model;
@@ -16,8 +17,10 @@ pub mod resize;
 pub mod rollback;
 pub mod rollout;
 pub mod setup;
+pub mod shutdown;
 pub mod snapshot;
 mod step;
+pub mod traffic;
 pub mod upgrade;
 pub mod usable;
 pub mod volumes;

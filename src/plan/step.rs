@@ -194,6 +194,17 @@ impl Step {
         )
     }
 
+    /// Whether it ends pods that are meant to come back.
+    pub fn interrupts_pods(&self) -> bool {
+        matches!(
+            self,
+            Self::Stop(_)
+                | Self::Replace { .. }
+                | Self::Drain { pods: Pods::Replaceable, .. }
+                | Self::Upgrade(UpgradeStep::Node { .. })
+        )
+    }
+
     /// Whether the cluster may be unusable for a while after it.
     pub(super) fn disturbs(&self) -> bool {
         matches!(

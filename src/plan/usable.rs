@@ -11,6 +11,8 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 
+use crate::kube::says_down;
+
 #[derive(Clone, Copy)]
 pub struct Started {
     pub node: Timestamp,
@@ -44,9 +46,9 @@ pub fn unready_nodes(starts: &Starts, nodes: &[Node], networked: bool) -> Vec<St
                 let reason = ready.message.as_deref().unwrap_or("no reason given");
                 Some(format!("node {name} is not Ready: {reason}"))
             }
-            // The NoExecute twin lingers for seconds more, but pods tolerate it by default.
+            // The NoExecute twin lingers for seconds more, so the wait lifts that itself.
             Some(_) => taints(node)
-                .find(|taint| is_passing(taint) && taint.effect == "NoSchedule")
+                .find(|taint| says_down(taint) && taint.effect == "NoSchedule")
                 .map(|taint| format!("node {name} is still tainted {}", taint.key)),
         }
     };
@@ -66,14 +68,15 @@ fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
 }
 
-fn is_passing(taint: &Taint) -> bool {
-    matches!(taint.key.as_str(), "node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable")
+/// The taints that a node keeps once it is Ready again.
+pub fn lasting_taints(node: &Node) -> Vec<&Taint> {
+    taints(node).filter(|taint| !says_down(taint)).collect()
 }
 
 /// Whether the user's taints leave CoreDNS anywhere to run.
 pub fn dns_is_schedulable(nodes: &[Node]) -> bool {
     let tolerated = |taint: &Taint| {
-        is_passing(taint)
+        says_down(taint)
             || taint.effect == "PreferNoSchedule"
             || ["node-role.kubernetes.io/control-plane", "CriticalAddonsOnly"]
                 .contains(&&*taint.key)

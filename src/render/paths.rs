@@ -42,6 +42,8 @@ pub const HOLD: &str = "/kind/kindrs/hold";
 pub const SUBNETS: &str = "/kind/kindrs/subnets";
 /// The pod subnets of the default network, one on a line. Absent with any other.
 pub const POD_SUBNETS: &str = "/kind/kindrs/pod-subnets";
+/// The port of the node's API server, and that of the cluster's endpoint.
+pub const API_PORTS: &str = "/kind/kindrs/api-ports";
 /// The addresses for which the node's certificates were issued, one on a line.
 pub const ADDRESSES: &str = "/kind/kindrs/addresses";
 pub const CERTIFICATES_DIR: &str = "/kind/kindrs/certificates-dir";
@@ -57,6 +59,8 @@ pub const SERVICE_ADDRESSES: &str = "/kind/kindrs/service-addresses";
 pub const UNFINISHED: &str = "/kind/kindrs/unfinished";
 /// From the end of a node's drain until its container is removed.
 pub const LEAVING: &str = "/kind/kindrs/leaving";
+/// What worked before nodes were stopped, until a command has waited for it to come back.
+pub const WORKLOADS: &str = "/kind/kindrs/workloads.json";
 /// The image that an upgrade moves the cluster to.
 pub const UPGRADING: &str = "/kind/kindrs/upgrading";
 

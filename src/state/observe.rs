@@ -283,7 +283,14 @@ async fn view(
             readings.iter().map(|r| r.node.name.as_str()).find(|name| *name == node.name_any());
         let container = own_name.or(k8s::container_of(node, &observed.name))?;
         let cordoned = node.annotations().contains_key(CORDONED);
-        Some((container.to_owned(), Registration { ready: k8s::is_ready(node), cordoned }))
+        Some((
+            container.to_owned(),
+            Registration {
+                ready: k8s::is_ready(node),
+                tainted: k8s::is_tainted_as_down(node),
+                cordoned,
+            },
+        ))
     };
     let registered = api.select("").await?.iter().filter_map(registration).collect();
     let mut bypasses_balancer = false;

@@ -74,6 +74,8 @@ pub struct NodeFiles {
 #[derive(Clone, Debug)]
 pub struct Registration {
     pub ready: bool,
+    /// Whether it still has a taint from a time when it was down.
+    pub tainted: bool,
     /// By a drain of ours.
     pub cordoned: bool,
 }

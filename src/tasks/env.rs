@@ -24,6 +24,8 @@ pub struct Env {
     pub wait: Duration,
     /// How long pods get to leave a node; zero leaves them where they are.
     pub drain_limit: Duration,
+    /// Shortens the grace periods of pods whose node stops.
+    pub grace_limit: Option<Duration>,
     pub uses_cache: bool,
 }
 

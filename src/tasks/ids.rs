@@ -67,6 +67,7 @@ pub enum TaskId {
     EtcdServers,
     // Changing containers and their files.
     Durable,
+    EndPods,
     Stop,
     Start,
     AnyApi,
@@ -169,10 +170,11 @@ impl Id for TaskId {
             Self::EtcdServers => wait("etcd-servers", "Telling the API server of etcd's members")
                 .within(API_SECS + 10),
             Self::Durable => work("durable", "Checking that etcd is on disk"),
+            Self::EndPods => wait("end-pods", "Ending pods").unbounded(),
             Self::Stop => wait("stop", "Stopping containers"),
             Self::Start => work("start", "Starting containers"),
             Self::AnyApi => wait("any-api", "Waiting for an API server").within(API_SECS + 10),
-            Self::Replace => work("replace", "Replacing the container").within(900),
+            Self::Replace => work("replace", "Replacing the container").unbounded(),
             Self::Commit => work("commit", "Updating labels, taints and files").within(600),
             Self::RestartKubelets => work("kubelet", "Restarting kubelets"),
             Self::RestartWorkers => work("restart", "Restarting workers"),

@@ -79,8 +79,15 @@ spec:
             - --global.checknewversion=false
             - --entrypoints.web.address=:80
             - --entrypoints.websecure.address=:443
+            - --entrypoints.web.asdefault=true
+            - --entrypoints.websecure.asdefault=true
             - --entrypoints.websecure.http.tls=true
-            - --ping=true
+            - --entrypoints.ping.address=:8080
+            - --ping.entrypoint=ping
+            # kindrs reads there whether Traefik has caught up. Only the pod itself can connect.
+            - --entrypoints.traefik.address=127.0.0.1:8081
+            - --api.insecure=true
+            - --api.dashboard=false
             # By default, requests go to a replaced pod for two more seconds.
             - --providers.providersthrottleduration=50ms
             - --providers.kubernetesingress.allowemptyservices=true

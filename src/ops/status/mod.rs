@@ -3,6 +3,8 @@
 mod problems;
 mod report;
 
+use std::collections::BTreeMap;
+
 use futures::FutureExt;
 use futures::future::{join_all, select_ok};
 use time::OffsetDateTime;
@@ -12,9 +14,12 @@ use report::{Backend, Certificate, EtcdMember, NodeStatus};
 
 use super::faults::rules;
 use crate::engine::{Engine, Usage};
-use crate::error::{Result, eyre, message};
+use crate::error::{Result, ensure, eyre, message};
 use crate::etcd::Health;
+use crate::plan::available::Kind;
+use crate::plan::failing;
 use crate::render::haproxy::STATS_PORT;
+use crate::render::kubeadm::{self, API_PORT};
 use crate::render::paths::MANAGER_LOGIN;
 use crate::state::{Cluster, Depth, Group, Member, Observed, ObservedNode, observe};
 use crate::{deadline, kube, pki};
@@ -45,11 +50,12 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
         let certificates = join_all(cluster.nodes().map(certificates)).await;
         (certificates, join_all(cluster.members.iter().map(usage)).await)
     };
-    let (now, (certificates, usages), backends, faults) = tokio::join!(
+    let (now, (certificates, usages), backends, faults, failing) = tokio::join!(
         observe(engine, name, Depth::members()),
         containers,
         ask(backends(&cluster)),
         join_all(cluster.members.iter().map(|member| ask(rules::of(member)))),
+        ask(failing_workloads(&cluster)),
     );
     let now = now?;
     let node = |node: &ObservedNode| {
@@ -77,6 +83,15 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
         problems.push(format!("the load balancer: {}", message(&error)));
         Vec::new()
     });
+    match failing {
+        Ok(failing) => {
+            problems.extend(failing.iter().map(|(one, why)| format!("{one} fails: {why}")))
+        }
+        Err(error) if problems.is_empty() => {
+            problems.push(format!("the pods cannot be listed: {}", message(&error)))
+        }
+        Err(_) => {}
+    }
     let nodes = now.nodes.iter().map(node).collect();
     let status = Status::judge(
         now.name.clone(),
@@ -87,6 +102,23 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
         problems,
     );
     Ok(status.with_faults(faults.into_iter().flatten().flatten().collect()))
+}
+
+async fn failing_workloads(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
+    let spec = cluster.stored().await.ok();
+    let list = async |member: &Member| {
+        let mut port = API_PORT;
+        if let Some((spec, own)) =
+            spec.as_ref().and_then(|spec| Some((spec, spec.node(member.name())?)))
+        {
+            port = kubeadm::effective(spec, own, &member.node.version().await?)?.api_port;
+        }
+        kube::Api::new(&member.node, port).await?.fetch_all(&Kind::Pod.path(None)).await
+    };
+    let planes = cluster.group(Group::ControlPlane).filter(|member| member.is_running());
+    let lists: Vec<_> = planes.map(|member| Box::pin(list(member))).collect();
+    ensure!(!lists.is_empty(), "no control plane is running");
+    Ok(failing::workloads(&select_ok(lists).await?.0))
 }
 
 async fn usage(member: &Member) -> Option<Usage> {

@@ -63,6 +63,8 @@ fn faults(now: &Observed, node: &ObservedNode) -> Vec<String> {
         faults.push(format!("{name} is not running"));
     } else if node.is_running() && node.group.is_node() && now.api.is_ok() && !node.is_ready() {
         faults.push(format!("{name} is not Ready"));
+    } else if node.registration.as_ref().is_some_and(|registration| registration.tainted) {
+        faults.push(format!("{name} is still tainted as unreachable or not ready"));
     }
     if let Some(Err(reason)) = &node.api {
         faults.push(format!("the API server of {name}: {reason}"));

@@ -124,7 +124,7 @@ impl World {
             (now.api, now.bypasses_balancer) = (Ok(()), self.bypasses_balancer);
             for (name, &cordoned) in &self.registered {
                 let ready = self.runs(name) && self.containers[name].has_kubelet;
-                registered.push((name.clone(), Registration { ready, cordoned }));
+                registered.push((name.clone(), Registration { ready, tainted: !ready, cordoned }));
             }
         }
         now.complete(registered);

@@ -47,6 +47,12 @@ pub struct Effective {
 }
 
 impl Effective {
+    /// kubeadm takes the API server's own port for an endpoint that names none.
+    pub fn endpoint_port(&self) -> u16 {
+        let port = self.endpoint.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+        port.unwrap_or(self.api_port)
+    }
+
     pub fn skips(&self, phase: &str) -> bool {
         let parent = phase.split('/').next().unwrap_or(phase);
         self.skip_phases.iter().any(|skipped| skipped == phase || skipped == parent)

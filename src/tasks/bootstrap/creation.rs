@@ -127,7 +127,7 @@ impl<'a> Creation<'a> {
                 Err(error) if error::is::<NotUsable>(&error) => Created::WaitExpired(error),
                 Err(error) => return Err(error),
             };
-        env.run(graph::last(spec, self.origin), &work).await?;
+        env.run(graph::last(spec), &work).await?;
         let cluster = env.cluster().await?;
         let is_usable = matches!(created, Created::Usable(_)) && !env.wait.is_zero();
         let seed = OptionFuture::from(is_usable.then(|| self.seeding.keep(&self.new)));

@@ -92,11 +92,12 @@ pub(super) fn tasks(spec: &ClusterSpec, origin: Origin<'_>, wait: bool) -> Vec<T
         tasks.push(Task::once(IngressPorts).after(&[Api, OptionalAddons]));
     }
     if wait {
+        // A wait that runs out cancels whatever runs beside it, so all work comes first.
+        let work: Vec<_> = tasks.iter().map(Task::id).collect();
         tasks.push(Task::on(&with(&[Role::Etcd]), EtcdHealthy).after(&[Controllers]));
-        let before = [Controllers, Scheduler, OtherApis, UploadConfig, Addons];
-        tasks.push(Task::once(Ready).after(&before));
+        tasks.push(Task::once(Ready).after(&work));
         if has_ingress {
-            tasks.push(once_if(if_empty, IngressReady).after(&[Ready, IngressPorts]));
+            tasks.push(once_if(if_empty, IngressReady).after(&[Ready]));
         }
     }
     tasks
@@ -104,17 +105,16 @@ pub(super) fn tasks(spec: &ClusterSpec, origin: Origin<'_>, wait: bool) -> Vec<T
 
 /// What follows the wait, whether or not that ran out. Nothing waits for the standby controllers,
 /// which only wait for a lease.
-pub(super) fn last(spec: &ClusterSpec, origin: Origin<'_>) -> [Task<TaskId>; 2] {
+pub(super) fn last(spec: &ClusterSpec) -> [Task<TaskId>; 2] {
     let standbys: Vec<_> = spec.control_planes().skip(1).map(|node| &node.name).collect();
-    let done: &[_] = if let Origin::Setup { .. } = origin { &[] } else { &Role::ALL };
-    [Task::on(&standbys, Standbys), Task::on(&names(spec, done), Timers)]
+    [Task::on(&standbys, Standbys), Task::on(&names(spec, &Role::ALL), Timers)]
 }
 
 /// For `--dry-run`.
 pub fn summaries(spec: &ClusterSpec, wait: bool) -> Result<Vec<Summary>> {
     Ok([
         Graph::new(tasks(spec, Origin::Empty, wait))?.summaries(),
-        Graph::new(last(spec, Origin::Empty))?.summaries(),
+        Graph::new(last(spec))?.summaries(),
     ]
     .concat())
 }

@@ -41,7 +41,10 @@ pub async fn await_node(
         let mut registered = std::pin::pin!(api.await_node(&effective.node_name));
         if !started_before_api {
             registered.await;
-        } else if tokio::time::timeout(PATIENCE, &mut registered).await.is_err() {
+        } else if tokio::time::timeout(PATIENCE.mul_f64(deadline::scale()), &mut registered)
+            .await
+            .is_err()
+        {
             node.command(["systemctl", "restart", "kubelet"]).run().await?;
             registered.await;
         }

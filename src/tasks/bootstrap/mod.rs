@@ -17,4 +17,3 @@ pub(super) mod timers;
 pub use self::creation::{Created, create, finish};
 pub use self::graph::summaries;
 pub use self::origin::{Origin, Original};
-pub use self::timers::restore_timers;

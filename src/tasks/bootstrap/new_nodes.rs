@@ -12,7 +12,7 @@ use crate::config::{ClusterSpec, Role};
 use crate::engine::Network;
 use crate::error::{Result, eyre};
 use crate::node::{Files, Node};
-use crate::render::paths::{BOOTSTRAP, HOLD, POD_SUBNETS, SUBNETS, UNFINISHED};
+use crate::render::paths::{API_PORTS, BOOTSTRAP, HOLD, POD_SUBNETS, SUBNETS, UNFINISHED};
 use crate::render::{cni, kubeadm, lines};
 use crate::snapshot::Source;
 use crate::state::{HostSettings, Member, labels};
@@ -197,6 +197,11 @@ impl<'a> NewNodes<'a> {
         let mut files = slack
             .add_to(node_files::for_container(self.spec, node)?, &machine.spec)
             .file(SUBNETS, 0o644, lines(subnets))
+            .file(
+                API_PORTS,
+                0o644,
+                format!("{} {}\n", effective.api_port, effective.endpoint_port()),
+            )
             .file(UNFINISHED, 0o644, "unfinished\n");
         if !self.spec.networking.disable_default_cni {
             files = files.file(POD_SUBNETS, 0o644, lines(&effective.pod_subnets));

@@ -11,8 +11,7 @@ use crate::snapshot::{Snapshot, Source};
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     Empty,
-    /// A setup follows. Its leading `images` are loaded as soon as nodes can take them, and the timers
-    /// stay coarse until `restore_timers`.
+    /// A setup follows. Its leading `images` are loaded as soon as nodes can take them.
     Setup {
         images: &'a [String],
         /// Set once all nodes have them.

@@ -2,16 +2,13 @@
 //!
 //! A busy Go program wakes a thread of its runtime every 20 microseconds, and a new node starts dozens
 //! of them. With timer slack the kernel wakes them less often. Pods inherit it, so it is taken
-//! from every thread before the command returns.
-
-use futures::future::join_all;
+//! from every thread before a setup begins or the command returns.
 
 use crate::config::NodeSpec;
 use crate::error::message;
 use crate::node::{Files, Node};
 use crate::pipeline::Events;
 use crate::script::script;
-use crate::tasks::env::Env;
 
 const SETTING: &str = "/etc/systemd/system.conf.d/kindrs-coarse-timers.conf";
 
@@ -41,11 +38,4 @@ pub(super) async fn restore(node: &Node, events: &Events) {
             message(&error)
         ));
     }
-}
-
-/// After a setup, however that has ended. A cluster that cannot be listed has worse trouble.
-pub async fn restore_timers(env: &Env) {
-    let Ok(cluster) = env.cluster().await else { return };
-    let running = cluster.nodes().filter(|member| member.is_running());
-    join_all(running.map(|member| restore(&member.node, env.events()))).await;
 }

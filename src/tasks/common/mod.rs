@@ -19,4 +19,5 @@ pub(super) mod probe;
 pub mod reach;
 pub mod ready;
 mod routes;
+mod traffic;
 pub(super) mod workloads;

@@ -11,9 +11,21 @@ use crate::state::stored;
 const UNIT: &str = "/etc/systemd/system/kindrs-node.service";
 const ANNOUNCE_UNIT: &str = "/etc/systemd/system/kindrs-announce.service";
 
+/// These are masked, since they would change settings that a node shares with its host. systemd clears
+/// the host's `binfmt_misc` as it halts, if the node has that mounted.
+const HOST_WIDE: [&str; 6] = [
+    "/etc/systemd/system/systemd-binfmt.service",
+    "/etc/systemd/system/proc-sys-fs-binfmt_misc.automount",
+    "/etc/systemd/system/proc-sys-fs-binfmt_misc.mount",
+    "/etc/sysctl.d/50-pid-max.conf",
+    "/etc/sysctl.d/50-coredump.conf",
+    "/etc/sysctl.d/99-protect-links.conf",
+];
+
 /// Scripts and units. They hold no state, so a newer kindrs may write them again.
 pub fn support_files(node: &Node) -> Files {
     let files = Files::new()
+        .file("/sbin/init", 0o755, include_str!("../../../templates/node/init"))
         .file(CHECK, 0o755, include_str!("../../../templates/node/check"))
         .file(LIFECYCLE, 0o755, include_str!("../../../templates/node/lifecycle"))
         .file(UNIT, 0o644, include_str!("../../../templates/node/kindrs-node.service"))
@@ -35,11 +47,17 @@ pub fn support_files(node: &Node) -> Files {
             include_str!("../../../templates/node/containerd.conf"),
         )
         .file(
+            "/etc/systemd/system/cri-containerd-.scope.d/20-kindrs.conf",
+            0o644,
+            include_str!("../../../templates/node/container.conf"),
+        )
+        .file(
             "/etc/systemd/journald.conf.d/20-kindrs.conf",
             0o644,
             include_str!("../../../templates/node/journald.conf"),
         )
         .file(format!("{STUBS}/systemctl"), 0o755, "#!/bin/sh\n");
+    let files = HOST_WIDE.iter().fold(files, |files, path| files.symlink(path, "/dev/null"));
     if node.engine().facts().cgroup_v2 {
         return files;
     }

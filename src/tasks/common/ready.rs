@@ -11,13 +11,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node as KubeNode, ServiceAccount};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::machine::Machine;
 use super::probe::{self, Suspects};
 use super::{dns, routes};
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
 use crate::error::{Result, all_ok, eyre, message};
-use crate::kube::Api;
+use crate::kube::{Api, is_tainted_as_down};
 use crate::node::Node;
 use crate::plan::usable::{self, Leader, Started, Starts};
 use crate::render::components::CONTROLLERS;
@@ -191,6 +192,7 @@ impl<'a> Watch<'a> {
         if !missing.is_empty() {
             return Ok(missing);
         }
+        self.lift_taints(&nodes).await?;
         missing.extend(self.route(&nodes, memory).await?);
         let accounts = self.api.list::<ServiceAccount>("default", "").await?;
         if !accounts.iter().any(|account| account.name_any() == "default") {
@@ -225,6 +227,21 @@ impl<'a> Watch<'a> {
             }
         }
         Ok(missing)
+    }
+
+    /// The controller manager would take up to five seconds more, in which pods that lack the usual
+    /// tolerations are evicted. These nodes have been found Ready.
+    async fn lift_taints(&self, nodes: &[KubeNode]) -> Result<()> {
+        let is_due = |node: &&KubeNode| {
+            self.goal.networked
+                && self.starts.contains_key(&node.name_any())
+                && is_tainted_as_down(node)
+        };
+        let lift = async |node: &KubeNode| {
+            let patch = |node: &KubeNode| json!({"spec": {"taints": usable::lasting_taints(node)}});
+            self.api.edit_node(&node.name_any(), patch).await
+        };
+        try_join_all(nodes.iter().filter(is_due).map(lift)).await.map(drop)
     }
 
     /// Sets the routes between the nodes' pods, unless the user has brought another network.

@@ -7,28 +7,37 @@ use serde_json::Value;
 
 use super::diagnosis::{Budget, Lack, until_none_lacks};
 use super::existing::Existing;
+use super::machine::Machine;
 use super::reach::connects;
 use super::ready;
+use super::traffic::Traffic;
+use crate::config::Role;
 use crate::error::Result;
 use crate::kube::{Api, escape};
-use crate::node::Node;
 use crate::plan::available::{self, Kind, Subject, text};
 use crate::plan::usable::Starts;
 
 pub struct Workloads<'a> {
     pub api: &'a Api,
-    control_planes: Vec<&'a Node>,
+    running: Vec<&'a Machine>,
+    has_ingress: bool,
     starts: Starts,
+}
+
+/// All of the cluster's pods and EndpointSlices.
+struct Backing {
+    pods: Vec<Value>,
+    slices: Vec<Value>,
 }
 
 impl<'a> Workloads<'a> {
     pub async fn of(existing: &'a Existing<'_>) -> Result<Self> {
         let running: Vec<_> = existing.running().collect();
-        let planes = existing.running_control_planes().into_iter();
         Ok(Self {
             api: existing.api().await?,
-            control_planes: planes.map(|machine| &machine.node).collect(),
             starts: ready::starts(&running, &BTreeMap::new()).await?,
+            running,
+            has_ingress: existing.spec.extras.ingress.is_some(),
         })
     }
 
@@ -47,7 +56,7 @@ impl<'a> Workloads<'a> {
         let lists = try_join_all(Kind::WORKLOADS.into_iter().chain(Kind::HOOKS).map(list)).await?;
         let mut found: Vec<_> = lists.into_iter().flatten().collect();
         found.retain(|(subject, object)| available::lack(subject.kind, object).is_none());
-        let lacks = self.look_behind(&found).await?;
+        let lacks = self.look_behind(&found, &self.backing().await?).await?;
         let working = found.into_iter().zip(lacks).filter(|(_, lack)| lack.is_none());
         Ok(working.map(|((subject, _), _)| subject).collect())
     }
@@ -59,14 +68,16 @@ impl<'a> Workloads<'a> {
         budget: Budget,
         report: impl Fn(String),
     ) -> Result<()> {
-        if subjects.is_empty() {
+        if subjects.is_empty() && !self.has_ingress {
             return Ok(());
         }
-        until_none_lacks(self.api, budget, report, async || self.look(subjects).await).await
+        let traffic = Traffic::new(self.api, &self.running, self.has_ingress);
+        until_none_lacks(self.api, budget, report, async || self.look(subjects, &traffic).await)
+            .await
     }
 
     /// The costlier checks are made only once every object's own status is fine.
-    async fn look(&self, subjects: &[Subject]) -> Result<Vec<Lack>> {
+    async fn look(&self, subjects: &[Subject], traffic: &Traffic<'_>) -> Result<Vec<Lack>> {
         let found = self.read(subjects).await?;
         let own = |(subject, object): &(Subject, Value)| {
             let mut object = object.clone();
@@ -81,7 +92,25 @@ impl<'a> Workloads<'a> {
         if !lacks.is_empty() {
             return Ok(lacks);
         }
-        Ok(self.look_behind(&found).await?.into_iter().flatten().collect())
+        let backing = self.backing().await?;
+        let lacks: Vec<_> =
+            self.look_behind(&found, &backing).await?.into_iter().flatten().collect();
+        if !lacks.is_empty() {
+            return Ok(lacks);
+        }
+        let workloads = found.iter().filter(|(subject, _)| Kind::WORKLOADS.contains(&subject.kind));
+        let mut pods: Vec<_> =
+            workloads.flat_map(|(_, object)| available::pods_of(object, &backing.pods)).collect();
+        pods.retain(|pod| available::serves(pod, &self.starts));
+        traffic.look(&pods, &backing.slices).await
+    }
+
+    async fn backing(&self) -> Result<Backing> {
+        let (pods, slices) = tokio::try_join!(
+            self.api.fetch_all("/api/v1/pods"),
+            self.api.fetch_all("/apis/discovery.k8s.io/v1/endpointslices"),
+        )?;
+        Ok(Backing { pods, slices })
     }
 
     /// Workloads are many and small, so they are listed. CRDs are large.
@@ -108,20 +137,16 @@ impl<'a> Workloads<'a> {
     }
 
     /// For each object, what is missing of the pods and Services behind it.
-    async fn look_behind(&self, found: &[(Subject, Value)]) -> Result<Vec<Option<Lack>>> {
-        let is_workload = |subject: &Subject| Kind::WORKLOADS.contains(&subject.kind);
-        let (mut pods, mut slices) = Default::default();
-        if found.iter().any(|(subject, _)| is_workload(subject)) {
-            (pods, slices) = tokio::try_join!(
-                self.api.fetch_all("/api/v1/pods"),
-                self.api.fetch_all("/apis/discovery.k8s.io/v1/endpointslices"),
-            )?;
-        }
+    async fn look_behind(
+        &self,
+        found: &[(Subject, Value)],
+        Backing { pods, slices }: &Backing,
+    ) -> Result<Vec<Option<Lack>>> {
         let one = async |(subject, object): &(Subject, Value)| {
-            if !is_workload(subject) {
+            if !Kind::WORKLOADS.contains(&subject.kind) {
                 return self.silence(subject, object).await;
             }
-            let reason = available::lack_behind(subject.kind, object, &pods, &slices, &self.starts);
+            let reason = available::lack_behind(subject.kind, object, pods, slices, &self.starts);
             Ok(reason.map(|reason| Lack::new(subject, reason, object.clone())))
         };
         try_join_all(found.iter().map(one)).await
@@ -137,7 +162,8 @@ impl<'a> Workloads<'a> {
             if address.parse::<std::net::IpAddr>().is_err() {
                 continue;
             }
-            let tries = self.control_planes.iter().map(|node| connects(node, address, port));
+            let planes = self.running.iter().filter(|node| node.spec.role == Role::ControlPlane);
+            let tries = planes.map(|plane| connects(&plane.node, address, port));
             if try_join_all(tries).await?.contains(&false) {
                 let reason =
                     format!("its Service {namespace}/{name} does not answer on port {port}");

@@ -1,5 +1,6 @@
 //! What happens to a cluster between its creation and its deletion, besides changes of membership.
 
+pub mod comeback;
 pub mod power;
 pub(super) mod reconfigure;
 pub mod release;
@@ -9,5 +10,6 @@ pub mod restore;
 pub mod rollout;
 pub mod save;
 pub mod settle;
+mod shutdown;
 pub mod upgrade;
 pub mod workers;

@@ -2,7 +2,7 @@
 
 use futures::future::{join_all, try_join_all};
 
-use crate::deadline;
+use super::shutdown;
 use crate::engine::State;
 use crate::error::{Hint, Result, all_ok, eyre};
 use crate::etcd;
@@ -10,10 +10,11 @@ use crate::pipeline::Task;
 use crate::services::ports::{self, Forwarder, Target};
 use crate::state::{Group, Member};
 use crate::tasks::common::existing::Existing;
+use crate::tasks::common::handoff::Handoff;
 use crate::tasks::common::machine::Machine;
 use crate::tasks::common::{balancer, ingress, node_files, probe};
 use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{Boot, Durable, Start, Stop};
+use crate::tasks::ids::TaskId::{Boot, Durable, EndPods, Start, Stop};
 
 pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
     let cluster = env.cluster().await?;
@@ -21,13 +22,19 @@ pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
     try_join_all(members.iter().map(|member| member.thaw())).await?;
     let servers: Vec<_> =
         members.iter().filter(|m| m.group.is_server()).map(|m| m.name()).collect();
-    let tasks = [Task::on(&servers, Durable), Task::on(names, Stop).after(&[Durable])];
+    let tasks = [
+        Task::on(&servers, Durable),
+        Task::once(EndPods).after(&[Durable]),
+        Task::on(names, Stop).after(&[EndPods]),
+    ];
+    let emptied = Handoff::default();
     let work = async |id, name: &str| match id {
         Durable => ensure_durable(cluster.get(name)?).await,
-        _ => {
-            let node = &cluster.get(name)?.node;
-            node.engine().stop(node.id(), deadline::secs(30)).await
+        EndPods => {
+            emptied.put(shutdown::end_pods(env, &members).await);
+            Ok(())
         }
+        _ => emptied.get()?.halt(cluster.get(name)?).await,
     };
     env.run(tasks, work).await.map(drop)
 }

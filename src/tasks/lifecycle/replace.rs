@@ -67,7 +67,7 @@ async fn swap(
         old.node.command(script!("detach-from-image")).deadline(deadline::secs(600)).run().await?;
     }
 
-    engine.stop(old.node.id(), deadline::secs(30)).await?;
+    super::shutdown::end_pods(env, &[old]).await.halt(old).await?;
     engine.rename(old.node.id(), &format!("{name}{REPLACED}")).await?;
     let fill = async |new: &Node| match old.is_node() {
         true => fill(env, spec, old, new, release.is_some()).await,

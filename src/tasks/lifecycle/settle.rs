@@ -5,20 +5,19 @@ use std::collections::BTreeMap;
 use futures::future::select_ok;
 use k8s_openapi::jiff::Timestamp;
 
+use super::comeback;
 use crate::config::Role;
 use crate::deadline;
 use crate::error::{Hint, Result, WrapErr, ensure};
 use crate::pipeline::Task;
 use crate::plan::available::Subject;
 use crate::snapshot::Contents;
-use crate::tasks::common::diagnosis::Budget;
 use crate::tasks::common::existing::Existing;
 use crate::tasks::common::machine::Machine;
 use crate::tasks::common::ready::Goal;
-use crate::tasks::common::workloads::Workloads;
 use crate::tasks::env::Env;
 use crate::tasks::ids::API_SECS;
-use crate::tasks::ids::TaskId::{self, AnyApi, Api, EtcdHealthy, Ready};
+use crate::tasks::ids::TaskId::{AnyApi, Api, EtcdHealthy, Ready};
 
 /// Until any API server works.
 pub async fn await_api(env: &Env, after_start: bool) -> Result<()> {
@@ -72,17 +71,17 @@ pub(super) async fn await_usable_since(
     existing.env.run(tasks, work).await.map(drop)
 }
 
-/// Until what was available when a snapshot was saved is so again.
+/// Waits until what was available when a snapshot was saved is so again. If its cluster was stopped then,
+/// that is what worked before the stop.
 pub async fn await_workloads(env: &Env, saved: &Contents) -> Result<()> {
-    let Some(text) = saved.workloads.as_ref().filter(|_| !env.wait.is_zero()) else {
+    if env.wait.is_zero() {
         return Ok(());
-    };
+    }
+    let text = saved.workloads.as_deref().unwrap_or("[]");
     let subjects: Vec<Subject> =
         serde_json::from_str(text).wrap_err("cannot read the snapshot's workloads")?;
-    let existing = Existing::read(env, &[]).await?;
-    let wait = async || {
-        let report = |text| env.events().status(TaskId::Workloads, text);
-        Workloads::of(&existing).await?.await_all(&subjects, Budget::new(env.wait), report).await
-    };
-    env.once(TaskId::Workloads, wait).await
+    match subjects.is_empty() {
+        true => comeback::await_recorded(env).await,
+        false => comeback::await_all(env, &subjects).await,
+    }
 }

@@ -1,0 +1,77 @@
+//! The workloads that fail, judged from their pods.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::available::{items, text, title};
+
+/// A container passes through these on its way to running.
+const STARTING: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
+
+/// Gives each failing workload's title with the reason of one of its pods.
+pub fn workloads(pods: &[Value]) -> BTreeMap<String, String> {
+    pods.iter().filter_map(|pod| Some((owner(pod), reason(pod)?))).collect()
+}
+
+fn reason(pod: &Value) -> Option<String> {
+    let (metadata, status) = (&pod["metadata"], &pod["status"]);
+    let has_ended = ["Succeeded", "Failed"].contains(&text(&status["phase"]));
+    if has_ended || !metadata["deletionTimestamp"].is_null() {
+        return None;
+    }
+    let lists = ["initContainerStatuses", "containerStatuses"];
+    lists.iter().flat_map(|list| items(&status[list])).find_map(|container| {
+        let (name, state) = (text(&container["name"]), &container["state"]);
+        let waits_for = text(&state["waiting"]["reason"]);
+        let code = state["terminated"]["exitCode"].as_i64().filter(|code| *code != 0);
+        // Containers that a restart of their node has cut off end for the reason `Unknown`.
+        match code.filter(|_| state["terminated"]["reason"] != "Unknown") {
+            Some(code) => Some(format!("its container {name} has exited with {code}")),
+            None if STARTING.contains(&waits_for) => None,
+            None => Some(format!("its container {name} is in {waits_for}")),
+        }
+    })
+}
+
+fn owner(pod: &Value) -> String {
+    let metadata = &pod["metadata"];
+    let namespace = metadata["namespace"].as_str();
+    let mut owners = items(&metadata["ownerReferences"]).iter();
+    let Some(owner) = owners.find(|owner| owner["controller"] == true && owner["kind"] != "Node")
+    else {
+        return title("Pod", namespace, text(&metadata["name"]));
+    };
+    let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
+    let hash = metadata["labels"]["pod-template-hash"].as_str();
+    match hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
+        Some(deployment) => title("Deployment", namespace, deployment),
+        None => title(kind, namespace, name),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_crash_loop_fails_and_a_start_does_not() {
+        let failing = |state: Value| {
+            let owner = json!({"kind": "ReplicaSet", "name": "db-5f", "controller": true});
+            let metadata = json!({"namespace": "a", "labels": {"pod-template-hash": "5f"}, "ownerReferences": [owner]});
+            let pod = json!({"metadata": metadata, "status": {"containerStatuses": [{"name": "c", "state": state}]}});
+            workloads(&[pod.clone(), pod])
+                .iter()
+                .map(|(one, why)| format!("{one}: {why}"))
+                .collect::<String>()
+        };
+        let looping = failing(json!({"waiting": {"reason": "CrashLoopBackOff"}}));
+        assert_eq!(looping, "Deployment a/db: its container c is in CrashLoopBackOff");
+        assert!(failing(json!({"terminated": {"exitCode": 3}})).ends_with("has exited with 3"));
+        assert_eq!(failing(json!({"waiting": {"reason": "ContainerCreating"}})), "");
+        assert_eq!(failing(json!({"terminated": {"exitCode": 255, "reason": "Unknown"}})), "");
+        assert_eq!(failing(json!({"running": {}})), "");
+    }
+}
