@@ -1,18 +1,31 @@
-//! The GitHub Action's script, with the variables that a runner would give it.
+//! The GitHub Action, with the variables that a runner would give it.
 
 use serde_json::{Value, json};
 
 use crate::support::{BUSYBOX, Cluster, Cmd, OWN_HEADER, Pod, assert_contains};
 
+/// A run of the action's entry, with the `state` that an earlier one has left.
+fn entry(cluster: &Cluster, inputs: &Value, state: &str) -> Cmd {
+    let files =
+        "RUNNER_TEMP=tmp GITHUB_PATH=path GITHUB_ENV=env GITHUB_OUTPUT=output GITHUB_STATE=state";
+    let mut command = cluster.run("env").words(files);
+    for (name, value) in inputs.as_object().unwrap() {
+        command = command.env(&format!("INPUT_{}", name.to_uppercase()), value.as_str().unwrap());
+    }
+    for (name, value) in state.lines().filter_map(|line| line.split_once('=')) {
+        command = command.env(&format!("STATE_{name}"), value);
+    }
+    command.arg("node").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.github/action.js"))
+}
+
 fn action(cluster: &Cluster, inputs: Value) -> Cmd {
-    let files = "RUNNER_TEMP=tmp GITHUB_PATH=path GITHUB_ENV=env GITHUB_OUTPUT=output";
-    let command = cluster.run("env").words(files).env("INPUTS", inputs.to_string());
-    command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.github/action"))
+    cluster.write("state", "");
+    entry(cluster, &inputs, "")
 }
 
 #[test]
 #[ignore = "run by hack/matrix"]
-fn it_installs_a_binary_and_creates_a_cluster() {
+fn it_installs_a_binary_and_creates_a_cluster_for_the_job() {
     let cluster = Cluster::reserve("action");
     cluster.write("cluster.yaml", format!("{OWN_HEADER}setup: [{{images: {BUSYBOX}}}]"));
     let inputs = |on| json!({"binary": "bin/kindrs", "name": cluster.name, "load-balancer": on, "config": "cluster.yaml", "cache-dir": "cache"});
@@ -28,6 +41,14 @@ fn it_installs_a_binary_and_creates_a_cluster() {
         &cluster.run(kind).words("get config --name e2e-action").ok(),
         "loadBalancer: true",
     );
+    let first = cluster.read("state");
+    cluster.check("a job that finds the name taken leaves that cluster", || {
+        assert_contains(&action(&cluster, inputs("true")).exits(1).stdout, "already exist");
+        entry(&cluster, &inputs("true"), &cluster.read("state")).ok();
+        assert_eq!(cluster.containers().len(), 1);
+    });
+    entry(&cluster, &inputs("true"), &first).ok();
+    assert_eq!(cluster.containers(), [""; 0]);
 }
 
 #[test]
@@ -48,7 +69,7 @@ fn it_takes_the_inputs_of_kind_action() {
         "kubeconfig": "kubeconfig", "cloud_provider": "true", "registry": "true",
         "registry_image": "kindrs/registry:2", "registry_name": "e2e-registry", "registry_port": "5007",
     });
-    let ran = action(&cluster, inputs).attempt();
+    let ran = action(&cluster, inputs.clone()).attempt();
     cluster.check("the cluster pulls from the registry, by the name that was given", || {
         ran.unwrap();
         assert_eq!(cluster.read("output"), "LOCAL_REGISTRY=e2e-registry:5007\n");
@@ -58,6 +79,11 @@ fn it_takes_the_inputs_of_kind_action() {
         let image = json!({"image": "e2e-registry:5007/app", "imagePullPolicy": "Always"});
         cluster.start(&[Pod::named("app").container(image).build()]);
         assert_contains(&cluster.kindrs("get config").ok(), "loadBalancer: true");
+    });
+    cluster.check("the job's end removes the cluster and the registry", || {
+        entry(&cluster, &inputs, &cluster.read("state")).ok();
+        assert_eq!(cluster.containers(), [""; 0]);
+        cluster.docker("inspect e2e-registry").exits(1);
     });
     cluster.docker("rm --force --volumes e2e-registry").output();
     cluster.docker("rmi localhost:5007/app").output();
@@ -81,8 +107,8 @@ fn a_commit_gets_its_release_or_else_a_build() {
     home.run("chmod").words("+x bin/gh bin/cargo").ok();
     let install = |commit: &str| {
         let action = action(&home, json!({"install_only": "true"})).env("RUNNER_ARCH", "X64");
-        let action = action.env("ACTION_REPOSITORY", "o/r").env("GITHUB_ACTION_PATH", ".");
-        action.env("ACTION_REF", commit.repeat(40)).ok()
+        let action = action.env("GITHUB_ACTION_REPOSITORY", "o/r");
+        action.env("GITHUB_ACTION_REF", commit.repeat(40)).ok()
     };
     assert_contains(&install("a"), "tar.gz: OK");
     let kind = home.path(home.read("path").trim()).join("kind");

@@ -35,7 +35,7 @@ inputs:
   version:
     description: Has no effect; the action's own version chooses that of kindrs
   ignore_failed_clean:
-    description: Has no effect; the action deletes nothing
+    description: Whether the job passes although the cluster could not be deleted at its end
   token:
     description: For downloading a release
     default: ${{ github.token }}
@@ -43,20 +43,8 @@ inputs:
 outputs:
   LOCAL_REGISTRY:
     description: The registry's host and port
-    value: ${{ steps.main.outputs.LOCAL_REGISTRY }}
 
 runs:
-  using: composite
-  steps:
-    - if: inputs.kubectl_version != ''
-      uses: azure/setup-kubectl@v4
-      with:
-        version: ${{ inputs.kubectl_version }}
-    - id: main
-      run: '"$GITHUB_ACTION_PATH/../.github/action"'
-      shell: bash
-      env:
-        INPUTS: ${{ toJSON(inputs) }}
-        ACTION_REPOSITORY: ${{ github.action_repository }}
-        ACTION_REF: ${{ github.action_ref }}
-        GH_TOKEN: ${{ inputs.token }}
+  using: node24
+  main: ../.github/action.js
+  post: ../.github/action.js

@@ -26,5 +26,3 @@ jobs:
         with:
           name: logs
           path: logs
-      - if: always()
-        run: kindrs delete cluster
