@@ -30,6 +30,8 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
         home.kindrs("create cluster --config project/bad.yaml").exits(1).stderr
     };
     home.write("project/values/values.yaml", "replicas: 2");
+    home.write("project/empty.yaml", "# kind: Pod");
+    home.write("project/hidden/.list.yaml", "{apiVersion: v1, kind: List, items: {kind: Pod}}");
     for (steps, words) in [
         ("{images: absent}", "image \"absent\" is not present"),
         (
@@ -37,6 +39,8 @@ fn what_cannot_work_is_refused_before_anything_is_made() {
             "setup step 2 (apply deploy/absent.yaml)",
         ),
         ("{manifests: deploy/things/../../values}", "values.yaml: document 1 has no `apiVersion`"),
+        ("{manifests: empty.yaml}", "there is no object in it"),
+        ("{manifests: hidden}", ".list.yaml: document 1: `items` has to be a list"),
         ("{manifests: charts}", "holds no .yaml"),
         ("{run: {command: [./absent]}}", "cannot read ./absent"),
     ] {
@@ -118,17 +122,17 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
 
     let apply = || cluster.kindrs("apply").words(CONFIG);
     let last = "setup  step 6: run [\"sh\", \"-c\", \"echo again >>../always\"] on this machine";
-    cluster.check("apply runs the steps whose inputs have changed or are unknown", || {
+    cluster.check("apply runs the steps whose inputs have changed or are unknown, and all later ones", || {
         assert_eq!(apply().ok(), last);
         cluster.edit_note(1, 2);
         let expected = format!(
-            "setup  step 2: apply deploy/things, deploy/app.yaml\nsetup  step 4: wait until job/migrate has Complete=True\n{last}"
+            "setup  step 2: apply deploy/things, deploy/app.yaml\nsetup  step 3: install the chart charts/web as web\nsetup  step 4: wait until job/migrate has Complete=True\nsetup  step 5: run [\"./fill-database\", \"a b; $c\"] on this machine\n{last}"
         );
         assert_eq!(apply().arg("--dry-run").ok(), expected);
         assert_eq!(cluster.get("configmap note", ".data.text"), "version-1");
         assert_eq!(apply().ok(), expected);
         assert_eq!(cluster.get("configmap note", ".data.text"), "version-2");
-        assert_eq!(counts(), (1, 4));
+        assert_eq!(counts(), (2, 4));
     });
     cluster.check("a failure names the step and the object, and keeps the cluster", || {
         let failure = |step: &str| {
@@ -161,7 +165,7 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
             let error = failure(step);
             words.iter().for_each(|word| assert_contains(&error, word));
         }
-        cluster.assert_project_works("e2e-setup");
+        cluster.assert_project_works("rows");
     });
     cluster.check("a step's volume needs no helper pod, and the provisioner removes it", || {
         let (quota, pod) = (
@@ -191,7 +195,7 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
             .words(CONFIG)
             .words("-- kubectl get configmap note --output jsonpath={.data.text}")
             .exits(0);
-        assert_eq!((run.stdout.as_str(), counts().0), ("version-2", 2));
+        assert_eq!((run.stdout.as_str(), counts().0), ("version-2", 3));
         assert!(!run.stderr.contains("Found the setup"), "{}", run.stderr);
     });
     cluster.check("prune lists the entries, and nothing else is left", || {
@@ -238,7 +242,7 @@ fn steps_bring_the_network_and_fetch_what_is_remote() {
         "networking: {{disableDefaultCNI: true}}
 setup:
 - manifests: http://127.0.0.1:18446/network.yaml
-- run: {{command: [sh, -c, 'kubectl wait --for condition=Ready --timeout 0s --all nodes && docker tag {BUSYBOX} e2e-made']}}
+- run: {{command: [sh, -c, 'kubectl wait --for condition=Ready --timeout 0s --all nodes && docker tag {BUSYBOX} e2e-made'], inputs: []}}
 - images: [e2e-made, {BUSYBOX}]
 - manifests: overlay
 - chart: {{name: a, repository: 'http://127.0.0.1:18446', source: web, version: 1.0.0, namespace: a}}

@@ -5,8 +5,9 @@ pub mod tree;
 use serde::Serialize;
 use serde_json::Value;
 use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::granit_parser::{self, Event, Parser};
 
-use crate::error::{Report, Result, eyre};
+use crate::error::{Hint, Report, Result, eyre};
 
 const MAX_VALUES: usize = 5_000_000;
 const MAX_DOCUMENTS: usize = 20_000;
@@ -45,7 +46,50 @@ pub fn manifests(text: &str) -> Result<Vec<Value>> {
     // As kubectl has it, and as some published manifests need.
     options.duplicate_keys = serde_saphyr::DuplicateKeyPolicy::LastWins;
     let documents = serde_saphyr::from_multiple_with_options(text, options);
-    documents.map_err(|error| over_limit(&error).unwrap_or_else(|| error.into()))
+    let documents =
+        documents.map_err(|error| over_limit(&error).unwrap_or_else(|| error.into()))?;
+    match second_object(text) {
+        Some(line) => Err(eyre!("an object has a second `kind` and `metadata`, near line {line}")
+            .hint("put `---` between two objects, or in a list begin each with `- `")),
+        None => Ok(documents),
+    }
+}
+
+/// The line at which a map turns out to be two objects, of which the later would replace the earlier.
+fn second_object(text: &str) -> Option<usize> {
+    #[derive(Default)]
+    struct Map {
+        awaits_value: bool,
+        kinds: usize,
+        metadata: usize,
+    }
+    let options = granit_parser::options! { strict_indentation: false };
+    let mut parser = Parser::new_from_str_with_options(text, options);
+    // None stands for a list.
+    let mut open: Vec<Option<Map>> = Vec::new();
+    while let Some(Ok((event, span))) = parser.next_event() {
+        let (word, opens) = match &event {
+            Event::Scalar { value, .. } => (&**value, None),
+            Event::Alias { .. } => ("", None),
+            Event::MappingStart { .. } => ("", Some(Some(Map::default()))),
+            Event::SequenceStart { .. } => ("", Some(None)),
+            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
+                open.pop();
+                continue;
+            }
+            _ => continue,
+        };
+        if let Some(Some(map)) = open.last_mut() {
+            map.awaits_value = !map.awaits_value;
+            map.kinds += usize::from(map.awaits_value && word == "kind");
+            map.metadata += usize::from(map.awaits_value && word == "metadata");
+            if map.kinds > 1 && map.metadata > 1 {
+                return Some(span.start.line());
+            }
+        }
+        open.extend(opens);
+    }
+    None
 }
 
 pub fn to_string(value: &impl Serialize) -> Result<String> {

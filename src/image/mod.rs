@@ -3,6 +3,7 @@
 mod build;
 mod fetch;
 mod find;
+mod identity;
 pub mod load;
 mod share;
 
@@ -13,6 +14,7 @@ pub use self::build::{
     offer_this_program, short_name, stale,
 };
 pub use self::find::{ensure_haproxy, ensure_node, ensure_registry, ensure_traefik};
+pub use self::identity::identity;
 pub use self::share::{find_node, share};
 
 pub type Progress = Arc<dyn Fn(Report) + Send + Sync>;

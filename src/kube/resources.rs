@@ -1,10 +1,11 @@
 //! Objects of any type, as the server's discovery describes them.
 
 use futures::future::join_all;
-use http::Request;
+use http::{Request, StatusCode};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
+use kube::core::Status;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Api;
 use super::objects::unless_gone;
@@ -77,10 +78,48 @@ impl Api {
 
     /// Server-side apply, which takes over any field that another manager has.
     pub async fn apply(&self, path: &str, object: &Value) -> Result<()> {
-        let request =
-            Request::patch(format!("{path}?fieldManager=kindrs&force=true&fieldValidation=Strict"));
+        self.apply_with(path, object, "").await.map(drop)
+    }
+
+    /// The same, and returns the object's UID if it is new.
+    pub async fn apply_or_create(&self, path: &str, object: &Value) -> Result<Option<String>> {
+        let (status, stored) = self.apply_with(path, object, "").await?;
+        let uid = stored["metadata"]["uid"].as_str().map(String::from);
+        Ok(uid.filter(|_| status == StatusCode::CREATED))
+    }
+
+    /// What `apply` would store.
+    pub async fn try_apply(&self, path: &str, object: &Value) -> Result<Value> {
+        Ok(self.apply_with(path, object, "&dryRun=All").await?.1)
+    }
+
+    async fn apply_with(
+        &self,
+        path: &str,
+        object: &Value,
+        more: &str,
+    ) -> Result<(StatusCode, Value)> {
+        let query = format!("fieldManager=kindrs&force=true&fieldValidation=Strict{more}");
+        let request = Request::patch(format!("{path}?{query}"));
         let request = request.header("content-type", "application/apply-patch+yaml");
-        Ok(self.client.request_text(request.body(serde_json::to_vec(object)?)?).await.map(drop)?)
+        let response = self.client.send(request.body(serde_json::to_vec(object)?.into())?).await?;
+        let status = response.status();
+        let body = response.into_body().collect_bytes().await?;
+        if status.is_success() {
+            return Ok((status, serde_json::from_slice(&body)?));
+        }
+        let plain =
+            || Status::failure(&String::from_utf8_lossy(&body), "").with_code(status.as_u16());
+        let refusal = serde_json::from_slice(&body).unwrap_or_else(|_| plain());
+        Err(kube::Error::Api(Box::new(refusal)).into())
+    }
+
+    /// Deletes the object with this UID, and then what it owns. One that has gone is no error.
+    pub async fn delete_at(&self, path: &str, uid: &str) -> Result<()> {
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+        let request = Request::delete(path).header("content-type", "application/json");
+        let deleted = self.client.request_text(request.body(serde_json::to_vec(&options)?)?).await;
+        unless_gone(deleted).wrap_err_with(|| format!("cannot delete {path}"))
     }
 
     /// A JSON merge patch. An object that has gone is no error.
@@ -143,7 +182,7 @@ pub fn may_pass(error: &Report) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_value, json};
+    use serde_json::from_value;
 
     use super::*;
 

@@ -1,11 +1,13 @@
 //! Creating a cluster with everything in it: by its setup, from the setup cache, or as a clone.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use futures::future::OptionFuture;
 
 use super::create::{self, NoKubeconfig, OnFailure};
+use super::delete;
 use super::setup::{self, OwnKubeconfig};
 use super::setup_cache::Slot;
 use super::transaction::{self, Request};
@@ -13,13 +15,13 @@ use crate::config::setup::{Setup, SetupStep};
 use crate::config::{ClusterSpec, Loaded};
 use crate::error::{self, Report, Result, WrapErr};
 use crate::pipeline::Timings;
-use crate::plan::setup::{Inputs, Ledger, first_uncached};
+use crate::plan::setup::{Inputs, Ledger, Record, first_uncached};
 use crate::render;
 use crate::snapshot::{Contents, Snapshot};
 use crate::state::Cluster;
 use crate::tasks::bootstrap::{Created, Origin, Original};
 use crate::tasks::lifecycle::settle;
-use crate::tasks::setup::{Installer, survey};
+use crate::tasks::setup::{Installer, ensure_tags_unmoved, recorded, survey};
 
 pub enum Recipe {
     Config {
@@ -86,9 +88,7 @@ pub async fn prepare(
             let engine = request.engine;
             let snapshot = Snapshot::open(engine, &name).await?.read_for(request.name);
             Cluster::ensure_absent(engine, request.name).await?;
-            let saved =
-                error::unless_interrupted(&request.executor.interrupt, snapshot.contents(engine))
-                    .await?;
+            let saved = snapshot.contents(engine).await?;
             render::clone::check(&saved.spec)
                 .wrap_err_with(|| format!("cannot clone the snapshot {name:?}"))?;
             Box::pin(clone(
@@ -155,8 +155,8 @@ async fn slot<'a>(
     cache: &'a CacheChoice,
 ) -> Result<Option<Slot<'a>>> {
     let uncached = first_uncached(setup.steps.iter().map(|step| &step.action), inputs);
-    if let Some((index, why)) = uncached {
-        let (step, events) = (&setup.steps[index], &request.executor.events);
+    if let Some((index, why)) = &uncached {
+        let (step, events) = (&setup.steps[*index], &request.executor.events);
         events.notice(format!("The cache cannot stand for {step} or any later step: {why}."));
     }
     let known = uncached.map_or(inputs.len(), |(index, _)| index);
@@ -166,18 +166,42 @@ async fn slot<'a>(
     Slot::new(request, cache.directory.as_deref(), spec, &inputs[..known]).await
 }
 
-/// None is a miss, which an entry that cannot be cloned is too.
+/// None is a miss, which an entry that does not give a working, current cluster is too.
 async fn from_cache(
     request: &Request<'_>,
     spec: &ClusterSpec,
     slot: &Slot<'_>,
 ) -> Result<Option<Outcome>> {
     let Some((snapshot, saved)) = slot.open().await? else { return Ok(None) };
-    match Box::pin(clone(request, spec.clone(), &snapshot, &saved, OnFailure::default())).await {
-        Err(error) => slot.give_up(error).await.map(|()| None),
-        Ok(outcome) => {
-            let name = &snapshot.manifest.name;
-            request.executor.events.notice(format!("Found the setup in the cache, as {name}."));
+    let (env, name) = (request.env(), &snapshot.manifest.name);
+    let origin = Origin::Clone(Original { snapshot: &snapshot, spec: &saved.spec });
+    let outcome = match create(request, spec.clone(), origin, OnFailure::default()).await {
+        Err(error) => return slot.give_up(error).await.map(|()| None),
+        // The kubeconfig is at fault.
+        Ok(Outcome::Incomplete(error)) if error::is::<NoKubeconfig>(&error) => {
+            return Ok(Some(Outcome::Incomplete(error)));
+        }
+        Ok(outcome) => outcome,
+    };
+    let is_stale = Cell::new(false);
+    let check = async {
+        let tags = error::unless_interrupted(&env.executor.interrupt, ensure_tags_unmoved(&env));
+        tags.await.inspect_err(|_| is_stale.set(true))?;
+        settle::await_workloads(&env, &saved).await
+    };
+    match outcome.then(check).await {
+        Outcome::WaitExpired(error) | Outcome::Incomplete(error)
+            if !env.executor.interrupt.is_cancelled() =>
+        {
+            slot.give_up(error.wrap_err(format!("cannot use {name}"))).await?;
+            // A short --wait or a registry that is down proves nothing, until the setup works without it.
+            if request.wait.is_none() && !is_stale.get() {
+                slot.evict().await?;
+            }
+            delete::delete(request.engine, request.name, request.kubeconfig).await.map(|_| None)
+        }
+        outcome => {
+            env.events().notice(format!("Found the setup in the cache, as {name}."));
             Ok(Some(outcome))
         }
     }
@@ -194,7 +218,8 @@ async fn finish(
 ) -> Result<()> {
     let env = request.env();
     let kubeconfig = OwnKubeconfig::write(&env).await?;
-    let ledger = Ledger::new(Vec::new(), inputs, false);
+    let record = if is_hit { recorded(&env).await? } else { Record::default() };
+    let ledger = Ledger::new(record, inputs, false);
     let mut installer = Installer::new(&env, setup, ledger, &kubeconfig.path).await?;
     installer.preloaded = &inputs[..preloaded];
     let announce = |step: &SetupStep| {
@@ -207,12 +232,13 @@ async fn finish(
         Ok(())
     };
     let cached = slot.map_or(0, |slot| slot.inputs.len());
+    installer.cached = cached;
     match slot {
         Some(slot) if is_hit => {
             installer.skip(&slot.inputs);
             slot.complete().await?;
         }
-        Some(slot) => slot.save(&installer.run(0..cached, announce).await?).await?,
+        Some(slot) => slot.save(Box::pin(installer.run_for_cache(cached, announce)).await?).await?,
         None => {}
     }
     installer.run(cached..setup.steps.len(), announce).await.map(drop)

@@ -10,11 +10,14 @@ use tempfile::TempDir;
 use super::access;
 use super::transaction::Request;
 use crate::config::setup::{Setup, SetupStep};
-use crate::error::{Hint, Report, Result, WrapErr, message};
+use crate::error::{Hint, Report, Result, WrapErr, eyre, message, unless_interrupted};
 use crate::plan::Step;
-use crate::plan::setup::{Inputs, Ledger};
+use crate::plan::setup::{Inputs, Ledger, first_uncached};
 use crate::tasks::Env;
-use crate::tasks::setup::{Installer, recorded};
+use crate::tasks::setup::{Installer, Leftover, recorded};
+
+/// How many leftovers a message names.
+const SHOWN: usize = 10;
 
 /// What the command line says of a setup's update.
 #[derive(Clone, Copy)]
@@ -62,35 +65,72 @@ pub(super) async fn update(
         return Ok(false);
     }
     let env = request.env();
-    let recorded = match recorded(&env).await {
+    let record = match recorded(&env).await {
         // A stopped cluster cannot say.
         Err(error) if options.dry_run => {
             env.events().warn(format!("{}; the plan lists them all", message(&error)));
-            Vec::new()
+            return setup.steps.iter().try_for_each(|step| show(&entry(step))).map(|()| true);
         }
         read => read?,
     };
     let has_new_nodes =
         changes.iter().any(|step| matches!(step, Step::Join { .. } | Step::FinishJoin(_)));
-    let (mut ledger, any) = (Ledger::new(recorded, inputs, has_new_nodes), Cell::new(false));
-    let announce = |step: &SetupStep| {
+    let any = Cell::new(false);
+    let show = |entry: &str| {
         any.set(true);
-        show(&entry(step))
+        show(entry)
     };
+    let kubeconfig = OwnKubeconfig::write(&env).await?;
+    let ledger = Ledger::new(record, inputs, has_new_nodes);
+    let mut installer = Installer::new(&env, setup, ledger, &kubeconfig.path).await?;
+    installer.is_update = true;
+    if setup.is_cached && env.uses_cache {
+        let uncached = first_uncached(setup.steps.iter().map(|step| &step.action), inputs);
+        installer.cached = uncached.map_or(inputs.len(), |(index, _)| index);
+    }
+    let interrupt = &env.executor.interrupt;
+    unless_interrupted(interrupt, installer.redo_overridden(inputs)).await?;
+    let mut leftovers = installer.leftovers(inputs).await?;
+    options.permit(&leftovers)?;
     if options.dry_run {
-        let mut due = setup
-            .steps
-            .iter()
-            .zip(inputs)
-            .filter(|(step, inputs)| ledger.is_due(&step.action, inputs));
-        due.try_for_each(|(step, _)| announce(step))?;
+        for (step, inputs) in setup.steps.iter().zip(inputs) {
+            if installer.ledger.is_due(&step.action, inputs) {
+                show(&entry(step))?;
+            }
+        }
     } else {
-        let kubeconfig = OwnKubeconfig::write(&env).await?;
-        let mut installer = Installer::new(&env, setup, ledger, &kubeconfig.path).await?;
-        installer
-            .run(0..setup.steps.len(), announce)
-            .await
-            .map_err(|error| kept(error, request.name))?;
+        let seen = installer.run(0..setup.steps.len(), |step| show(&entry(step))).await;
+        // A command may have written other manifests meanwhile.
+        leftovers = installer.leftovers(&seen.map_err(|error| kept(error, request.name))?).await?;
+        options.permit(&leftovers)?;
+    }
+    if options.prune {
+        leftovers.iter().try_for_each(|one| show(&format!("remove {one}")))?;
+    } else if !leftovers.is_empty() {
+        let titles = titles(&leftovers);
+        env.events().warn(format!("the setup no longer has the {titles}; --prune removes them"));
+        leftovers.clear();
+    }
+    if !options.dry_run {
+        unless_interrupted(interrupt, installer.remove(&leftovers)).await?;
+        installer.store().await?;
     }
     Ok(any.get())
+}
+
+impl Update {
+    fn permit(self, leftovers: &[Leftover]) -> Result<()> {
+        let precious: Vec<_> = leftovers.iter().filter(|one| one.holds_volumes).collect();
+        if !self.prune || self.delete_volumes || precious.is_empty() {
+            return Ok(());
+        }
+        Err(eyre!("the setup no longer has the {}, with data in volumes", titles(&precious))
+            .hint("add --delete-volumes to remove them with that data"))
+    }
+}
+
+fn titles(leftovers: &[impl ToString]) -> String {
+    let mut titles: Vec<_> = leftovers.iter().take(SHOWN).map(ToString::to_string).collect();
+    titles.extend((leftovers.len() > SHOWN).then(|| format!("{} more", leftovers.len() - SHOWN)));
+    titles.join(", ")
 }

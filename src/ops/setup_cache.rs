@@ -1,5 +1,6 @@
 //! Keeping a cluster whose setup has run, and finding it again. No failure here costs more than time.
 
+use std::cell::Cell;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
@@ -14,12 +15,17 @@ use crate::snapshot::{self, Contents, Damaged, Snapshot, entries, transfer};
 use crate::state::stored;
 use crate::tasks::setup::node_images;
 
+/// Counts the changes to what an entry has to satisfy, so that none from laxer rules is found.
+const RULES: u32 = 2;
+
 pub(super) struct Slot<'a> {
     request: Request<'a>,
     directory: Option<&'a Path>,
     key: String,
     /// Those of the steps that its entry stands for.
     pub inputs: Vec<Inputs>,
+    /// Whether its entry has been tried in vain.
+    has_failed: Cell<bool>,
 }
 
 impl<'a> Slot<'a> {
@@ -36,16 +42,25 @@ impl<'a> Slot<'a> {
             return Ok(None);
         }
         let own = [
-            env!("CARGO_PKG_VERSION").to_owned(),
-            stored::encode(&spec.renamed(ClusterName::default()))?,
+            format!("{} {RULES}", env!("CARGO_PKG_VERSION")),
+            stored::encode(&ClusterSpec {
+                provenance: None,
+                ..spec.renamed(ClusterName::default())
+            })?,
         ];
         let (images, steps) =
-            (node_images(&request.env(), spec).await?, inputs.iter().filter_map(Inputs::digest));
+            (node_images(&request.env(), spec).await?, inputs.iter().flat_map(|one| &one.digest));
         let parts: Vec<_> = own.iter().chain(&images).chain(steps).map(String::as_str).collect();
         let key = hex::encode(Sha256::digest(parts.join("\n")));
         // A short --wait is not meant for the wait after saving.
         let request = Request { wait: None, ..*request };
-        Ok(Some(Self { request, directory, key, inputs: inputs.into() }))
+        Ok(Some(Self {
+            request,
+            directory,
+            key,
+            inputs: inputs.into(),
+            has_failed: Cell::new(false),
+        }))
     }
 
     /// The entry, whose large files are not checked yet, from the engine or else from the directory.
@@ -66,10 +81,10 @@ impl<'a> Slot<'a> {
     }
 
     async fn on_engine(&self) -> Result<Option<(Snapshot, Contents)>> {
-        let Request { engine, name, executor, .. } = self.request;
+        let Request { engine, name, .. } = self.request;
         let Some(entry) = entries::find(engine, &self.key).await? else { return Ok(None) };
         let entry = entry.read_for(name);
-        match error::unless_interrupted(&executor.interrupt, entry.contents(engine)).await {
+        match entry.contents(engine).await {
             Ok(contents) => Ok(Some((entry, contents))),
             Err(error) => Err(self.remove_if_damaged(error).await),
         }
@@ -77,8 +92,18 @@ impl<'a> Slot<'a> {
 
     /// For a cluster that could not be made from the entry.
     pub async fn give_up(&self, error: Report) -> Result<()> {
+        self.has_failed.set(true);
         let error = self.remove_if_damaged(error).await;
         self.or_warn::<()>(Err(error)).map(drop)
+    }
+
+    /// Removes the entry, and its file.
+    pub async fn evict(&self) -> Result<()> {
+        let evict = async {
+            self.file().filter(|file| file.exists()).map(std::fs::remove_file).transpose()?;
+            snapshot::delete(self.request.engine, &entries::name(&self.key)).await
+        };
+        self.or_warn(evict.await.wrap_err("cannot remove the entry")).map(drop)
     }
 
     async fn remove_if_damaged(&self, error: Report) -> Report {
@@ -89,11 +114,16 @@ impl<'a> Slot<'a> {
         error
     }
 
-    /// For a cluster whose steps had these inputs when they ran.
-    pub async fn save(&self, seen: &[Inputs]) -> Result<()> {
+    /// For a cluster whose steps had these inputs when they ran, or that cannot be copied for this reason.
+    pub async fn save(&self, seen: std::result::Result<Vec<Inputs>, String>) -> Result<()> {
         let (Request { engine, executor, .. }, key) = (self.request, self.key.as_str());
-        if seen != self.inputs {
-            executor.events.warn("the setup is not cached, as its inputs changed while it ran");
+        if self.has_failed.get() {
+            self.evict().await?;
+        }
+        let changed =
+            |seen| (seen != self.inputs).then(|| "its inputs changed while it ran".into());
+        if let Some(why) = seen.map_or_else(Some, changed) {
+            executor.events.warn(format!("the setup is not cached: {why}"));
             return Ok(());
         }
         let save = async {

@@ -1,10 +1,12 @@
 //! What differs between Unix and Windows. Both halves offer the same items.
 
+mod offspring;
 #[cfg(unix)]
 mod unix;
 #[cfg(windows)]
 mod windows;
 
+pub use self::offspring::Offspring;
 #[cfg(unix)]
 pub use self::unix::*;
 #[cfg(windows)]

@@ -41,7 +41,7 @@ pub fn pass_on(signal: Signal, child: &Child) -> io::Result<()> {
     Ok(pid(child.id()).map_or(Ok(()), |pid| process::kill_process(pid, signal))?)
 }
 
-/// Lets [`interrupt_group`] reach the program and its children.
+/// Lets [`interrupt_group`] and [`kill_group`] reach the program and its children.
 pub fn in_own_group(command: &mut Command) -> &mut Command {
     command.process_group(0)
 }
@@ -50,6 +50,23 @@ pub fn interrupt_group(leader: Option<u32>) {
     if let Some(group) = pid(leader) {
         process::kill_process_group(group, process::Signal::INT).ok();
     }
+}
+
+pub fn kill_group(leader: Option<u32>) {
+    if let Some(group) = pid(leader) {
+        process::kill_process_group(group, process::Signal::KILL).ok();
+    }
+}
+
+pub(super) fn kill(id: u32) {
+    if let Some(pid) = pid(Some(id)) {
+        process::kill_process(pid, process::Signal::KILL).ok();
+    }
+}
+
+/// A file's permission bits.
+pub fn mode(file: &Metadata) -> u32 {
+    file.mode() & 0o7777
 }
 
 fn pid(id: Option<u32>) -> Option<Pid> {

@@ -32,6 +32,21 @@ pub fn in_own_group(command: &mut Command) -> &mut Command {
 
 pub fn interrupt_group(_: Option<u32>) {}
 
+/// Finds the children only while their parent runs.
+pub fn kill_group(leader: Option<u32>) {
+    leader.into_iter().for_each(kill);
+}
+
+pub(super) fn kill(id: u32) {
+    let mut command = std::process::Command::new("taskkill");
+    command.args(["/F", "/T", "/PID", &id.to_string()]).output().ok();
+}
+
+/// All that a file has of permission bits.
+pub fn mode(file: &Metadata) -> u32 {
+    file.permissions().readonly().into()
+}
+
 /// A code that does not fit must not turn into success.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)

@@ -123,6 +123,9 @@ pub struct Run {
     pub args: Vec<String>,
     /// None if they are not declared.
     pub inputs: Option<Vec<HostPath>>,
+    /// The names of the variables that it depends on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub env: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -23,7 +23,7 @@ pub const CHART: Section = Section {
 pub const WAIT: Section =
     Section { place: "under `wait`", fields: &[], extras: &["resource", "for", "namespace"] };
 pub const RUN: Section =
-    Section { place: "under `run`", fields: &[], extras: &["command", "inputs"] };
+    Section { place: "under `run`", fields: &[], extras: &["command", "inputs", "env"] };
 
 /// `fields` are those of the top level. Paths are relative to `directory`.
 pub fn read(reader: &mut Reader, fields: &Fields, directory: &Path) -> Setup {
@@ -198,6 +198,7 @@ impl Steps<'_> {
     fn run(&mut self, field: Field) -> Option<Run> {
         let fields = self.reader.section(field, &RUN)?;
         let inputs = fields.get("inputs").map(|field| self.any_number(field, Self::path));
+        let env = fields.get("env").map(|field| self.any_number(field, Self::variable));
         let command = self.reader.require(&fields, "command", field.line())?;
         let Content::List(nodes) = &command.node.content else {
             let text = "`command` takes a list of arguments, which no shell reads; for a shell, write `[sh, -c, ...]`";
@@ -213,7 +214,17 @@ impl Steps<'_> {
             name if name.contains(std::path::is_separator) => Program::File(self.path(first)?),
             name => Program::InPath(name),
         };
-        Some(Run { program, args, inputs })
+        Some(Run { program, args, inputs, env: env.unwrap_or_default() })
+    }
+
+    fn variable(&mut self, field: Field) -> Option<String> {
+        let name = self.reader.text(Some(field))?;
+        if name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            return Some(name);
+        }
+        let text =
+            "`env` takes the names of variables, without `$` or a value, as in `env: [REGION]`";
+        self.reader.check(field.line(), Err(text.to_owned()))
     }
 }
 

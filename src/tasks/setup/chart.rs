@@ -2,13 +2,17 @@
 
 use std::ffi::OsString;
 
+use serde_json::Value;
+use tokio::process::Command;
+
 use super::host::{Host, Missing};
 use super::manifests;
 use crate::config::setup::{Chart, ChartSource, Values};
-use crate::deadline;
 use crate::error::{self, Hint, Result};
-use crate::plan::available::Subject;
+use crate::plan::available::{Subject, text};
+use crate::plan::setup::Release;
 use crate::tasks::common::diagnosis::Budget;
+use crate::{deadline, yaml};
 
 pub(super) async fn require_helm(host: &Host<'_>) -> Result<()> {
     let mut version = host.command("helm");
@@ -21,20 +25,61 @@ pub(super) async fn require_helm(host: &Host<'_>) -> Result<()> {
     }
 }
 
+fn helm(host: &Host<'_>, namespace: &str, verb: &[&str]) -> Command {
+    let mut command = host.command("helm");
+    command.args(verb).arg(format!("--namespace={namespace}"));
+    command
+}
+
+async fn ask(host: &Host<'_>, release: &Release, verb: &[&str]) -> Result<String> {
+    let mut command = helm(host, &release.namespace, verb);
+    command.args(["--", &release.name]);
+    manifests::text(host.output(command, Budget::new(deadline::secs(330))).await?)
+}
+
+/// None if there is no such release.
+pub(super) async fn installed(host: &Host<'_>, release: &Release) -> Result<Option<Vec<Value>>> {
+    match ask(host, release, &["get", "manifest"]).await {
+        Err(error) if error::message(&error).contains("release: not found") => Ok(None),
+        text => manifests::parse(&text?).map(Some),
+    }
+}
+
+pub(super) async fn objects(host: &Host<'_>, release: &Release) -> Result<Vec<Value>> {
+    Ok(installed(host, release).await?.unwrap_or_default())
+}
+
+/// Whether its hooks or its objects start pods that do their work once. Its tests do not run.
+pub(super) async fn has_jobs(host: &Host<'_>, chart: &Chart) -> Result<bool> {
+    let release = Release::of(chart);
+    let hooks = yaml::manifests(&ask(host, &release, &["get", "hooks"]).await?)?;
+    let runs = |hook: &Value| {
+        ["Job", "Pod"].contains(&text(&hook["kind"]))
+            && text(&hook["metadata"]["annotations"]["helm.sh/hook"]).contains("install")
+    };
+    let is_job = |object: &Value| object["kind"] == "Job";
+    Ok(hooks.iter().any(runs) || objects(host, &release).await?.iter().any(is_job))
+}
+
+pub(super) async fn uninstall(host: &Host<'_>, release: &Release) -> Result<()> {
+    ask(host, release, &["uninstall", "--wait"]).await.map(drop)
+}
+
 /// Returns what there is to wait for. helm's own wait is slower, and never ends for a Service of type
 /// LoadBalancer that gets no address.
 pub(super) async fn install(
     host: &Host<'_>,
     chart: &Chart,
+    is_first: bool,
     budget: Budget,
 ) -> Result<Vec<Subject>> {
     let Chart { name, source, version, namespace, values } = chart;
-    let helm = |verb: &[&str]| {
-        let mut command = host.command("helm");
-        command.args(verb).arg(format!("--namespace={namespace}"));
-        command
-    };
-    let mut install = helm(&["upgrade", "--install", "--create-namespace", "--reset-values"]);
+    let verb = ["upgrade", "--install", "--create-namespace", "--reset-values"];
+    let mut install = helm(host, namespace, &verb);
+    // helm 4 would stop at a field that a later step has overridden.
+    if !is_first && applies_on_server(host, &Release::of(chart)).await? {
+        install.arg("--force-conflicts");
+    }
     // For its hooks. It then says which one it was waiting for.
     install.arg(format!("--timeout={}s", budget.left().mul_f64(0.95).as_secs().max(1)));
     install.args(version.iter().map(|version| format!("--version={version}")));
@@ -59,6 +104,13 @@ pub(super) async fn install(
     };
     install.args(["--", name]).arg(source);
     host.output(install, budget).await?;
-    let manifest = host.output(helm(&["get", "manifest", name]), budget).await?;
-    Ok(Subject::all_in(&manifests::parse(&manifests::text(manifest)?)?, namespace))
+    Ok(Subject::all_in(&objects(host, &Release::of(chart)).await?, namespace))
+}
+
+async fn applies_on_server(host: &Host<'_>, release: &Release) -> Result<bool> {
+    match ask(host, release, &["get", "metadata", "--output=json"]).await {
+        Ok(about) => Ok(serde_json::from_str::<Value>(&about)?["applyMethod"] == "ssa"),
+        // There is no release, or helm is older than that command.
+        Err(_) => Ok(false),
+    }
 }

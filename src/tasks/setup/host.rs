@@ -9,9 +9,11 @@ use std::time::Duration;
 
 use tokio::process::Command;
 
+use super::variables;
 use crate::config::setup::{Program, Run, Setup};
 use crate::engine::last_lines;
 use crate::error::{self, Hint, Result, WrapErr, eyre};
+use crate::os::Offspring;
 use crate::tasks::common::diagnosis::Budget;
 use crate::tasks::env::Env;
 use crate::{os, secrets, verbose};
@@ -40,6 +42,22 @@ impl std::fmt::Display for Missing {
 
 impl std::error::Error for Missing {}
 
+/// All that a program has started. Dropping this kills them, unless they are wanted.
+struct Remains {
+    leader: Option<u32>,
+    offspring: Offspring,
+    are_wanted: bool,
+}
+
+impl Drop for Remains {
+    fn drop(&mut self) {
+        if !self.are_wanted {
+            os::kill_group(self.leader);
+            self.offspring.kill();
+        }
+    }
+}
+
 impl<'a> Host<'a> {
     pub fn new(env: &'a Env, setup: &'a Setup) -> Self {
         Self { env, directory: &setup.directory, kubeconfig: None }
@@ -49,22 +67,21 @@ impl<'a> Host<'a> {
         let mut command = Command::new(program);
         command.current_dir(self.directory).stdin(Stdio::null()).kill_on_drop(true);
         if let Some(path) = self.kubeconfig {
-            command.env("KUBECONFIG", path).env("KIND_CLUSTER_NAME", &self.env.name);
-            // These would send helm to another cluster, whatever KUBECONFIG says.
-            for (name, _) in std::env::vars_os() {
-                if name.as_encoded_bytes().starts_with(b"HELM_KUBE") {
-                    command.env_remove(name);
-                }
-            }
+            variables::aim_at(&mut command, &self.env.name, path);
         }
         command
     }
 
-    pub async fn run(&self, Run { program, args, .. }: &Run, budget: Budget) -> Result<()> {
+    /// A command that `is_cached` sees no variable that could change its result unnoticed.
+    pub async fn run(&self, run: &Run, is_cached: bool, budget: Budget) -> Result<()> {
+        let Run { program, args, env, .. } = run;
         let mut command = match program {
             Program::InPath(name) => self.command(name),
             Program::File(path) => self.command(&path.full),
         };
+        if is_cached {
+            variables::confine(&mut command, env);
+        }
         let log = tempfile::tempfile()?;
         command.args(args).stdout(log.try_clone()?);
         match (self.finish(command, log, budget).await, program) {
@@ -73,6 +90,9 @@ impl<'a> Host<'a> {
                 Err(eyre!("the interpreter that {} names was not found", path.written)
                     .hint("check its first line, and that it has Unix line endings"))
             }
+            (Err(error), _) if is_cached => Err(error.hint(
+                "with the cache, a command sees only a few variables; name others in its `env`",
+            )),
             (ended, _) => ended,
         }
     }
@@ -89,6 +109,7 @@ impl<'a> Host<'a> {
     /// Outputs are files, since whatever the program leaves running would keep a pipe open.
     async fn finish(&self, mut command: Command, log: File, budget: Budget) -> Result<()> {
         let name = command.as_std().get_program().display().to_string();
+        let offspring = Offspring::of(&mut command);
         let mut child = match os::in_own_group(command.stderr(log.try_clone()?)).spawn() {
             Err(error) if error.kind() == ErrorKind::NotFound => return Err(Missing(name).into()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
@@ -96,6 +117,7 @@ impl<'a> Host<'a> {
             }
             spawned => spawned.wrap_err_with(|| format!("cannot run {name}"))?,
         };
+        let mut remains = Remains { leader: child.id(), offspring, are_wanted: false };
         let ended = tokio::select! {
             status = child.wait() => Ok(status?),
             () = self.env.executor.interrupt.cancelled() => Err(None),
@@ -105,6 +127,8 @@ impl<'a> Host<'a> {
             os::interrupt_group(child.id());
             drop(tokio::time::timeout(GRACE, child.wait()).await);
         }
+        remains.are_wanted = ended.is_ok_and(|status| status.success());
+        drop(remains);
         let said = secrets::hide(&tail(log)?);
         tracing::debug!(target: verbose::STEPS, "{name}:\n{}", said.trim_end());
         let said: String = last_lines(&said).lines().map(|line| format!("\n  {line}")).collect();

@@ -13,12 +13,13 @@ use super::host::{Host, Missing};
 use super::{chart, manifests, sources};
 use crate::config::ClusterSpec;
 use crate::config::setup::*;
+use crate::engine::Image;
 use crate::error::{self, Hint, Result, WrapErr, ensure, eyre, unless_interrupted};
-use crate::image;
-use crate::plan::setup::Inputs;
+use crate::plan::setup::{Inputs, ObjectId};
 use crate::tasks::common::handoff::Handoff;
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId;
+use crate::{image, os};
 
 /// Below one path.
 const MAX_FILES: usize = 100_000;
@@ -43,7 +44,7 @@ pub async fn survey(env: &Env, setup: &Setup) -> Result<Vec<Inputs>> {
         for step in &setup.steps {
             all.push(match read(env, &host, step).await {
                 Ok(reading) => reading.inputs,
-                Err(error) if follows_command && !error::is::<Missing>(&error) => Inputs::Awaited,
+                Err(error) if follows_command && !error::is::<Missing>(&error) => Inputs::default(),
                 Err(error) => return Err(error.wrap_err(step.to_string())),
             });
             follows_command |= matches!(step.action, Action::Run(_));
@@ -55,7 +56,7 @@ pub async fn survey(env: &Env, setup: &Setup) -> Result<Vec<Inputs>> {
     found.get().cloned()
 }
 
-/// The IDs of a spec's node images, which are pulled or built if need be.
+/// What tells apart a spec's node images, which are pulled or built if need be.
 pub async fn node_images(env: &Env, spec: &ClusterSpec) -> Result<Vec<String>> {
     let found = Handoff::default();
     let ensure = async || {
@@ -64,7 +65,11 @@ pub async fn node_images(env: &Env, spec: &ClusterSpec) -> Result<Vec<String>> {
             let name =
                 image::ensure_node(&env.engine, name, &spec.extras, &env.progress(TaskId::Images))
                     .await?;
-            ids.push(image_id(env, &name).await?);
+            ids.push(image::identity(
+                &name,
+                &find_image(env, &name).await?,
+                &env.engine.facts().arch,
+            ));
         }
         found.put(ids);
         Ok(())
@@ -80,7 +85,7 @@ pub(super) async fn read(env: &Env, host: &Host<'_>, step: &SetupStep) -> Result
         Action::Images(sources) => {
             for source in sources {
                 match source {
-                    ImageSource::Engine(name) => parts.push(image_id(env, name).await?),
+                    ImageSource::Engine(name) => parts.push(find_image(env, name).await?.id),
                     ImageSource::Archive(path) => paths.push(path),
                 }
             }
@@ -97,6 +102,9 @@ pub(super) async fn read(env: &Env, host: &Host<'_>, step: &SetupStep) -> Result
                     parts.push(hex::encode(Sha256::digest(text)));
                 }
             }
+            if objects.is_empty() {
+                return Err(eyre!("there is no object in it").hint("fill it, or drop the step"));
+            }
         }
         Action::Chart(chart) => {
             match &chart.source {
@@ -110,22 +118,41 @@ pub(super) async fn read(env: &Env, host: &Host<'_>, step: &SetupStep) -> Result
             }));
         }
         Action::Wait(_) => {}
-        Action::Run(Run { program, inputs, .. }) => {
+        Action::Run(Run { program, inputs, env: names, .. }) => {
             if let Program::File(path) = program {
                 paths.push(path);
             }
             paths.extend(inputs.iter().flatten());
             unknown = inputs.is_none().then_some("it declares no `inputs`");
+            // An empty variable is not an unset one.
+            let value =
+                |name| std::env::var_os(name).map(|value| hex::encode(value.as_encoded_bytes()));
+            parts.extend(names.iter().map(|name| format!("{:?}", value(name))));
         }
     }
+    let mut modes = Sha256::new();
     for HostPath { written, full } in paths {
         let full = full.clone();
         let digest = async { tokio::task::spawn_blocking(move || digest_of(&full)).await? };
         let digest = unless_interrupted(&env.executor.interrupt, digest).await;
-        parts.push(digest.wrap_err_with(|| format!("cannot read {written}"))?);
+        let digests = digest.wrap_err_with(|| format!("cannot read {written}"))?;
+        parts.push(digests.content);
+        modes.update(digests.modes);
     }
-    let digest = || Inputs::Digest(hex::encode(Sha256::digest(parts.join("\n"))));
-    Ok(Reading { inputs: unknown.map_or_else(digest, |why| Inputs::Unknown(why.into())), objects })
+    let mut digest = hex::encode(Sha256::digest(parts.join("\n")));
+    // Only a command can tell a file's mode.
+    if let Action::Run(_) = step.action {
+        digest = format!("{digest}-{}", hex::encode(&modes.finalize()[..8]));
+    }
+    let is_one_off = |one: &&Value| one["kind"] == "Pod" && one["spec"]["restartPolicy"] == "Never";
+    let id = |object| ObjectId::of(object, "default");
+    let inputs = Inputs {
+        digest: Some(digest),
+        unknown,
+        objects: objects.iter().map(id).collect(),
+        one_off_pods: objects.iter().filter(is_one_off).map(|pod| id(pod).name).collect(),
+    };
+    Ok(Reading { inputs, objects })
 }
 
 fn is_pinned(Chart { source, version, .. }: &Chart) -> bool {
@@ -137,37 +164,47 @@ fn is_pinned(Chart { source, version, .. }: &Chart) -> bool {
         || matches!(source, ChartSource::Url(url) if in_reference(url))
 }
 
-async fn image_id(env: &Env, name: &str) -> Result<String> {
+async fn find_image(env: &Env, name: &str) -> Result<Image> {
     let image = env.engine.inspect_image(name).await?;
     let missing = || {
         eyre!("image {name:?} is not present locally")
             .hint(format!("build it, or run `docker pull {name}`"))
     };
-    Ok(image.ok_or_else(missing)?.id)
+    image.ok_or_else(missing)
 }
 
-/// Of the names and contents of the files at or below a path. Times and modes have no say.
-fn digest_of(root: &Path) -> Result<String> {
-    let mut listing = Sha256::new();
+/// Of the files at or below a path. Times have no say.
+#[derive(Debug, PartialEq)]
+struct Digests {
+    /// Of the names and bytes of the files.
+    content: String,
+    /// Of the names and modes of the files and directories.
+    modes: String,
+}
+
+fn digest_of(root: &Path) -> Result<Digests> {
+    let (mut listing, mut modes) = (Sha256::new(), Sha256::new());
     for (count, entry) in
         WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().enumerate()
     {
         ensure!(count < MAX_FILES, "it holds more than {MAX_FILES} files");
         let entry = entry?;
+        let path = entry.path();
+        let name = path.strip_prefix(root)?.as_os_str().as_encoded_bytes();
+        modes.update([name, &[0], &os::mode(&entry.metadata()?).to_be_bytes()].concat());
         if entry.file_type().is_dir() {
             continue;
         }
-        let path = entry.path();
         ensure!(entry.file_type().is_file(), "{} is not a regular file", path.display());
         let mut content = IoWrapper(Sha256::new());
         File::open(path)
             .and_then(|mut file| std::io::copy(&mut file, &mut content))
             .wrap_err_with(|| path.display().to_string())?;
-        listing.update(path.strip_prefix(root)?.as_os_str().as_encoded_bytes());
+        listing.update(name);
         listing.update([0]);
         listing.update(content.0.finalize());
     }
-    Ok(hex::encode(listing.finalize()))
+    Ok(Digests { content: hex::encode(listing.finalize()), modes: hex::encode(modes.finalize()) })
 }
 
 #[cfg(test)]
@@ -190,6 +227,18 @@ mod tests {
         {
             assert_ne!(base, digest(other), "{other:?}");
         }
+    }
+
+    #[test]
+    fn a_mode_counts_apart_from_the_bytes() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let before = digest_of(file.path()).unwrap();
+        let mut permissions = file.as_file().metadata().unwrap().permissions();
+        permissions.set_readonly(true);
+        file.as_file().set_permissions(permissions).unwrap();
+        let after = digest_of(file.path()).unwrap();
+        assert_eq!(before.content, after.content);
+        assert_ne!(before.modes, after.modes);
     }
 
     #[test]

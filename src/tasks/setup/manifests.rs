@@ -1,16 +1,17 @@
 //! Applying manifests.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::error::{Hint, Result, WrapErr, all_ok, ensure, eyre};
+use crate::error::{Hint, Result, WrapErr, all_ok, bail, ensure, eyre};
 use crate::kube::{Api, ResourceType, may_pass};
 use crate::plan::available::{self, Kind, Subject, namespace_of};
-use crate::plan::setup::{self, Stage};
+use crate::plan::setup::{self, Created, ObjectId, Stage};
 use crate::tasks::common::diagnosis::Budget;
 use crate::tasks::common::workloads::Workloads;
 use crate::{deadline, yaml};
@@ -30,12 +31,8 @@ pub(super) fn text(source: impl Read) -> Result<String> {
 /// The objects in YAML or JSON, with lists taken apart.
 pub(super) fn parse(text: &str) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
-    for (mut document, number) in yaml::manifests(text)?.into_iter().zip(1..) {
-        let is_list = available::text(&document["kind"]).ends_with("List");
-        let found = match document.get_mut("items").filter(|_| is_list) {
-            Some(items) => items.as_array_mut().map(std::mem::take).unwrap_or_default(),
-            None => vec![document],
-        };
+    for (document, number) in yaml::manifests(text)?.into_iter().zip(1..) {
+        let found = unpack(document).wrap_err_with(|| format!("document {number}"))?;
         for object in &found {
             for field in ["/apiVersion", "/kind", "/metadata/name"] {
                 let is_there = object
@@ -50,10 +47,31 @@ pub(super) fn parse(text: &str) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// Returns once the workloads among the objects are available, and their hooks answer.
+/// A list's items, or any other document as it is. Only objects have names.
+fn unpack(mut document: Value) -> Result<Vec<Value>> {
+    let kind = available::text(&document["kind"]);
+    if kind != "List" && (!kind.ends_with("List") || document["metadata"]["name"].is_string()) {
+        return Ok(vec![document]);
+    }
+    // The API never sees a list, so nobody else would find these faults.
+    let mut fields = document.as_object().into_iter().flat_map(|fields| fields.keys());
+    let known = ["apiVersion", "kind", "metadata", "items"];
+    if let Some(field) = fields.find(|field| !known.contains(&field.as_str())) {
+        bail!("a list has no field `{field}`; its objects go under `items`");
+    }
+    match document.get_mut("items").map(Value::take) {
+        Some(Value::Array(items)) => Ok(items),
+        Some(Value::Null) => Ok(Vec::new()),
+        _ => bail!("`items` has to be a list; begin each object in it with `- `"),
+    }
+}
+
+/// Returns once the workloads among the objects are available, and their hooks answer. Those that are
+/// new are added to `created`, also if it fails.
 pub(super) async fn apply(
     workloads: &Workloads<'_>,
     objects: &[Value],
+    created: &RefCell<Vec<Created>>,
     budget: Budget,
     report: impl Fn(String),
 ) -> Result<()> {
@@ -67,42 +85,83 @@ pub(super) async fn apply(
             let hooks = among(&Kind::HOOKS);
             workloads.await_all(&hooks, budget, &report).await?;
         }
-        send(workloads.api, &due, budget).await?;
+        send(workloads.api, &due, created, budget).await?;
     }
     workloads.await_all(&subjects, budget, report).await
 }
 
-async fn send(api: &Api, objects: &[&Value], budget: Budget) -> Result<()> {
-    let mut types = BTreeMap::new();
-    // By path, so that of two versions of one object the later counts.
-    let mut requests = BTreeMap::new();
-    for &object in objects {
-        let [version, kind, name] =
-            [&object["apiVersion"], &object["kind"], &object["metadata"]["name"]]
-                .map(available::text);
+/// An object, and its place in the API.
+struct Located<'a> {
+    id: ObjectId,
+    path: String,
+    object: &'a Value,
+    /// Of two versions of one object, the later counts.
+    is_last: bool,
+}
+
+/// `namespace` is for an object that names none.
+async fn locate<'a>(api: &Api, objects: &[&'a Value], namespace: &str) -> Result<Vec<Located<'a>>> {
+    let (mut types, mut seen, mut all) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+    for &object in objects.iter().rev() {
+        let (version, mut id) =
+            (available::text(&object["apiVersion"]), ObjectId::of(object, namespace));
         let known: &mut Vec<ResourceType> = types.entry(version).or_default();
-        let found = find_type(api, known, version, kind)
+        let found = find_type(api, known, version, &id.kind)
             .await
-            .wrap_err_with(|| format!("cannot apply the {kind} {name}"))?;
-        let namespace = namespace_of(object, "default");
-        let title = available::title(kind, found.is_namespaced().then_some(namespace), name);
-        requests.insert(found.path(namespace, name), (title, object));
+            .wrap_err_with(|| format!("cannot apply the {} {}", id.kind, id.name))?;
+        id.namespace.take_if(|_| !found.is_namespaced());
+        let path = found.path(namespace_of(object, namespace), &id.name);
+        all.push(Located { is_last: seen.insert(id.clone()), id, path, object });
     }
-    let send = async |(path, (title, object)): (&String, &(String, &Value))| {
-        let limit = budget.left().min(deadline::secs(60));
-        let applied = persist(limit, async || api.apply(path, object).await).await;
-        applied.wrap_err_with(|| format!("cannot apply the {title}"))
+    all.reverse();
+    Ok(all)
+}
+
+async fn send(
+    api: &Api,
+    objects: &[&Value],
+    created: &RefCell<Vec<Created>>,
+    budget: Budget,
+) -> Result<()> {
+    let send = async |Located { id, path, object, is_last }: &Located<'_>| {
+        let request = async || match is_last {
+            true => api.apply_or_create(path, object).await,
+            // It still has to be valid.
+            false => api.try_apply(path, object).await.map(|_| None),
+        };
+        let uid = persist(budget.left().min(deadline::secs(60)), request).await;
+        let uid = uid.wrap_err_with(|| format!("cannot apply the {id}"))?;
+        created.borrow_mut().extend(uid.map(|uid| Created {
+            id: id.clone(),
+            path: path.clone(),
+            uid,
+        }));
+        Ok(())
     };
-    for batch in Vec::from_iter(&requests).chunks(8 * AT_ONCE) {
-        all_ok(
-            stream::iter(batch.iter().copied())
-                .map(&send)
-                .buffered(AT_ONCE)
-                .collect::<Vec<_>>()
-                .await,
-        )?;
+    let (last, earlier): (Vec<_>, Vec<_>) =
+        locate(api, objects, "default").await?.into_iter().partition(|one| one.is_last);
+    for batch in earlier.chunks(8 * AT_ONCE).chain(last.chunks(8 * AT_ONCE)) {
+        all_ok(stream::iter(batch).map(&send).buffered(AT_ONCE).collect::<Vec<_>>().await)?;
     }
     Ok(())
+}
+
+/// Whether applying these objects would change any. `namespace` is for an object that names none.
+pub(super) async fn any_differs(api: &Api, objects: &[&Value], namespace: &str) -> Result<bool> {
+    let content = |mut object: Value| {
+        let changing = json!({"resourceVersion": null, "generation": null, "managedFields": null});
+        json_patch::merge(&mut object, &json!({"metadata": changing, "status": null}));
+        object
+    };
+    // If an object cannot be applied, its step has to run and say why.
+    let Ok(all) = locate(api, objects, namespace).await else { return Ok(true) };
+    for Located { path, object, .. } in all.iter().filter(|one| one.is_last) {
+        let (live, wanted) = tokio::join!(api.fetch(path), api.try_apply(path, object));
+        if live?.zip(wanted.ok()).is_none_or(|(live, wanted)| content(live) != content(wanted)) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Discovery lags a moment behind a new CRD.
@@ -162,6 +221,27 @@ mod tests {
             assert_eq!(parse(&text).unwrap(), clean, "{text:?}");
         }
         assert_eq!(parse(&format!("{MAP}---\n").repeat(3000)).unwrap().len(), 3000);
+    }
+
+    #[test]
+    fn no_object_is_lost_to_a_malformed_list_or_a_missing_separator() {
+        let item = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}";
+        for (text, words) in [
+            (format!("kind: List\nitems: {item}"), "has to be a list"),
+            ("kind: ConfigMapList\nitems: a".into(), "has to be a list"),
+            (format!("kind: List\nitems:\nobjects: [{item}]"), "no field `objects`"),
+            (MAP.repeat(2), "second `kind` and `metadata`, near line 10"),
+            (
+                "kind: List\nitems:\n- kind: A\n  metadata: {}\n  kind: B\n  metadata: {}".into(),
+                "second",
+            ),
+        ] {
+            let refusal = message(&parse(&text).unwrap_err());
+            assert!(refusal.contains(words), "{text}: {refusal}");
+        }
+        let own = "{apiVersion: a.io/v1, kind: AllowList, metadata: {name: a}, items: []}";
+        assert_eq!(parse(own).unwrap()[0]["kind"], "AllowList");
+        assert_eq!(parse(&format!("{MAP}  kind: kind\n  metadata: metadata\n")).unwrap().len(), 1);
     }
 
     #[test]

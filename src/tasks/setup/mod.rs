@@ -1,5 +1,6 @@
 //! Carrying out the steps of a config's `setup` in a running cluster.
 
+mod audit;
 mod chart;
 mod condition;
 mod host;
@@ -7,10 +8,16 @@ mod inputs;
 mod manifests;
 mod record;
 mod sources;
+mod tags;
+mod undo;
+mod variables;
 mod volumes;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use futures::future::try_join_all;
 
@@ -18,6 +25,9 @@ use self::host::Host;
 use self::inputs::Reading;
 pub use self::inputs::{node_images, survey};
 pub use self::record::recorded;
+pub use self::tags::ensure_tags_unmoved;
+pub use self::undo::Leftover;
+pub use self::variables::aim_at;
 use super::common::diagnosis::Budget;
 use super::common::existing::Existing;
 use super::common::machine::Machine;
@@ -25,13 +35,14 @@ use super::common::ready::Goal;
 use super::common::workloads::Workloads;
 use super::env::Env;
 use super::ids::TaskId;
+use super::lifecycle::rollout;
 use crate::config::setup::{Action, ImageSource, Setup, SetupStep};
 use crate::deadline;
 use crate::error::{Result, WrapErr, unless_interrupted};
 use crate::image::load;
 use crate::image::load::inventory::{self, Scope};
 use crate::plan::available::Kind;
-use crate::plan::setup::{self, Inputs, Ledger};
+use crate::plan::setup::{self, Created, Inputs, Ledger, Record, Release};
 use crate::render::paths::CNI_CONFIGS;
 
 /// One command's way through a setup.
@@ -39,11 +50,17 @@ pub struct Installer<'a> {
     setup: &'a Setup,
     existing: Existing<'a>,
     host: Host<'a>,
-    ledger: Ledger,
+    pub ledger: Ledger,
+    /// What the cluster is known to have as its record.
+    stored: Option<Record>,
     /// Whether a step has yet to install the pod network.
     awaits_network: bool,
     /// For the first steps, the inputs with which the cluster's creation has done their work.
     pub preloaded: &'a [Inputs],
+    /// How many steps a cache would stand for.
+    pub cached: usize,
+    /// Whether an earlier command may have left workloads and releases.
+    pub is_update: bool,
 }
 
 impl<'a> Installer<'a> {
@@ -55,14 +72,35 @@ impl<'a> Installer<'a> {
         kubeconfig: &'a Path,
     ) -> Result<Self> {
         let existing = Existing::read(env, &[]).await?;
-        let awaits_network = existing.spec.networking.disable_default_cni;
-        let host = Host { kubeconfig: Some(kubeconfig), ..Host::new(env, setup) };
-        Ok(Self { setup, existing, host, ledger, awaits_network, preloaded: &[] })
+        Ok(Self {
+            setup,
+            awaits_network: existing.spec.networking.disable_default_cni,
+            existing,
+            host: Host { kubeconfig: Some(kubeconfig), ..Host::new(env, setup) },
+            ledger,
+            stored: None,
+            preloaded: &[],
+            cached: 0,
+            is_update: false,
+        })
     }
 
-    /// For steps that the cluster is known to have had.
+    /// For the first steps, which the cluster is known to have had.
     pub fn skip(&mut self, inputs: &[Inputs]) {
-        inputs.iter().for_each(|inputs| self.ledger.pass(inputs));
+        for (step, inputs) in self.setup.steps.iter().zip(inputs) {
+            self.ledger.is_due(&step.action, inputs);
+            self.ledger.pass(inputs);
+        }
+    }
+
+    /// Brings the cluster's record up to date.
+    pub async fn store(&mut self) -> Result<()> {
+        let record = self.ledger.record();
+        if self.stored.as_ref() != Some(&record) {
+            record::store(self.existing.api().await?, &record).await?;
+            self.stored = Some(record);
+        }
+        Ok(())
     }
 
     /// Runs those of these steps that are due. Each reads its inputs only now, as an earlier one may
@@ -88,19 +126,30 @@ impl<'a> Installer<'a> {
         let env = self.existing.env;
         let reading = inputs::read(env, &self.host, step).await?;
         if !self.ledger.is_due(&step.action, &reading.inputs) {
-            self.ledger.pass(&reading.inputs);
             return Ok(reading.inputs);
         }
         announce(step)?;
         // An earlier command may have installed it, and this one added nodes.
         self.await_any_network().await?;
-        let api = self.existing.api().await?;
-        record::store(api, self.ledger.record()).await?;
-        let task = task_of(&step.action);
-        let perform = || volumes::served_during(&self.existing, self.perform(task, step, &reading));
-        env.once(task, perform).await?;
-        self.ledger.pass(&reading.inputs);
-        record::store(api, self.ledger.record()).await?;
+        if let Action::Chart(chart) = &step.action {
+            self.ledger.details.releases.insert(Release::of(chart));
+        }
+        self.store().await?;
+        let (task, created) = (task_of(&step.action), RefCell::default());
+        let perform =
+            || volumes::served_during(&self.existing, self.perform(task, step, &reading, &created));
+        let performed = env.once(task, perform).await;
+        let (known, created): (_, Vec<Created>) =
+            (&mut self.ledger.details.created, created.take());
+        let ids: BTreeSet<_> = created.iter().map(|one| one.id.clone()).collect();
+        known.retain(|old| !ids.contains(&old.id));
+        known.extend(created);
+        if performed.is_ok() {
+            self.ledger.pass(&reading.inputs);
+        }
+        // After a failure too, as it names what was created.
+        let stored = unless_interrupted(&env.executor.interrupt, self.store()).await;
+        performed.and(stored)?;
         self.await_any_network().await.map(|()| reading.inputs)
     }
 
@@ -112,7 +161,13 @@ impl<'a> Installer<'a> {
         self.existing.env.once(TaskId::Ready, async || self.await_usable().await).await
     }
 
-    async fn perform(&self, task: TaskId, step: &SetupStep, reading: &Reading) -> Result<()> {
+    async fn perform(
+        &self,
+        task: TaskId,
+        step: &SetupStep,
+        reading: &Reading,
+        created: &RefCell<Vec<Created>>,
+    ) -> Result<()> {
         let (env, budget) = (self.existing.env, budget_of(step));
         let (report, interrupt) = (|text| env.events().status(task, text), &env.executor.interrupt);
         let workloads = Workloads::of(&self.existing);
@@ -127,19 +182,19 @@ impl<'a> Installer<'a> {
                 let workloads = workloads.await?;
                 unless_interrupted(
                     interrupt,
-                    manifests::apply(&workloads, &reading.objects, budget, report),
+                    manifests::apply(&workloads, &reading.objects, created, budget, report),
                 )
                 .await
             }
             Action::Chart(chart) => {
-                let subjects = chart::install(&self.host, chart, budget).await?;
+                let subjects = chart::install(&self.host, chart, !self.is_update, budget).await?;
                 unless_interrupted(interrupt, workloads.await?.await_all(&subjects, budget, report))
                     .await
             }
             Action::Wait(wait) => {
                 condition::await_all(self.existing.api().await?, wait, budget, report).await
             }
-            Action::Run(run) => self.host.run(run, budget).await,
+            Action::Run(run) => self.host.run(run, step.number <= self.cached, budget).await,
         }
     }
 
@@ -147,6 +202,7 @@ impl<'a> Installer<'a> {
         let env = self.existing.env;
         let nodes: Vec<_> = self.existing.running().map(|machine| machine.node.clone()).collect();
         let progress = env.quiet_progress(TaskId::LoadImages);
+        let mut all = BTreeSet::new();
         // In the order given, since of two images with one name the later gets it.
         for alike in sources.chunk_by(|a, b| std::mem::discriminant(a) == std::mem::discriminant(b))
         {
@@ -162,6 +218,12 @@ impl<'a> Installer<'a> {
                 false => load::docker_images(&env.engine, &nodes, &names, &progress).await?,
             };
             inventory::mark(&nodes, &loaded, Scope::Cluster).await?;
+            all.extend(loaded);
+        }
+        if self.is_update {
+            // A new cluster's pods would run these versions. They may need a later step to work, so the
+            // steps that follow do the waiting.
+            rollout::restart(&Env { wait: Duration::ZERO, ..env.clone() }, &nodes, &all).await?;
         }
         Ok(())
     }

@@ -47,13 +47,13 @@ fn manifest_files(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files =
         std::fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     files.retain(|file| {
-        // Editors and macOS leave hidden files of these endings.
-        let is_hidden =
-            file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        // macOS and Emacs leave files of these endings.
+        let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+        let is_litter = name.starts_with(b"._") || name.starts_with(b".#");
         let is_manifest = |ending: &std::ffi::OsStr| {
             ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
         };
-        file.extension().is_some_and(is_manifest) && !is_hidden && !file.is_dir()
+        file.extension().is_some_and(is_manifest) && !is_litter && !file.is_dir()
     });
     ensure!(
         !files.is_empty(),

@@ -1,0 +1,41 @@
+//! Telling whether two engines have node images that work alike.
+
+use super::build::{Recipe, short_name};
+use crate::engine::Image;
+
+/// An image's ID, unless kindrs has built it from its name alone. No two such builds have one ID, so
+/// they go by what went into them.
+pub fn identity(name: &str, image: &Image, arch: &str) -> String {
+    let Image { id, labels, layers, entrypoint, cmd, .. } = image;
+    let is_standard = labels.get("kindrs.image.standard").is_some_and(|value| value == "true");
+    // An image that a user has made from ours has its labels too, but more layers.
+    if !is_standard || Recipe::for_node_image(name).is_none() || layers.len() > BUILT_LAYERS {
+        return id.clone();
+    }
+    serde_json::json!([short_name(name), arch, labels, entrypoint, cmd]).to_string()
+}
+
+/// Debian's, and the node's own.
+const BUILT_LAYERS: usize = 2;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_two_standard_builds_of_one_name_are_alike() {
+        let are_alike = |name: &str, standard: &str, layers: usize| {
+            let [one, other] = ["1", "2"].map(|id| Image {
+                id: id.into(),
+                labels: [("kindrs.image.standard".into(), standard.into())].into(),
+                layers: vec![id.into(); layers],
+                ..Image::default()
+            });
+            identity(name, &one, "amd64") == identity(name, &other, "amd64")
+        };
+        assert!(are_alike("kindrs/node:v1.34.3", "true", 2));
+        assert!(!are_alike("kindrs/node:v1.34.3", "false", 2));
+        assert!(!are_alike("kindrs/node:v1.34.3", "true", 3));
+        assert!(!are_alike("my/node:v1.34.3", "true", 2));
+    }
+}
