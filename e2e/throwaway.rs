@@ -1,8 +1,47 @@
 //! `run`, the Rust API and the man pages.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::support::{BUSYBOX, Cluster, assert_contains, dropping_requests, eventually, same};
+
+#[track_caller]
+fn kill_and_await_cleanup(home: &Cluster, process: &str, before: &[String]) {
+    home.run("kill").words("-s KILL --").arg(process).ok();
+    let killed = Instant::now();
+    // Only the killed process knew of its kubeconfig.
+    home.run("sh").arg("-c").arg("rm -rf tmp/kindrs-run-*").ok();
+    eventually("the cluster to go", || same(home.traces(), before));
+    eprintln!("the cluster went in {:.1?}", killed.elapsed());
+    assert!(killed.elapsed() < Duration::from_secs(15));
+}
+
+/// The process that the next test kills.
+#[test]
+#[ignore = "started by another test"]
+fn holder() {
+    let Some(file) = std::env::var_os("E2E_HOLDER") else { return };
+    let _cluster = futures::executor::block_on(kindrs::Cluster::builder().create()).unwrap();
+    std::fs::write(file, std::process::id().to_string()).unwrap();
+    std::thread::sleep(Duration::from_secs(300));
+}
+
+#[test]
+#[ignore = "part of hack/matrix"]
+fn the_cluster_of_a_killed_test_goes_by_itself() {
+    let home = Cluster::reserve("holder");
+    let before = home.traces();
+    let holder =
+        home.run(std::env::current_exe().unwrap()).words("--ignored --exact throwaway::holder");
+    let _holder = holder.env("E2E_HOLDER", "holder").env("PATH", "").background();
+    eventually("the cluster", || same(home.read("holder").is_empty(), false));
+    // A reaper that had lost its input would have ended the cluster by now.
+    std::thread::sleep(Duration::from_secs(3));
+    assert_contains(
+        &home.docker("ps --filter name=run- --format {{.Names}}").ok(),
+        "control-plane",
+    );
+    kill_and_await_cleanup(&home, &home.read("holder"), &before);
+}
 
 #[test]
 fn run_passes_on_the_exit_code_and_leaves_nothing() {
@@ -12,7 +51,9 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
     home.check("success", || {
         let script =
             r#"kindrs get nodes; kubectl get nodes --output name; read -r line; echo "$line""#;
-        let output = run(script).stdin("typed\n").ok();
+        // With it, helm would not ask this cluster.
+        let script = format!("helm list >/dev/null; {script}");
+        let output = run(&script).env("HELM_KUBECONTEXT", "other").stdin("typed\n").ok();
         let lines: Vec<_> = output.lines().collect();
         assert!(lines[0].starts_with("run-"), "{output}");
         assert_eq!(lines[1..], [&format!("node/{}", lines[0]), "typed"]);
@@ -31,6 +72,13 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
             dropping_requests(&home.path("engine.sock"), |request| request.contains("/update"));
         assert_contains(&run("true").env("DOCKER_HOST", engine).exits(1).stderr, "restart policy");
         assert_eq!(home.traces(), before);
+    });
+    home.check("after SIGKILL of its process group, the engine deletes the cluster", || {
+        let script =
+            "kindrs create port 18093:30080; kindrs stop cluster; echo $PPID >group; sleep 300";
+        let _running = home.run("setsid").words("kindrs run -- sh -ec").arg(script).background();
+        eventually("the command", || same(home.read("group").is_empty(), false));
+        kill_and_await_cleanup(&home, &format!("-{}", home.read("group").trim()), &before);
     });
     home.check("a bad config runs nothing", || {
         home.kindrs("run --config - -- touch ran").stdin("kind: Pod").exits(1);

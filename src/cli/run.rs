@@ -14,7 +14,7 @@ use super::{create, ports};
 use crate::error::{Result, WrapErr, eyre, message};
 use crate::ops::engines::for_engine;
 use crate::ops::throwaway::{Throwaway, fresh_name};
-use crate::os::{self, Signal};
+use crate::os::{self, Offspring, Signal};
 use crate::{deadline, ui};
 
 #[derive(clap::Args)]
@@ -84,10 +84,8 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
 /// Returns the code that a shell would give.
 async fn execute(session: &Session, cluster: &Throwaway, words: &[OsString]) -> Result<u8> {
     let mut command = Command::new(&words[0]);
-    command
-        .args(&words[1..])
-        .env("KUBECONFIG", &cluster.kubeconfig)
-        .env("KIND_CLUSTER_NAME", &cluster.name);
+    cluster.aim(command.args(&words[1..]));
+    let offspring = Offspring::of(&mut command);
     let mut child = match command.kill_on_drop(true).spawn() {
         Ok(child) => child,
         Err(error) => {
@@ -98,7 +96,11 @@ async fn execute(session: &Session, cluster: &Throwaway, words: &[OsString]) -> 
     };
     let status = tokio::select! {
         status = child.wait() => status,
-        signal = session.interrupts.received() => end(&mut child, signal).await,
+        signal = session.interrupts.received() => {
+            let ended = end(&mut child, signal).await;
+            offspring.kill();
+            ended
+        }
     };
     Ok(os::exit_code(status.wrap_err("cannot wait for the command")?))
 }

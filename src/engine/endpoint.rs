@@ -19,6 +19,8 @@ pub(super) const NO_TIMEOUT: u64 = 30 * 24 * 3600;
 const LOCAL_SCHEME: &str = if cfg!(windows) { "npipe" } else { "unix" };
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
+/// Names the path of the engine's socket on the engine's machine.
+pub const SOCKET_VARIABLE: &str = "KINDRS_ENGINE_SOCKET";
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Endpoint {
@@ -104,6 +106,17 @@ impl Endpoint {
         let host = host.ok_or_else(|| eyre!("it names no Docker endpoint"))?.to_owned();
         let tls = Some(dir.join("contexts/tls").join(id).join("docker")).filter(|dir| dir.is_dir());
         Ok(Self { host, tls, chosen_by: Some(format!("the Docker context {name:?}")) })
+    }
+
+    /// The path of the engine's socket on the engine's machine. Under another kernel, a local socket
+    /// only leads into a virtual machine.
+    pub fn socket(&self, same_kernel: bool, podman: bool) -> &str {
+        let named = match self.host.split_once("://") {
+            Some(("unix", path)) if same_kernel => Some(path),
+            Some(("ssh", rest)) => rest.find('/').map(|at| &rest[at..]).filter(|path| *path != "/"),
+            _ => None,
+        };
+        named.unwrap_or(if podman { PODMAN_SOCKET } else { SYSTEM_SOCKET })
     }
 
     pub async fn open(&self) -> Result<Connection> {
@@ -228,6 +241,20 @@ mod tests {
         let env =
             [("KIND_EXPERIMENTAL_PROVIDER", "podman"), ("TMPDIR", dir.path().to_str().unwrap())];
         assert_eq!(choose(dir.path(), &env).unwrap().host, format!("unix://{}", socket.display()));
+    }
+
+    #[test]
+    fn only_an_address_on_the_engines_machine_names_its_socket_there() {
+        for (host, same_kernel, socket) in [
+            ("unix:///run/user/1/docker.sock", true, "/run/user/1/docker.sock"),
+            ("unix:///Users/a/docker.sock", false, SYSTEM_SOCKET),
+            ("ssh://a@b:22/run/c.sock", false, "/run/c.sock"),
+            ("ssh://b", true, SYSTEM_SOCKET),
+            ("tcp://b:2376", true, SYSTEM_SOCKET),
+        ] {
+            let endpoint = Endpoint { host: host.into(), tls: None, chosen_by: None };
+            assert_eq!(endpoint.socket(same_kernel, false), socket, "{host}");
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
+use bollard::models::{ContainerCreateBody, Mount, MountType};
 use bollard::query_parameters::AttachContainerOptions;
 use futures::StreamExt;
 use tokio::io::AsyncWrite;
@@ -29,10 +30,31 @@ impl Engine {
     /// Creates the container without starting it. Fails with `NameInUse` if its name is taken.
     pub async fn hold(&self, spec: &ContainerSpec) -> Result<Held> {
         let mut body = create::body(spec, self.facts())?;
+        body.host_config.get_or_insert_default().auto_remove = Some(true);
+        self.hold_as(spec, body).await
+    }
+
+    /// The same for a program that gets the engine's socket as `/run/engine.sock`, and has to remove
+    /// its container itself.
+    pub async fn hold_with_socket(&self, spec: &ContainerSpec) -> Result<Held> {
+        let mut body = create::body(spec, self.facts())?;
+        let host = body.host_config.get_or_insert_default();
+        // In this form, a path that does not exist is refused, and not made.
+        host.mounts.get_or_insert_default().push(Mount {
+            typ: Some(MountType::BIND),
+            source: Some(self.shared.socket.clone()),
+            target: Some("/run/engine.sock".into()),
+            ..Mount::default()
+        });
+        host.security_opt = Some(vec!["label=disable".into()]);
+        host.userns_mode = self.facts().userns.then(|| "host".into());
+        self.hold_as(spec, body).await
+    }
+
+    async fn hold_as(&self, spec: &ContainerSpec, mut body: ContainerCreateBody) -> Result<Held> {
         (body.open_stdin, body.stdin_once, body.attach_stdin) =
             (Some(true), Some(true), Some(true));
         body.network_disabled = Some(true);
-        body.host_config.get_or_insert_default().auto_remove = Some(true);
         let id = self.submit(&spec.name, body).await?;
         let options = AttachContainerOptions {
             stdin: true,

@@ -35,6 +35,7 @@ pub use self::client_config::Proxies;
 pub use self::container::{Container, ContainerId, Occupant, Port, State, Usage};
 pub use self::create::{Bind, ContainerSpec, NameInUse, Privileges, STORAGE, VolumeMount};
 use self::endpoint::Endpoint;
+pub use self::endpoint::SOCKET_VARIABLE;
 pub use self::exec::{Exec, Frame};
 pub use self::facts::Facts;
 pub use self::held::{HELPER_LABEL, Held};
@@ -47,8 +48,8 @@ pub use self::pull::PullFailure;
 pub use self::stream::ByteStream;
 pub use self::swarm::Swarm;
 pub use self::volume::Volume;
-use crate::deadline;
 use crate::error::{Report, Result, WrapErr, ensure, eyre};
+use crate::{deadline, os};
 
 /// A connection to one engine. Clones share it.
 #[derive(Clone, Debug)]
@@ -61,6 +62,8 @@ pub struct Engine {
 struct Shared {
     facts: Facts,
     remote_host: Option<String>,
+    /// The path of its socket on its own machine.
+    socket: String,
     proxies: Proxies,
     config: ClientConfig,
     privileged_works: OnceCell<bool>,
@@ -85,8 +88,12 @@ impl Engine {
         });
         let (info, version) = info.await.map_err(|error| endpoint.explain(&connection, error))?;
         let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
+        let facts = Facts::read(&info, podman)?;
+        let same_kernel = os::identity().is_some_and(|this| this.kernel == facts.kernel);
+        let named = std::env::var(SOCKET_VARIABLE).ok().filter(|path| !path.is_empty());
         let shared = Shared {
-            facts: Facts::read(&info, podman)?,
+            socket: named.unwrap_or_else(|| endpoint.socket(same_kernel, podman).to_owned()),
+            facts,
             remote_host: connection.remote_host,
             proxies: config.proxies(&endpoint.host),
             config,

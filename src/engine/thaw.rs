@@ -13,6 +13,17 @@ use crate::{deadline, verbose};
 
 const HIERARCHY: &str = "/freezer";
 
+impl Bind {
+    /// Gives a container the freezer hierarchy of cgroup v1, as `/freezer`.
+    pub fn freezer() -> Self {
+        Self {
+            host: "/sys/fs/cgroup/freezer".into(),
+            container: HIERARCHY.into(),
+            options: Vec::new(),
+        }
+    }
+}
+
 impl Engine {
     /// Awaits `ending`, and thaws the container's pods whenever it still runs after `patience`.
     pub(super) async fn thawing(
@@ -42,17 +53,12 @@ impl Engine {
             return Ok(());
         };
         let command = script!("thaw-pods").into_iter().chain([HIERARCHY, &container.id]);
-        let hierarchy = Bind {
-            host: "/sys/fs/cgroup/freezer".into(),
-            container: HIERARCHY.into(),
-            options: Vec::new(),
-        };
         let spec = ContainerSpec {
             name: format!("kindrs-thaw-{:08x}", rand::random::<u32>()),
             image: container.image_id.clone(),
             entrypoint: Some(command.map(String::from).collect()),
             privileges: Privileges::Files,
-            binds: vec![hierarchy],
+            binds: vec![Bind::freezer()],
             ..ContainerSpec::default()
         };
         let helper = Box::pin(self.hold(&spec)).await?;

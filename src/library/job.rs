@@ -1,8 +1,10 @@
 //! Work on a thread and runtime of its own. So it suits any runtime of the caller's, and can finish
 //! in `Drop`.
 
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
+use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
@@ -20,17 +22,36 @@ pub(super) struct Job<T> {
     result: oneshot::Receiver<Result<T>>,
 }
 
+/// A job's runtime, which serves the job's connections for as long as this lives.
+pub(super) struct Background(Option<Runtime>);
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        // Unlike a plain drop, this is allowed inside the caller's runtime.
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
 impl<T: Send + 'static> Job<T> {
     pub fn start(work: impl AsyncFnOnce(Engine, Executor) -> Result<T> + Send + 'static) -> Self {
+        Self::start_lasting(async move |engine, executor, _| work(engine, executor).await)
+    }
+
+    /// For work whose result needs a connection to stay open.
+    pub fn start_lasting(
+        work: impl AsyncFnOnce(Engine, Executor, Arc<Background>) -> Result<T> + Send + 'static,
+    ) -> Self {
         let (interrupt, (sender, result)) = (CancellationToken::new(), oneshot::channel());
         let executor = Executor::new(Events::new(show), interrupt.clone());
         let run = move || {
             deadline::check_scale()?;
             let mut runtime = tokio::runtime::Builder::new_multi_thread();
             let runtime = runtime.worker_threads(2).enable_all().build()?;
-            let result = runtime.block_on(async { work(Engine::connect().await?, executor).await });
-            runtime.shutdown_background();
-            result
+            let handle = runtime.handle().clone();
+            let background = Arc::new(Background(Some(runtime)));
+            handle.block_on(async {
+                work(Engine::connect().await?, executor, background.clone()).await
+            })
         };
         // Without optimisation, the futures outgrow a thread's default stack.
         let thread = std::thread::Builder::new().name("kindrs".into()).stack_size(16 << 20);

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use self::error::Error;
-use self::job::Job;
+use self::job::{Background, Job};
 use crate::config::{self, Overrides};
 use crate::error::{Hint, eyre, unless_interrupted};
 use crate::image;
@@ -89,7 +89,7 @@ impl Builder {
             Source::Snapshot(_) | Source::Nothing => config::load(None, &overrides),
         };
         let loaded = loaded.map_err(Error::of)?;
-        let job = Job::start(async move |engine, executor| {
+        let job = Job::start_lasting(async move |engine, executor, background| {
             loaded.warnings.iter().for_each(|warning| executor.events.warn(warning));
             let name = loaded.spec.name.to_string();
             let recipe = match source {
@@ -98,7 +98,7 @@ impl Builder {
             };
             let inner =
                 Throwaway::create(&engine, &executor, name, recipe, logs.as_deref()).await?;
-            Ok(Cluster { inner: Arc::new(inner), logs, deleted: false })
+            Ok(Cluster { inner: Arc::new(inner), logs, deleted: false, _background: background })
         });
         job.finish().await
     }
@@ -107,11 +107,13 @@ impl Builder {
 /// A throwaway cluster with a kubeconfig of its own, on the engine that `kindrs` would use.
 ///
 /// Dropping it deletes the cluster, which blocks for about a second. If that happens during a panic,
-/// the nodes' logs are saved first.
+/// the nodes' logs are saved first. If the process ends without dropping it, as when it is killed, the
+/// engine deletes the cluster within seconds.
 pub struct Cluster {
     inner: Arc<Throwaway>,
     logs: Option<PathBuf>,
     deleted: bool,
+    _background: Arc<Background>,
 }
 
 impl Cluster {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use futures::future::join_all;
 
+use super::mount_sources::MountSources;
 use super::transaction::{self, Request, Transaction};
 use super::{access, doctor, logs};
 use crate::config::{ClusterSpec, Extras};
@@ -56,10 +57,15 @@ pub(super) async fn create(
     check(request, &spec).await?;
     addresses::reserve(engine, &HostSettings::from_environment(Some(engine)).network, &mut spec)
         .await?;
+    let sources = MountSources::make(engine, &spec);
     let tx = Transaction::new(request);
     let lock = async |front: &Engine, image: &str| {
         tx.lock(front, image).await?;
-        ensure_absent(engine, &spec).await
+        ensure_absent(engine, &spec).await?;
+        match request.reapers {
+            Some(reapers) => Box::pin(reapers.post(&tx.env, &spec, front, image)).await,
+            None => Ok(()),
+        }
     };
     let created = match Box::pin(bootstrap::create(&tx.env, &spec, origin, lock)).await {
         Ok(Created::WaitExpired(error)) => Created::WaitExpired(transaction::kept(error, name)),
@@ -67,6 +73,7 @@ pub(super) async fn create(
         Err(error) => {
             let error = blame_snapshot(&tx.env, origin, error).await;
             let error = roll_back(&tx.env, &spec, error, on_failure).await;
+            sources.remove_unused(&tx.env).await;
             return tx.end(Err(error)).await;
         }
     };

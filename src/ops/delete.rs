@@ -70,6 +70,8 @@ pub(super) async fn sweep(engine: &Engine, name: &str, locked: bool) -> Result<V
         }
     }
     shared::sweep(engine, name).await?;
+    // Up to here, it would finish the job if this command were killed.
+    remove_containers(engine, &engine.list_containers(labels::REAPER, Some(name)).await?).await?;
     match last {
         Some(cluster) if !cluster.away.is_empty() => Err(left_behind(&cluster, &removed)),
         Some(Cluster { roster: Some(roster), .. }) => {
@@ -81,7 +83,7 @@ pub(super) async fn sweep(engine: &Engine, name: &str, locked: bool) -> Result<V
 
 async fn helpers(engine: &Engine, name: &str) -> Result<Vec<Container>> {
     let mut helpers = engine.list_containers(labels::HELPER, Some(name)).await?;
-    helpers.retain(|helper| !Lock::is_one(helper));
+    helpers.retain(|helper| !Lock::is_one(helper) && !helper.labels.contains_key(labels::REAPER));
     Ok(helpers)
 }
 
@@ -94,6 +96,9 @@ async fn remove_far_helpers(own: &Engine, cluster: &Cluster) -> Result<()> {
         let engine = engine?;
         let mut helpers = helpers(&engine, &cluster.name).await?;
         helpers.retain(|helper| helper.network == roster.network);
+        if !engine.is(own) {
+            helpers.extend(engine.list_containers(labels::REAPER, Some(&cluster.name)).await?);
+        }
         remove_containers(&engine, &helpers).await
     };
     all_ok(join_all(engines.into_iter().map(clear)).await)

@@ -1,8 +1,9 @@
-//! A cluster that lasts for one test, with a kubeconfig of its own.
+//! A cluster that lasts for one test, and no longer than this process. It has a kubeconfig of its own.
 
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
+use tokio::process::Command;
 
 use super::create::OnFailure;
 use super::prepare::{Recipe, prepare};
@@ -12,10 +13,13 @@ use crate::engine::Engine;
 use crate::error::{Hint, Result, WrapErr, eyre, message, with_cleanup};
 use crate::pipeline::Executor;
 use crate::state::Cluster;
+use crate::tasks::Reapers;
+use crate::tasks::setup::aim_at;
 
 pub struct Throwaway {
     pub name: String,
     pub kubeconfig: PathBuf,
+    reapers: Reapers,
     _home: TempDir,
 }
 
@@ -36,9 +40,13 @@ impl Throwaway {
         let home = tempfile::Builder::new().prefix("kindrs-run-").tempdir();
         let home = home.wrap_err("cannot make a temporary directory")?;
         let kubeconfig = std::path::absolute(home.path().join("kubeconfig"))?;
-        let this = Self { name, kubeconfig, _home: home };
+        let this = Self { name, kubeconfig, reapers: Reapers::default(), _home: home };
         let request = Request::new(engine, executor, &this.name, Some(&this.kubeconfig));
-        let outcome = prepare(&request, recipe, OnFailure { retain: false, logs }).await?;
+        let request = Request { reapers: Some(&this.reapers), ..request };
+        let outcome = match prepare(&request, recipe, OnFailure { retain: false, logs }).await {
+            Ok(outcome) => outcome,
+            Err(error) => return with_cleanup(Err(error), this.reapers.dismiss().await),
+        };
         let Err(error) = outcome.into_result() else { return Ok(this) };
         // Its hints speak of a cluster that is kept.
         let error = eyre!(message(&error));
@@ -47,6 +55,11 @@ impl Throwaway {
             Err(_) => error,
         };
         with_cleanup(Err(error), this.delete(engine).await)
+    }
+
+    /// Makes this cluster the only one that the program finds.
+    pub fn aim(&self, command: &mut Command) {
+        aim_at(command, &self.name, &self.kubeconfig);
     }
 
     /// Saves what it can, and returns where.

@@ -15,7 +15,7 @@ use crate::plan::{self, Planner, Step};
 use crate::state::{Cluster, Depth, Lock, Observed, ensure_none_away, observe};
 use crate::tasks::common::ready::NotUsable;
 use crate::tasks::lifecycle::comeback;
-use crate::tasks::{self, Env};
+use crate::tasks::{self, Env, Reapers};
 use crate::{cache, deadline, verbose};
 
 #[derive(Clone, Copy)]
@@ -31,6 +31,8 @@ pub struct Request<'a> {
     /// Shortens the grace periods of pods whose node stops.
     pub grace_limit: Option<Duration>,
     pub no_cache: bool,
+    /// For a new cluster that must not outlive this process.
+    pub reapers: Option<&'a Reapers>,
 }
 
 impl<'a> Request<'a> {
@@ -49,6 +51,7 @@ impl<'a> Request<'a> {
             drain_limit: None,
             grace_limit: None,
             no_cache: false,
+            reapers: None,
         }
     }
 

@@ -17,6 +17,9 @@ pub const RESTORED: &str = "io.kindrs.restored";
 /// The same for a node of a clone.
 pub const CLONED: &str = "io.kindrs.cloned";
 
+/// Marks the helper that deletes the named cluster once its owner has ended.
+pub const REAPER: &str = "io.kindrs.reaper";
+
 /// Marks a helper that publishes a port of the named cluster.
 pub const PORT: &str = "io.kindrs.port";
 /// On such a helper, unless it leads to a port of the nodes: where it leads, as JSON.

@@ -106,7 +106,12 @@ impl Lock {
         let began = Instant::now();
         while let Some(lock) = engine.find(&container_name(cluster)).await? {
             // A killed holder's container takes a moment to notice.
-            let patience = deadline::secs(if lock.state == State::Created { 10 } else { 2 });
+            let patience = deadline::secs(match lock.state {
+                // It is deleting the cluster, and then goes.
+                _ if lock.labels.contains_key(labels::REAPER) => 30,
+                State::Created => 10,
+                _ => 2,
+            });
             match lock.state {
                 _ if !lock.labels.contains_key(labels::HELPER) => {
                     return Err(eyre!("{} is not a container of kindrs", lock.name)

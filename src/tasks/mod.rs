@@ -7,7 +7,9 @@ mod ids;
 pub mod lifecycle;
 mod membership;
 mod perform;
+mod reaper;
 pub mod setup;
 
 pub use self::env::Env;
 pub use self::perform::perform;
+pub use self::reaper::Reapers;

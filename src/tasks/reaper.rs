@@ -1,0 +1,97 @@
+//! Having the engine delete a cluster once this process has ended, however it ends.
+//!
+//! A reaper is a container with the engine's socket and no network. It waits for the end of its input,
+//! which this process holds open. So nothing has to stay behind on the user's machine.
+
+use std::sync::Arc;
+
+use futures::future::{join_all, try_join_all};
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
+
+use super::env::Env;
+use crate::config::ClusterSpec;
+use crate::engine::{Bind, ContainerSpec, Engine, Facts, Held, SOCKET_VARIABLE};
+use crate::error::{Report, Result, WrapErr, all_ok, message};
+use crate::script::script;
+use crate::state::labels;
+use crate::{deadline, image};
+
+/// The reapers of one cluster, one on each of its engines. Dropping them sets them to work.
+#[derive(Default)]
+pub struct Reapers(Mutex<Vec<Reaper>>);
+
+struct Reaper {
+    held: Held,
+    start: JoinHandle<()>,
+}
+
+impl Reapers {
+    /// Call it under the lock, once the name is known to be free. `front` has the `image`.
+    pub async fn post(
+        &self,
+        env: &Env,
+        spec: &ClusterSpec,
+        front: &Engine,
+        image: &str,
+    ) -> Result<()> {
+        self.dismiss().await?;
+        let mut engines =
+            try_join_all(spec.engines.iter().map(|other| env.engine.peer(other))).await?;
+        if !engines.iter().any(|engine| engine.is(&env.engine)) {
+            engines.push(env.engine.clone());
+        }
+        for engine in engines {
+            let image = image::share(front, image, &engine, &image::silent()).await?;
+            let reaper = Reaper::post(env, engine, image).await;
+            self.0.lock().await.extend(reaper);
+        }
+        Ok(())
+    }
+
+    /// Removes them, and leaves the cluster as it is.
+    pub async fn dismiss(&self) -> Result<()> {
+        let reapers = std::mem::take(&mut *self.0.lock().await);
+        reapers.iter().for_each(|reaper| reaper.start.abort());
+        all_ok(join_all(reapers.iter().map(|reaper| reaper.held.release())).await)
+    }
+}
+
+impl Reaper {
+    /// Does not wait for its start. The cluster works without one, so a failure is only a warning.
+    async fn post(env: &Env, engine: Engine, image: String) -> Option<Self> {
+        let name = &env.name;
+        let events = env.events().clone();
+        let warn = Arc::new(move |error: Report| {
+            events.warn(format!(
+                "if this process is killed, the cluster will stay: {}\nSet {SOCKET_VARIABLE} to the path of the engine's socket on its own machine.",
+                message(&error)
+            ));
+        });
+        let [.., thaw, _] = script!("thaw-pods");
+        let &Facts { cgroup_v2, rootless, .. } = engine.facts();
+        let spec = ContainerSpec {
+            name: format!("{name}_reaper-{}", env.run),
+            image,
+            labels: [labels::HELPER, labels::REAPER].map(|key| (key.into(), name.clone())).into(),
+            entrypoint: Some(script!("reap").map(String::from).into()),
+            command: Some(vec![name.clone(), thaw.into()]),
+            binds: Vec::from_iter((!cgroup_v2 && !rootless).then(Bind::freezer)),
+            // An engine that shuts down must not wait for it.
+            stop_signal: Some("SIGKILL".into()),
+            ..ContainerSpec::default()
+        };
+        let held = engine.hold_with_socket(&spec).await.map_err(&*warn).ok()?;
+        let id = held.id.clone();
+        let start = tokio::spawn(async move {
+            let started = async {
+                engine.start(&id).await?;
+                engine
+                    .await_log_line(&id, |line| line.contains("watching"), deadline::secs(60))
+                    .await
+            };
+            started.await.wrap_err("its reaper does not run").unwrap_or_else(&*warn);
+        });
+        Some(Self { held, start })
+    }
+}
