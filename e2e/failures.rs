@@ -71,7 +71,7 @@ fn a_failed_create_removes_what_it_made_unless_retained() {
 nodes:
   - role: control-plane
   - role: worker
-    extraMounts: [{hostPath: /usr, containerPath: /kind/product_name}]
+    extraMounts: [{hostPath: /usr, containerPath: /kind/product_name}, {hostPath: new/data, containerPath: /a}]
 ";
     let volumes = cluster.volumes();
 
@@ -81,6 +81,7 @@ nodes:
         assert_contains(&output.stderr, "product_name");
         assert_eq!(cluster.containers(), [""; 0]);
         assert_eq!(cluster.volumes(), volumes);
+        assert!(!cluster.path("new").exists());
         assert!(!cluster.read("kubeconfig").contains(&cluster.name));
     });
     cluster.check("--retain", || {

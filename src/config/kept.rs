@@ -84,14 +84,14 @@ impl Overrides {
     /// The earlier flags that these, or the fields of the config `root`, put an end to.
     pub(super) fn ended(&self, root: &Node) -> BTreeSet<Flag> {
         let is_false = |node: Option<&Node>| node.and_then(Node::boolean) == Some(false);
-        let nodes = root.get("nodes").and_then(items).unwrap_or_default();
+        let nodes = listed_nodes(root);
         let is_emptied = |field| {
             nodes.iter().any(|node| node.get(field).and_then(items).is_some_and(<[_]>::is_empty))
         };
         let balancer = root.get("networking").and_then(|fields| fields.get("loadBalancer"));
         let ended = [
-            (Flag::ControlPlanes, !nodes.is_empty() || self.nodes.control_planes.is_some()),
-            (Flag::Workers, !nodes.is_empty() || self.nodes.workers.is_some()),
+            (Flag::ControlPlanes, self.nodes.control_planes.is_some()),
+            (Flag::Workers, self.nodes.workers.is_some()),
             (Flag::Registry, is_false(root.get("registry"))),
             (Flag::LoadBalancer, is_false(balancer)),
             (Flag::Ingress, is_false(root.get("ingress"))),
@@ -102,6 +102,10 @@ impl Overrides {
         ];
         chosen(ended).chain(self.off.iter().copied()).collect()
     }
+}
+
+pub(super) fn listed_nodes(root: &Node) -> &[Node] {
+    root.get("nodes").and_then(items).unwrap_or_default()
 }
 
 fn items(node: &Node) -> Option<&[Node]> {
@@ -118,7 +122,12 @@ fn chosen(flags: impl IntoIterator<Item = (Flag, bool)>) -> impl Iterator<Item =
 impl ClusterSpec {
     /// Adds to a config's spec what flags have turned on in the cluster `current`, unless they have
     /// `ended`. Returns the flags that made a difference.
-    pub fn keep_flags(&mut self, current: &Self, ended: &BTreeSet<Flag>) -> BTreeSet<Flag> {
+    pub fn keep_flags(
+        &mut self,
+        current: &Self,
+        ended: &BTreeSet<Flag>,
+        lists_nodes: bool,
+    ) -> BTreeSet<Flag> {
         let earlier = match &current.provenance {
             Some(provenance) => provenance.flags.clone(),
             // Without a record, any add-on that the config lacks may have come from a flag.
@@ -136,6 +145,7 @@ impl ClusterSpec {
         for &flag in earlier.given.difference(ended) {
             record.given.insert(flag);
             let differs = match flag {
+                Flag::ControlPlanes | Flag::Workers if lists_nodes => false,
                 Flag::ControlPlanes => self.keep_nodes(current, Role::ControlPlane),
                 Flag::Workers => self.keep_nodes(current, Role::Worker),
                 _ if flag.is_on_in(self) => false,

@@ -92,6 +92,7 @@ pub struct Loaded {
     pub states_api_address: bool,
     /// The same for `encryptOverlay`.
     states_encryption: bool,
+    lists_nodes: bool,
     /// The flags of earlier commands that this config or its own flags put an end to.
     ended: BTreeSet<Flag>,
 }
@@ -114,7 +115,7 @@ impl Loaded {
         if !self.states_encryption {
             self.spec.networking.encrypt_overlay = current.networking.encrypt_overlay;
         }
-        Ok(self.spec.keep_flags(current, &self.ended))
+        Ok(self.spec.keep_flags(current, &self.ended, self.lists_nodes))
     }
 }
 
@@ -176,6 +177,7 @@ fn parse_in(
                 warnings,
                 states_api_address,
                 states_encryption,
+                lists_nodes: !kept::listed_nodes(&root).is_empty(),
                 ended: overrides.ended(&root),
             })
         }

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bollard::models::ChangeType;
 use bollard::query_parameters as query;
 use bytes::Bytes;
 use futures::Stream;
@@ -19,9 +20,29 @@ impl Engine {
         directory: &str,
         tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
+        self.extract(id, directory, tar, true).await
+    }
+
+    /// The same, but a file may take the place of a directory, and a directory that of a file.
+    pub async fn upload_over(
+        &self,
+        id: &str,
+        directory: &str,
+        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        self.extract(id, directory, tar, false).await
+    }
+
+    async fn extract(
+        &self,
+        id: &str,
+        directory: &str,
+        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+        keeps_types: bool,
+    ) -> Result<()> {
         let options = query::UploadToContainerOptions {
             path: directory.into(),
-            no_overwrite_dir_non_dir: Some("true".into()),
+            no_overwrite_dir_non_dir: Some(keeps_types.to_string()),
             ..Default::default()
         };
         let body = bollard::body_try_stream(tar);
@@ -39,6 +60,15 @@ impl Engine {
             Err(error) if refused_with(&error, &["no such container"]) => Err(error),
             other => found(other),
         }
+    }
+
+    /// The paths outside its mounts that a container has changed, added and removed, in that order.
+    pub async fn changes(&self, id: &str) -> Result<[Vec<String>; 3]> {
+        let request = self.docker.container_changes(url_safe(id)?);
+        let what = format!("list the changed files of container {}", short(id));
+        let all = call_within(deadline::secs(600), &what, request).await?.unwrap_or_default();
+        let paths = |kind| all.iter().filter(move |it| it.kind == kind).map(|it| it.path.clone());
+        Ok([ChangeType::_0, ChangeType::_1, ChangeType::_2].map(|kind| paths(kind).collect()))
     }
 
     /// Where the symbolic link at `path` leads in the end, as an absolute path.

@@ -1,14 +1,17 @@
 //! Copying trees of files from one container to another, with their owners and modes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::Seek;
+use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
+use digest_io::IoWrapper;
+use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, StreamReader};
 
-use super::Node;
+use super::{Files, Node};
 use crate::error::{Result, WrapErr};
+use crate::render::paths::STATE;
 
 impl Node {
     /// Copies what is at or below `roots` and passes `keep`. Neither node need be running.
@@ -23,21 +26,55 @@ impl Node {
 
     /// The same files, as a tar archive of paths below `/`.
     pub async fn pack(&self, roots: &[&str], keep: impl Fn(&Path) -> bool) -> Result<File> {
-        let pack = async {
-            let mut out = tar::Builder::new(tempfile::tempfile()?);
+        let mut out = tar::Builder::new(tempfile::tempfile()?);
+        self.append(roots, keep, &mut out).await?;
+        finish(out)
+    }
+
+    /// All that another container needs to become this node, but for its volumes: its state, and whatever
+    /// else differs from its image. What is at or below `skipped`, which has to list its mounts, stays out.
+    pub async fn pack_own<'a>(
+        &self,
+        skipped: impl IntoIterator<Item = &'a String>,
+        keep: impl Fn(&Path) -> bool,
+    ) -> Result<File> {
+        let skipped = Vec::from_iter(skipped);
+        let keep = |path: &Path| keep(path) && !skipped.iter().any(|it| path.starts_with(it));
+        let mut out = tar::Builder::new(tempfile::tempfile()?);
+        let changes = self.changes(skipped.iter().copied());
+        let (changes, ()) = tokio::try_join!(changes, self.append(&STATE, &keep, &mut out))?;
+        let is_state = |path: &Path| STATE.iter().any(|root| path.starts_with(root));
+        let roots = changes.roots.iter().map(String::as_str);
+        let roots: Vec<_> = roots.filter(|root| !is_state(Path::new(root))).collect();
+        let is_due = |path: &Path| changes.written.contains(path) && !is_state(path) && keep(path);
+        self.append(&roots, is_due, &mut out).await?;
+        if !changes.removed.is_empty() {
+            let tar = removal(&changes.removed).to_tar()?;
+            copy_entries(tar::Archive::new(tar.as_slice()), "/", |_| true, &mut out)?;
+        }
+        finish(out)
+    }
+
+    async fn append(
+        &self,
+        roots: &[&str],
+        keep: impl Fn(&Path) -> bool,
+        out: &mut tar::Builder<File>,
+    ) -> Result<()> {
+        let append = async {
             for root in roots {
                 if let Some(tree) = self.tree(root).await? {
-                    copy_entries(tree, root, &keep, &mut out)?;
+                    copy_entries(tree, root, &keep, out)?;
                 }
             }
-            finish(out)
+            Result::<()>::Ok(())
         };
-        pack.await.wrap_err_with(|| format!("cannot copy the files of {}", self.name))
+        append.await.wrap_err_with(|| format!("cannot copy the files of {}", self.name))
     }
 
     pub async fn unpack(&self, tar: File) -> Result<()> {
         let tar = ReaderStream::with_capacity(tokio::fs::File::from_std(tar), 64 << 10);
-        let unpacked = self.engine.upload(&self.id, "/", tar).await;
+        let unpacked = self.engine.upload_over(&self.id, "/", tar).await;
         unpacked.wrap_err_with(|| format!("cannot copy files to {}", self.name))
     }
 
@@ -53,6 +90,23 @@ impl Node {
         Ok(paths)
     }
 
+    /// For everything at or below `roots`, a digest of its type, and of its content or its link's target.
+    pub async fn digests(&self, roots: &[&str]) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+        let mut digests = BTreeMap::new();
+        for root in roots {
+            let Some(mut tree) = self.tree(root).await? else { continue };
+            for entry in tree.entries()? {
+                let mut entry = entry?;
+                let mut hash = IoWrapper(Sha256::new());
+                hash.0.update([entry.header().entry_type().as_byte()]);
+                hash.0.update(entry.link_name_bytes().unwrap_or_default());
+                std::io::copy(&mut entry, &mut hash)?;
+                digests.insert(absolute(root, &entry.path()?), hash.0.finalize().to_vec());
+            }
+        }
+        Ok(digests)
+    }
+
     /// The file has no name, so the keys in it go when this process does.
     async fn tree(&self, root: &str) -> Result<Option<tar::Archive<File>>> {
         let Some(tar) = self.engine.download(&self.id, root).await? else { return Ok(None) };
@@ -64,6 +118,17 @@ impl Node {
     }
 }
 
+/// The engine cannot remove a file, so a unit does that when the container first starts.
+fn removal(paths: &BTreeSet<PathBuf>) -> Files {
+    let unit = "/etc/systemd/system/kindrs-removals.service";
+    let list: String = paths.iter().map(|path| format!("{}\0", path.display())).collect();
+    Files::new()
+        .file("/etc/kindrs/removals", 0o644, list)
+        .file("/etc/kindrs/remove-files", 0o644, include_str!("../../templates/node/remove-files"))
+        .file(unit, 0o644, include_str!("../../templates/node/kindrs-removals.service"))
+        .symlink("/etc/systemd/system/multi-user.target.wants/kindrs-removals.service", unit)
+}
+
 /// The part of a packed archive that passes `keep`.
 pub fn filter_packed(tar: File, keep: impl Fn(&Path) -> bool) -> Result<File> {
     let mut out = tar::Builder::new(tempfile::tempfile()?);
@@ -72,7 +137,7 @@ pub fn filter_packed(tar: File, keep: impl Fn(&Path) -> bool) -> Result<File> {
 }
 
 fn copy_entries(
-    mut tree: tar::Archive<File>,
+    mut tree: tar::Archive<impl Read>,
     root: &str,
     keep: impl Fn(&Path) -> bool,
     out: &mut tar::Builder<File>,

@@ -46,8 +46,17 @@ impl Files {
         self
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.entries.iter().map(|(path, _)| path.as_path())
+    }
+
+    pub fn filter(mut self, keep: impl Fn(&Path) -> bool) -> Self {
+        self.entries.retain(|(path, _)| keep(path));
+        self
+    }
+
     /// Has no entries for directories, which would reset their modes and replace links to them.
-    fn to_tar(&self) -> Result<Vec<u8>> {
+    pub(super) fn to_tar(&self) -> Result<Vec<u8>> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let mut tar = tar::Builder::new(Vec::new());
         for (path, content) in &self.entries {

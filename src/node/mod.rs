@@ -1,6 +1,7 @@
 //! A handle on one node: run a command, write and read files, open a connection from inside.
 
 mod carry;
+mod changes;
 mod command;
 mod files;
 mod runner;
@@ -10,6 +11,7 @@ mod tests;
 mod tunnel;
 
 pub use self::carry::filter_packed;
+pub use self::changes::is_made_anew;
 pub use self::command::Command;
 pub use self::files::Files;
 use self::runner::Runners;

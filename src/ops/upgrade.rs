@@ -1,9 +1,11 @@
 //! Moving a cluster to another node image.
 
+use std::cell::Cell;
+
 use super::access;
 use super::transaction::{Request, Transaction};
 use crate::error::{Hint, Result, unless_interrupted};
-use crate::plan::{self, Step};
+use crate::plan::{self, Step, UpgradeStep};
 use crate::state::Depth;
 use crate::tasks::lifecycle::release::Release;
 use crate::tasks::lifecycle::{power, upgrade};
@@ -20,9 +22,10 @@ pub async fn upgrade(
             let spec = tx.env.cluster().await?.spec().await?;
             let opening = Release::open(request.engine, &spec, image, progress);
             let release = unless_interrupted(&tx.env.executor.interrupt, opening).await?;
-            let result = roll_out(tx, &release).await;
+            let has_begun = Cell::new(false);
+            let result = roll_out(tx, &release, &has_begun).await;
             release.close().await;
-            if !tx.has_begun(|step| matches!(step, Step::Upgrade(_))) {
+            if !has_begun.get() {
                 return result.map(|()| false);
             }
             result.hint("the same command goes on from where this one stopped")?;
@@ -33,9 +36,15 @@ pub async fn upgrade(
         .await
 }
 
-async fn roll_out(tx: &Transaction<'_>, release: &Release) -> Result<()> {
+async fn roll_out(tx: &Transaction<'_>, release: &Release, has_begun: &Cell<bool>) -> Result<()> {
     let perform = async |step: &Step| match step {
-        Step::Upgrade(step) => upgrade::perform(&tx.env, release, step).await,
+        Step::Upgrade(step) => {
+            if let UpgradeStep::Prepare(names) = step {
+                upgrade::check(&tx.env, release, names).await?;
+            }
+            has_begun.set(true);
+            upgrade::perform(&tx.env, release, step).await
+        }
         other => tasks::perform(&tx.env, other).await,
     };
     tx.converge_with(Depth::members(), |p| plan::upgrade::plan(p, &release.target), perform)

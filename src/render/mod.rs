@@ -6,6 +6,7 @@ pub mod clone;
 pub mod cni;
 pub mod components;
 pub mod containerd;
+pub mod edits;
 pub mod endpoint;
 pub mod first_pods;
 pub mod haproxy;

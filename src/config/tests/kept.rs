@@ -40,13 +40,17 @@ fn what_flags_turned_on_stays_until_a_flag_or_a_field_turns_it_off() {
     assert_eq!(applied(&current, "", &every_flag()), current);
     let printed = applied(&current, &to_yaml(&current).unwrap(), none);
     assert_eq!(diff::diff(&current, &printed, false).unwrap(), Default::default());
+    assert_eq!(applied(&printed, "", none), current);
 
     let plain = loaded("/", "", none).spec;
     let fields =
         "{registry: false, ingress: false, metrics: false, networking: {loadBalancer: false},
         nodes: [{extraPortMappings: [], extraMounts: [], devices: []}]}";
     let fields = format!("kind: Cluster\napiVersion: {OWN_API_VERSION}\n<<: {fields}");
-    assert_eq!(applied(&current, &fields, none), plain);
+    assert_eq!(
+        diff::diff(&plain, &applied(&current, &fields, none), false).unwrap(),
+        Default::default()
+    );
     let mut flags = Overrides::default();
     (flags.nodes.control_planes, flags.nodes.workers) = (Some(1), Some(0));
     flags.off.extend([Flag::Registry, Flag::LoadBalancer, Flag::Ingress, Flag::Metrics]);

@@ -17,6 +17,7 @@ mod sole;
 mod templates;
 #[cfg(test)]
 mod tests;
+mod uploaded;
 
 use semver::Version;
 use serde_json::Value;
@@ -30,6 +31,7 @@ pub use documents::etcd_endpoints;
 pub use effective::Effective;
 pub use facts::{DNS_IMAGE, Facts, families, tag_among};
 pub use templates::API_PORT;
+pub use uploaded::{Uploaded, UploadedEdits};
 
 #[derive(Clone, Debug)]
 pub struct Rendered {
@@ -43,8 +45,19 @@ pub struct Rendered {
 }
 
 pub fn render(spec: &ClusterSpec, node: &NodeSpec, facts: &Facts) -> Result<Rendered> {
+    render_edited(spec, node, facts, &UploadedEdits::default())
+}
+
+/// The same, with what users have changed in the cluster's own copies.
+pub fn render_edited(
+    spec: &ClusterSpec,
+    node: &NodeSpec,
+    facts: &Facts,
+    edits: &UploadedEdits,
+) -> Result<Rendered> {
     format::check_version(&facts.version)?;
-    let documents = Documents::build(spec, node, facts, &mut Vec::new())?;
+    let mut documents = Documents::build(spec, node, facts, &mut Vec::new())?;
+    edits.apply(&mut documents, spec, node, facts)?;
     if let Some(tag) = documents.cluster["etcd"]["local"]["imageTag"].as_str() {
         format::check_etcd(&facts.version, tag)?;
     }

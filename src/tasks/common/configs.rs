@@ -66,6 +66,17 @@ pub async fn rewrite(
     machine: &Machine,
     authorities: &Authorities,
 ) -> Result<()> {
+    let rendered =
+        kubeadm::render(spec, &machine.spec, &present_facts(spec, machine, authorities).await?)?;
+    machine.node.write(&with_configs(Files::new(), rendered)).await
+}
+
+/// The facts of a running node, for the version that it has.
+pub async fn present_facts(
+    spec: &ClusterSpec,
+    machine: &Machine,
+    authorities: &Authorities,
+) -> Result<Facts> {
     let node = &machine.node;
     let mut facts =
         facts(spec, node, (&machine.version, &[]), authorities, pki::bootstrap_token()).await?;
@@ -75,5 +86,5 @@ pub async fn rewrite(
         facts.etcd_tag = facts.etcd_tag.or(tag("/etcd/local/imageTag"));
         facts.dns_tag = facts.dns_tag.or(tag("/dns/imageTag"));
     }
-    node.write(&with_configs(Files::new(), kubeadm::render(spec, &machine.spec, &facts)?)).await
+    Ok(facts)
 }

@@ -3,14 +3,19 @@
 //! The old container is renamed and kept until the new one has booted and got its restart policy. So
 //! whatever cuts this short, the next command finds one whole container.
 
+pub mod merge;
+
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use self::merge::Merge;
 use super::release::{self, Release};
 use crate::config::ClusterSpec;
 use crate::deadline;
 use crate::engine::{Bind, Container};
-use crate::error::{Result, WrapErr, eyre};
-use crate::node::{Files, Node};
+use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::node::{Files, Node, is_made_anew};
+use crate::render::managed;
 use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, MANIFESTS, SHARED, STATE};
 use crate::script::script;
 use crate::state::{Cluster, Group, HostSettings, Member, REPLACED, labels};
@@ -63,6 +68,12 @@ async fn swap(
     } else {
         draft.container.volume_mounts.retain(|mount| mount.path != SHARED);
     }
+    check_new_mounts(spec, old).await?;
+    let merge = match release {
+        Some(release) => Some(Merge::find(spec, old, &release.source).await?),
+        None => None,
+    };
+    Merge::check(merge.as_slice())?;
     if release.is_some() {
         old.node.command(script!("detach-from-image")).deadline(deadline::secs(600)).run().await?;
     }
@@ -70,7 +81,7 @@ async fn swap(
     super::shutdown::end_pods(env, &[old]).await.halt(old).await?;
     engine.rename(old.node.id(), &format!("{name}{REPLACED}")).await?;
     let fill = async |new: &Node| match old.is_node() {
-        true => fill(env, spec, old, new, release.is_some()).await,
+        true => fill(env, spec, old, new, merge.as_ref()).await,
         false => balancer::configure(new, spec).await,
     };
     let new = draft.launch(engine, fill).await?;
@@ -83,16 +94,45 @@ async fn swap(
     engine.remove(old.node.id()).await
 }
 
+/// Refuses a mount in the place of the node's own files, as the new container could not get those.
+async fn check_new_mounts(spec: &ClusterSpec, old: &Member) -> Result<()> {
+    let Some(node) = spec.node(old.name()) else { return Ok(()) };
+    let had = &old.container.mounts;
+    let is_new = |path: &Path| !had.keys().any(|mount| Path::new(mount) == path);
+    if !node.mounts.iter().any(|mount| is_new(Path::new(&mount.container_path))) {
+        return Ok(());
+    }
+    let mut skipped = merge::support_paths(&old.node);
+    skipped.extend(managed::files(spec, node)?.into_keys());
+    // Mounts take the place of these on purpose, as for containerd's config or a CNI's plugins.
+    skipped.extend(STATE.iter().chain(&["/usr/libexec/kubernetes"]).map(|path| (*path).to_owned()));
+    let written = old.node.changes(had.keys().chain(&skipped)).await?.written;
+    let paths = written.iter().map(|path| path.display().to_string());
+    let mut hidden: Vec<_> = paths.filter(|path| node.is_mounted(path)).collect();
+    if hidden.is_empty() {
+        return Ok(());
+    }
+    if hidden.len() > 20 {
+        let rest = hidden.split_off(20).len();
+        hidden.push(format!("and {rest} more"));
+    }
+    Err(eyre!("a new mount would take the place of its own files:\n- {}", hidden.join("\n- "))
+        .hint("copy them out with `docker cp`, and remove them from the node"))
+}
+
+/// With a `merge`, the new container has another image.
 async fn fill(
     env: &Env,
     spec: &ClusterSpec,
     old: &Member,
     new: &Node,
-    has_other_image: bool,
+    merge: Option<&Merge>,
 ) -> Result<()> {
-    let mut files = node_files::for_container(spec, new)?;
-    // What a new image brings wins over what the old one brought.
-    let theirs = if has_other_image { new.paths(&STATE).await? } else { Default::default() };
+    // The node has the config's files already, and may have edited them.
+    let configured: BTreeSet<_> = spec.extras.files.iter().map(|it| Path::new(&it.path)).collect();
+    let is_due = |path: &Path| !configured.contains(path) || is_made_anew(path);
+    let mut files = node_files::for_container(spec, new)?.filter(is_due);
+    let has_other_image = merge.is_some();
     if has_other_image
         || old.container.mounts.keys().any(|m| Path::new(CONTAINERD_CONFIG).starts_with(m))
     {
@@ -102,7 +142,14 @@ async fn fill(
     if has_other_image {
         files = release::adopt_config(&old.node, files).await?;
     }
-    carry(old, new, &STATE, |path| !theirs.contains(path)).await?;
+    if let Some(config) = merge.and_then(|merge| merge.containerd.as_deref()) {
+        files = files.file(CONTAINERD_CONFIG, 0o600, config);
+    }
+    let (mounts, support) =
+        (new.engine().inspect(new.id()).await?.mounts, merge::support_paths(new));
+    let skipped = old.container.mounts.keys().chain(mounts.keys()).chain(&support);
+    let is_kept = |path: &Path| merge.is_none_or(|merge| !merge.theirs.contains(path));
+    new.unpack(old.node.pack_own(skipped, is_kept).await?).await?;
     if spec.has_load_balancer() && old.group == Group::ControlPlane {
         files = with_elections(files, &Machine::read(spec, new).await?).await?;
     }
@@ -146,17 +193,10 @@ fn take_over_volume(draft: &mut Draft, old: &Container) {
 }
 
 /// Copies between containers, but never from or to the host's files.
-async fn carry(
-    from: &Member,
-    to: &Node,
-    roots: &[&str],
-    keep: impl Fn(&Path) -> bool,
-) -> Result<()> {
+async fn carry(from: &Member, to: &Node, roots: &[&str]) -> Result<()> {
     let target = to.engine().inspect(to.id()).await?;
     let mounts: Vec<_> = from.container.mounts.keys().chain(target.mounts.keys()).collect();
-    from.node
-        .carry_to(to, roots, |path| keep(path) && !mounts.iter().any(|m| path.starts_with(m)))
-        .await
+    from.node.carry_to(to, roots, |path| !mounts.iter().any(|m| path.starts_with(m))).await
 }
 
 fn old_container<'a>(cluster: &'a Cluster, name: &str) -> Result<&'a Member> {
@@ -184,7 +224,7 @@ pub async fn undo(env: &Env, name: &str) -> Result<()> {
                 engine.stop(new.node.id(), deadline::secs(5)).await?;
                 let records =
                     ["/etc/kubernetes", CONFIG, "/kind/old-ipv4", "/kind/old-ipv6", ADDRESSES];
-                carry(new, &old.node, &records, |_| true).await?;
+                carry(new, &old.node, &records).await?;
             }
             engine.remove(new.node.id()).await?;
         }

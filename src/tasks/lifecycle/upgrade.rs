@@ -1,18 +1,24 @@
 //! The steps of an upgrade.
 
+pub mod edits;
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
+use self::edits::Edits;
 use super::release::{KUBEADM, Release};
-use super::replace;
+use super::replace::{self, merge::Merge};
 use crate::config::Role;
-use crate::error::Result;
+use crate::error::{Result, eyre};
 use crate::node::{Files, Node};
 use crate::pipeline::Task;
 use crate::plan::{self, KubeadmCommand, UpgradeStep};
 use crate::render::addons::fit_corefile;
-use crate::render::kubeadm::{DNS_IMAGE, render, tag_among};
+use crate::render::kubeadm::{DNS_IMAGE, render_edited, tag_among};
 use crate::render::paths::{BOOTSTRAP, CONFIG, UPGRADED, UPGRADING, next};
 use crate::script::script;
 use crate::state::{Depth, observe};
@@ -25,6 +31,25 @@ use crate::tasks::ids::TaskId::{
     Configure, HandOut, UpgradeAddons, UpgradeComponents, UpgradeEtcd, UpgradeKubelet,
 };
 use crate::{deadline, etcd, pki, yaml};
+
+/// Refuses nodes with changes that the upgrade cannot keep. It touches none of them.
+pub async fn check(env: &Env, release: &Release, names: &[String]) -> Result<()> {
+    let existing = &Existing::read(env, &[]).await?;
+    let mut members = existing.cluster.named(names)?;
+    members.retain(|member| member.container.image_id != release.target.image_id);
+    let merges = members.iter().map(|member| Merge::find(&existing.spec, member, &release.source));
+    Merge::check(&try_join_all(merges).await?)?;
+    find_edits(existing, release, names).await.map(drop)
+}
+
+async fn find_edits(
+    existing: &Existing<'_>,
+    release: &Release,
+    names: &[String],
+) -> Result<BTreeMap<String, Edits>> {
+    let authorities = Authorities::read(existing.control_plane().await?).await?;
+    Edits::find(existing, &authorities, &release.target, names).await
+}
 
 pub async fn perform(env: &Env, release: &Release, step: &UpgradeStep) -> Result<()> {
     let (existing, target) = (&Existing::read(env, &[]).await?, &release.target);
@@ -73,9 +98,7 @@ pub async fn perform(env: &Env, release: &Release, step: &UpgradeStep) -> Result
 
 async fn set_marker(existing: &Existing<'_>, image: &str) -> Result<()> {
     let files = Files::new().file(UPGRADING, 0o644, image);
-    futures::future::try_join_all(existing.cluster.nodes().map(|member| member.node.write(&files)))
-        .await
-        .map(drop)
+    try_join_all(existing.cluster.nodes().map(|member| member.node.write(&files))).await.map(drop)
 }
 
 async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -> Result<()> {
@@ -84,14 +107,17 @@ async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -
         (Authorities::read(existing.control_plane().await?).await?, pki::bootstrap_token());
     let nodes: Vec<_> =
         existing.cluster.named(names)?.iter().map(|member| member.node.clone()).collect();
+    let edits = find_edits(existing, release, names).await?;
     let configure = async |Machine { node, spec: own, .. }: &Machine| {
+        let edits = edits.get(node.name()).ok_or_else(|| eyre!("its edits were not read"))?;
         let image = (&release.target.version, &release.preloaded[..]);
-        let rendered = render(
+        let rendered = render_edited(
             spec,
             own,
             &configs::facts(spec, node, image, &authorities, token.clone()).await?,
+            &edits.uploaded,
         )?;
-        let files = Files::new().file(next(CONFIG), 0o600, rendered.config);
+        let files = edits.add_to(Files::new())?.file(next(CONFIG), 0o600, rendered.config);
         node.write(&files.file(next(BOOTSTRAP), 0o600, rendered.bootstrap)).await
     };
     let work = async |id, name: &str| match id {
@@ -157,7 +183,12 @@ async fn run_kubeadm(machine: &Machine, release: &Release, command: KubeadmComma
         args.extend(["--patches", directory]);
     }
     let command = node.command(script!("upgrade-once")).args([UPGRADED, &target.stamp()]);
-    command.args(args).deadline(deadline::secs(1800)).run().await.map(drop)
+    command.args(args).deadline(deadline::secs(1800)).run().await?;
+    // kubeadm has written over the kubelet's settings, and this node may get no later turn.
+    if machine.version == target.version {
+        edits::upgrade_kubelet(node, KUBEADM).await?;
+    }
+    Ok(())
 }
 
 async fn converge_addons(
@@ -205,11 +236,10 @@ async fn converge_addons(
 
 /// Unlike `kubeadm upgrade node`, this keeps the kubelet patches that only this node has.
 async fn configure_kubelet(machine: &Machine) -> Result<()> {
-    let phase = |phase| machine.node.command(next_phase(phase)).run();
-    phase(&["kubelet-start"]).await?;
+    edits::upgrade_kubelet(&machine.node, KUBEADM).await?;
     // To kubeadm's upgrade, these members are somebody else's.
     if machine.spec.role == Role::Etcd {
-        phase(&["etcd", "local"]).await?;
+        machine.node.command(next_phase(&["etcd", "local"])).run().await?;
     }
     Ok(())
 }

@@ -1,16 +1,22 @@
 //! Telling an API server which etcd nodes there are.
 
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::{Value, json};
+
 use crate::config::ClusterSpec;
 use crate::error::Result;
+use crate::node::Files;
 use crate::pipeline::Task;
+use crate::render::edits;
 use crate::render::kubeadm::etcd_endpoints;
-use crate::render::paths::{BOOTSTRAP, CONFIG};
+use crate::render::paths::MANIFESTS;
 use crate::script::script;
 use crate::tasks::common::credentials::Authorities;
 use crate::tasks::common::machine::{Machine, Stage};
 use crate::tasks::common::{configs, probe};
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId::{Configure, EtcdServers};
+use crate::yaml;
 
 pub async fn point(env: &Env, spec: &ClusterSpec, name: &str) -> Result<()> {
     let machine = &Machine::read(spec, &env.cluster().await?.get(name)?.node).await?;
@@ -22,16 +28,28 @@ pub async fn point(env: &Env, spec: &ClusterSpec, name: &str) -> Result<()> {
     env.run(tasks, work).await.map(drop)
 }
 
+/// Changes only the list of members, in kubeadm's ConfigMap and in the manifest, so users' edits stay.
 async fn restart(spec: &ClusterSpec, machine: &Machine) -> Result<()> {
-    let node = &machine.node;
-    machine.phase(CONFIG, "upload-config/kubeadm").await?;
+    let (node, endpoints) = (&machine.node, etcd_endpoints(spec));
+    let point = |map: &mut Value| {
+        let Some(Value::String(text)) = map.pointer_mut("/data/ClusterConfiguration") else {
+            return;
+        };
+        let Ok(mut config) = edits::document(text) else { return };
+        config["etcd"]["external"]["endpoints"] = json!(endpoints);
+        yaml::to_string(&config).into_iter().for_each(|pointed| *text = pointed);
+    };
+    machine.api().await?.edit::<ConfigMap>("kube-system", "kubeadm-config", point).await?;
+
     let old = node.command(["pgrep", "-x", "kube-apiserver"]).output().await?.stdout;
-    machine.phase(BOOTSTRAP, "control-plane/apiserver").await?;
+    let path = format!("{MANIFESTS}/kube-apiserver.yaml");
+    let manifest = node.read_from_image(&path).await?;
+    let argument = format!("--etcd-servers={}", endpoints.join(","));
+    let mut words = manifest.split(|c: char| c.is_whitespace() || c == '"' || c == '\'');
+    let before = words.rfind(|word| word.starts_with("--etcd-servers="));
+    let manifest = manifest.replace(before.unwrap_or(&argument), &argument);
+    node.write(&Files::new().file(path, 0o600, manifest)).await?;
     node.command(script!("end-api-server")).args(old.lines()).output().await?;
-    probe::until(
-        node,
-        &["argument", &format!("--etcd-servers={}", etcd_endpoints(spec).join(","))],
-    )
-    .await?;
+    probe::until(node, &["argument", &argument]).await?;
     machine.await_api(Stage::Ready, true).await
 }
