@@ -47,6 +47,9 @@ fn an_ha_clone_is_a_cluster_of_its_own() {
                 let said = clone.kindrs("start cluster").exits(1).stderr;
                 if said.contains("was cut short") { Ok(()) } else { Err(said) }
             });
+            let advice = clone.kindrs("status").exits(1).stderr;
+            assert_contains(&advice, "kindrs delete cluster");
+            assert!(!advice.contains("kindrs start"), "{advice}");
             clone.kindrs("delete cluster").ok();
         },
     );

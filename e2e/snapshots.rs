@@ -54,6 +54,16 @@ fn assert_state(cluster: &Cluster, state: &str) {
     cluster.assert_reaches("web", "web.default.svc.cluster.local", "web");
 }
 
+/// Restores the cluster's snapshot under a client that has seen the present.
+fn restore_under_a_watch(cluster: &Cluster) {
+    let version = |words, path| cluster.get(words, path).parse::<u64>().unwrap();
+    let seen = version("configmap changed", ".metadata.resourceVersion");
+    cluster.kindrs("restore snapshot").arg(&cluster.name).ok();
+    assert!(version("configmap saved", ".metadata.resourceVersion") > seen);
+    let watch = format!("/api/v1/configmaps?watch=true&timeoutSeconds=5&resourceVersion={seen}");
+    assert_contains(&cluster.kubectl("get --raw").arg(watch).ok(), r#""code":410"#);
+}
+
 #[test]
 fn a_snapshot_brings_its_cluster_back() {
     let config = "nodes: [{extraPortMappings: [{containerPort: 80, hostPort: 18090}]}]";
@@ -77,7 +87,7 @@ fn a_snapshot_brings_its_cluster_back() {
     });
     cluster.check("restoring over the cluster", || {
         let (traces, kubeconfig) = (cluster.traces().len(), cluster.read("kubeconfig"));
-        on_it("restore snapshot").ok();
+        restore_under_a_watch(&cluster);
         assert_state(&cluster, "saved");
         assert_eq!((cluster.traces().len(), cluster.read("kubeconfig")), (traces, kubeconfig));
     });
@@ -215,7 +225,7 @@ fn an_ha_snapshot_outlives_a_kill_and_moves_to_another_engine() {
     });
     cluster.check("restoring", || {
         change(&cluster);
-        on_it("restore snapshot").ok();
+        restore_under_a_watch(&cluster);
         assert_state(&cluster, "saved");
         eventually("etcd", || same(cluster.healthy_etcd_members("control-plane")?, 3));
     });

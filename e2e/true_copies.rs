@@ -1,1 +1,259 @@
-//! Empty.
+//! A clone has all that its original had, and none of its keys.
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use serde_json::{Value, json};
+
+use crate::support::{
+    Cluster, Gate, OWN_HEADER, Pod, assert_contains, claim, eventually, node_image, same,
+};
+
+/// etcd then keeps most writes only in its log, as it always does the latest.
+const LAZY_ETCD: &str = "
+kubeadmConfigPatches:
+- |
+  kind: ClusterConfiguration
+  etcd: {local: {extraArgs: {backend-batch-interval: 1h}}}
+setup:
+- images: [kindrs-test/busybox]
+- manifests: [objects.json]
+";
+
+const ENCRYPTED: &str = "
+nodes: [{role: etcd}, {role: control-plane}]
+files:
+- path: /etc/kubernetes/pki/encryption.yaml
+  content: |
+    apiVersion: apiserver.config.k8s.io/v1
+    kind: EncryptionConfiguration
+    resources: [{resources: [secrets], providers: [{secretbox: {keys: [{name: a, secret: MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE=}]}}]}]
+kubeadmConfigPatches:
+- |
+  kind: ClusterConfiguration
+  apiServer: {extraArgs: {encryption-provider-config: /etc/kubernetes/pki/encryption.yaml}}
+";
+
+const EDITS: &str = r#"
+sed -i 's/^maxPods:.*//; $a maxPods: 77' /var/lib/kubelet/config.yaml
+sed -i 's/"$/ --node-status-max-images=7"/' /var/lib/kubelet/kubeadm-flags.env
+echo '# edited' >>/etc/containerd/config.toml
+sed 's/^\(.*\)- kube-scheduler$/&\n\1- --kube-api-burst=77/' /etc/kubernetes/manifests/kube-scheduler.yaml >/root/new
+mv /root/new /etc/kubernetes/manifests/kube-scheduler.yaml
+"#;
+
+fn token_secret() -> Value {
+    let metadata =
+        json!({"name": "token", "annotations": {"kubernetes.io/service-account.name": "default"}});
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "kubernetes.io/service-account-token"})
+}
+
+/// A StatefulSet that is called as the node on which it has to run.
+fn namesakes(name: &str) -> Value {
+    let pod = Pod::named(name).on(name).container(json!({
+        "envFrom": [{"configMapRef": {"name": name}}],
+        "env": [{"name": "QUEUE", "value": name}],
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}, {"name": "token", "mountPath": "/token"}],
+    }));
+    let pod = pod.spec(json!({"volumes": [{"name": "token", "secret": {"secretName": "token"}}]}));
+    let spec = json!({
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": pod.build()["spec"]},
+        "volumeClaimTemplates": [claim("data", json!({}))],
+    });
+    json!({"apiVersion": "v1", "kind": "List", "items": [
+        token_secret(),
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"node": name}},
+        {"apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": name}, "spec": spec},
+    ]})
+}
+
+impl Cluster {
+    fn secret(&self, words: &str, key: &str) -> String {
+        let encoded = self.get(&format!("secret {words}"), &format!(".data.{key}"));
+        String::from_utf8(BASE64_STANDARD.decode(encoded).unwrap()).unwrap()
+    }
+
+    fn pki(&self, file: &str) -> String {
+        self.on_node("control-plane", &format!("cat /etc/kubernetes/pki/{file}")).ok()
+    }
+
+    /// That of the Secret `token`, and the bootstrap token that the kubeadm config names.
+    fn tokens(&self) -> [String; 2] {
+        let search = "grep -oEm1 '[a-z0-9]{6}[.][a-z0-9]{16}' /kind/kubeadm.conf";
+        [self.secret("token", "token"), self.on_node("control-plane", search).ok()]
+    }
+
+    /// `login` holds flags of curl.
+    fn accepts(&self, login: &str) -> bool {
+        let ask =
+            format!("curl -sk -o /dev/null -w '%{{http_code}}' {login} https://localhost:6443/api");
+        let code = self.on_node("control-plane", &ask).ok();
+        assert!(code == "200" || code == "401", "{code}");
+        code == "200"
+    }
+
+    fn assert_shares_no_trust_with(&self, other: &Self) {
+        for file in ["ca.key", "front-proxy-ca.key", "etcd/ca.key", "sa.key"] {
+            assert_ne!(self.pki(file), other.pki(file), "{file}");
+        }
+        for (owner, stranger) in [(self, other), (other, self)] {
+            let admin =
+                "grep -o 'LS0t[A-Za-z0-9+/=]*' /etc/kubernetes/admin.conf | tail -n 2 | base64 -d";
+            let pem = owner.on_node("control-plane", admin).ok();
+            let tokens = owner.tokens().map(|token| format!("--oauth2-bearer {token}"));
+            for (cluster, is_accepted) in [(owner, true), (stranger, false)] {
+                cluster.on_node("control-plane", &format!("echo '{pem}' >/tmp/admin")).ok();
+                for login in tokens.iter().map(String::as_str).chain(["--cert /tmp/admin"]) {
+                    assert_eq!(
+                        cluster.accepts(login),
+                        is_accepted,
+                        "{}: {login:.30}",
+                        cluster.name
+                    );
+                }
+            }
+        }
+    }
+
+    fn cluster_name_in_kubeadm(&self) -> String {
+        let config = self
+            .get("configmap --namespace kube-system kubeadm-config", ".data.ClusterConfiguration");
+        let name = config.lines().find_map(|line| line.strip_prefix("clusterName: "));
+        name.unwrap().trim_matches('"').to_owned()
+    }
+}
+
+#[test]
+fn a_clone_has_all_of_its_original_but_the_keys() {
+    let original = Cluster::reserve("shop");
+    let name = original.node("control-plane");
+    let pod = format!("{name}-0");
+    original.kindrs("delete snapshot e2e-shop").ok();
+    original.empty_setup_cache();
+    original.write("objects.json", namesakes(&name).to_string());
+    original.write("cluster.yaml", format!("{OWN_HEADER}{LAZY_ETCD}"));
+    let created =
+        original.kindrs("create cluster --cache --config cluster.yaml --image").arg(node_image());
+    let said = created.exits(0).stderr;
+    original.check("an entry of the cache holds no key of the cluster that it is from", || {
+        assert_contains(&said, "Saved the setup in the cache");
+        let all = original.kindrs("get snapshots").ok();
+        let entry = all.lines().find(|name| name.starts_with("setup-cache-")).unwrap();
+        let label = r#"{{index .Labels "io.kindrs.snapshot.files"}}"#;
+        let index = format!("kindrs-snapshot-{entry}");
+        let volume = original.docker("volume inspect --format").arg(label).arg(index).ok();
+        let keys = "find /etc/kubernetes /kind /var/lib/kubelet/pki -type f -exec grep -h -A2 'BEGIN.*PRIVATE KEY' {} + | awk '/BEGIN/ {n = NR} NR == n + 2'";
+        let [token, bootstrap] = original.tokens();
+        let texts = [original.on_node("control-plane", keys).ok(), token, bootstrap].join("\n");
+        let search = original.docker("run --rm --interactive --network none --entrypoint grep --volume");
+        let search = search.arg(format!("{volume}:/v")).arg(node_image()).words("-rlzF -f - /v");
+        assert_eq!(search.stdin(texts).exits(1).stdout, "");
+        let refusal = original.run("kindrs").words("restore snapshot").arg(entry).exits(1).stderr;
+        assert_contains(&refusal, "--from-snapshot");
+    });
+    original.empty_setup_cache();
+
+    original.in_pod(&pod, "echo orders >/data/file").ok();
+    original.on_node("control-plane", EDITS).ok();
+    let certificate = original.pki("apiserver.crt");
+    original
+        .kubectl("create secret generic signed")
+        .arg(format!("--from-literal=crt={certificate}"))
+        .ok();
+    original.kubectl("create configmap last --from-literal n=1").ok();
+    original.kubectl("patch configmap last --patch").arg(r#"{"data": {"n": "2"}}"#).ok();
+    original.kindrs("create snapshot e2e-shop").ok();
+    let clone = Cluster::reserve("copy");
+    let cloning = || original.creation_of(&clone, "--from-snapshot e2e-shop");
+    original.check("an early interrupt leaves no helper", || {
+        let before = original.traces();
+        let gate = Gate::before(&original.path("gate.sock"), "/attach");
+        let mut interrupted = cloning().env("DOCKER_HOST", &gate.engine).background();
+        gate.await_request();
+        interrupted.signal("INT");
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        drop(gate);
+        assert_eq!(interrupted.wait(), Some(1));
+        assert_eq!(original.traces(), before);
+    });
+    cloning().ok();
+
+    original.check("only references to nodes change", || {
+        let seen = clone.in_pod(&pod, "echo $QUEUE $node $(cat /data/file)").ok();
+        assert_eq!(seen, format!("{name} {name} orders"));
+        let describe = |of: &Cluster| of.get(&format!("pod {pod}"), ".metadata['uid', 'labels']");
+        assert_eq!(describe(&clone), describe(&original));
+        assert_eq!(clone.get(&format!("pod {pod}"), ".spec.nodeName"), clone.node("control-plane"));
+        assert_eq!(clone.get("controllerrevisions", ".items[*].revision"), "1");
+        assert_eq!(clone.cluster_name_in_kubeadm(), clone.name);
+    });
+    original.check("the last writes are there", || {
+        assert_eq!(clone.get("configmap last", ".data.n"), "2");
+    });
+    original.check("edits to a static pod, the kubelet and containerd are in force", || {
+        let running = "pgrep -f 'kube-api-burst=7[7]'; pgrep -f 'status-max-images=[7]'";
+        clone.on_node("control-plane", running).ok();
+        clone.on_node("control-plane", "grep '# edited' /etc/containerd/config.toml").ok();
+        assert_eq!(clone.get("nodes", ".items[*].status.capacity.pods"), "77");
+    });
+    original.check(
+        "neither accepts the other's credentials, and the clone's objects hold its own",
+        || {
+            clone.assert_shares_no_trust_with(&original);
+            assert_eq!(clone.in_pod(&pod, "cat /token/token").ok(), clone.secret("token", "token"));
+            assert_eq!(clone.in_pod(&pod, "cat /token/ca.crt").ok(), clone.pki("ca.crt"));
+            let aggregation =
+                "configmap --namespace kube-system extension-apiserver-authentication";
+            assert_eq!(
+                clone.get(aggregation, ".data.requestheader-client-ca-file"),
+                clone.pki("front-proxy-ca.crt")
+            );
+            clone.write("ca.crt", clone.pki("ca.crt"));
+            clone
+                .run("openssl")
+                .words("verify -CAfile ca.crt")
+                .stdin(clone.secret("signed", "crt"))
+                .ok();
+        },
+    );
+    original.check(
+        "a killed export leaves no file, and a killed clone nothing in the way of delete",
+        || {
+            std::fs::create_dir(original.path("exports")).unwrap();
+            for (words, request) in [
+                ("export snapshot e2e-shop exports/file", "sha256sum"),
+                ("create cluster --from-snapshot e2e-shop --name e2e-killed", "/attach"),
+            ] {
+                let gate = Gate::before(&original.path(&format!("{words:.6}.sock")), request);
+                let mut killed =
+                    original.kindrs(words).env("DOCKER_HOST", &gate.engine).background();
+                gate.await_request();
+                killed.end_with("KILL");
+            }
+            assert_eq!(std::fs::read_dir(original.path("exports")).unwrap().count(), 0);
+            eventually("the deletion", || original.kindrs("delete snapshot e2e-shop").attempt());
+            same(original.docker("ps --all --quiet --filter name=_snapshot-").ok(), "").unwrap();
+        },
+    );
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn a_clone_of_a_clone_with_encrypted_secrets_has_its_own_name_and_keys() {
+    let original = Cluster::reserve("first");
+    original.write("cluster.yaml", format!("{OWN_HEADER}{ENCRYPTED}"));
+    original.kindrs("create cluster --config cluster.yaml --image").arg(node_image()).ok();
+    eventually("the account", || original.kubectl("get serviceaccount default").attempt());
+    original.apply(&[token_secret()]);
+    eventually("the token", || same(original.secret("token", "token").is_empty(), false));
+    let mut parent = original;
+    for name in ["second", "third"] {
+        let clone = Cluster::reserve(name);
+        parent.kindrs("delete snapshot e2e-parent").ok();
+        parent.kindrs("create snapshot e2e-parent").ok();
+        parent.creation_of(&clone, "--from-snapshot e2e-parent").ok();
+        parent.kindrs("delete snapshot e2e-parent").ok();
+        assert_eq!(clone.cluster_name_in_kubeadm(), clone.name);
+        clone.assert_shares_no_trust_with(&parent);
+        parent = clone;
+    }
+}

@@ -3,9 +3,33 @@
 pub struct Field<'a> {
     pub number: u64,
     /// With its tag and length.
-    pub encoded: &'a [u8],
+    encoded: &'a [u8],
     /// None unless it is text, bytes or a message.
     pub content: Option<&'a [u8]>,
+    /// Zero unless it is an integer.
+    integer: u64,
+}
+
+/// A message, for reading its fields by number. One that is absent reads as zero or as empty.
+pub struct Message<'a>(Vec<Field<'a>>);
+
+impl<'a> Message<'a> {
+    /// None if the bytes are no message.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        fields(bytes).map(Self)
+    }
+
+    pub fn all(&self, number: u64) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().filter(move |field| field.number == number).filter_map(|field| field.content)
+    }
+
+    pub fn bytes(&self, number: u64) -> &'a [u8] {
+        self.all(number).next().unwrap_or_default()
+    }
+
+    pub fn integer(&self, number: u64) -> u64 {
+        self.0.iter().find(|field| field.number == number).map_or(0, |field| field.integer)
+    }
 }
 
 /// None if the bytes are no message.
@@ -14,8 +38,9 @@ pub fn fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
     while !message.is_empty() {
         let mut rest = message;
         let tag = varint(&mut rest)?;
+        let integer = if tag & 7 == 0 { varint(&mut rest)? } else { 0 };
         let length = match tag & 7 {
-            0 => varint(&mut rest).map(|_| 0)?,
+            0 => 0,
             1 => 8,
             2 => usize::try_from(varint(&mut rest)?).ok()?,
             5 => 4,
@@ -27,10 +52,44 @@ pub fn fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
             number: tag >> 3,
             encoded,
             content: (tag & 7 == 2).then_some(content),
+            integer,
         });
         message = rest;
     }
     Some(fields)
+}
+
+/// The content of each field to which the numbers of `path` lead.
+pub fn find<'a>(message: &'a [u8], path: &[u64]) -> Vec<&'a [u8]> {
+    let Some((number, rest)) = path.split_first() else { return vec![message] };
+    let Some(message) = Message::parse(message) else { return Vec::new() };
+    message.all(*number).flat_map(|inner| find(inner, rest)).collect()
+}
+
+/// Changes each field to which the numbers of `path` lead, or drops it if `change` gives None.
+pub fn edit(message: &[u8], path: &[u64], change: &dyn Fn(&[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
+    let Some((wanted, rest)) = path.split_first() else {
+        return change(message).unwrap_or_default();
+    };
+    edit_each(message, |number, content| match rest {
+        _ if number != *wanted => Some(content.into()),
+        [] => change(content),
+        _ => Some(edit(content, rest, change)),
+    })
+}
+
+/// The same for all of a message's own fields that have content. Other bytes come out as they went in.
+pub fn edit_each(message: &[u8], change: impl Fn(u64, &[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
+    let Some(fields) = fields(message) else { return message.into() };
+    let mut result = Vec::with_capacity(message.len());
+    for Field { number, encoded, content, .. } in fields {
+        match content.map(|old| (old, change(number, old))) {
+            Some((_, None)) => {}
+            Some((old, Some(new))) if new != old => result.extend(encode(number, &new)),
+            _ => result.extend(encoded),
+        }
+    }
+    result
 }
 
 /// A field of text, bytes or a message.

@@ -1,8 +1,9 @@
 //! The etcd member on one node.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
+use super::database::Directories;
 use super::gateway::Gateway;
 use super::membership::Membership;
 use crate::deadline::{self, Expired};
@@ -50,8 +51,8 @@ impl Local {
         Ok(pod.map(|pod| Self::new(node, pod)))
     }
 
-    fn data_directory(&self) -> &str {
-        self.pod.flag("data-dir").unwrap_or("/var/lib/etcd")
+    fn data_directory(&self) -> String {
+        Directories::of(Some(&self.pod)).data
     }
 
     /// Whether stopping the node would lose the member's data.
@@ -63,7 +64,7 @@ impl Local {
 
     /// The same as far as the path shows it, for a node that cannot be asked.
     pub fn is_on_a_known_tmpfs(&self) -> bool {
-        let directory = Path::new(self.data_directory());
+        let directory = PathBuf::from(self.data_directory());
         ["/tmp", "/run", "/var/run", "/dev/shm"].iter().any(|mount| directory.starts_with(mount))
     }
 

@@ -1,11 +1,13 @@
-//! The host's calls to etcd.
+//! The host's calls to etcd, and its reading and writing of a member's files.
 
+mod bolt;
 mod database;
 mod gateway;
 mod local;
 mod membership;
+mod wal;
 
-pub use self::database::Database;
+pub use self::database::{Database, Directories};
 pub use self::gateway::Gateway;
 pub use self::local::{Health, Local};
 pub use self::membership::{Membership, Peer};

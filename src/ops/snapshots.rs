@@ -25,6 +25,7 @@ pub async fn save(request: &Request<'_>, name: &str, setup: Option<&str>) -> Res
 /// The request names the snapshot's cluster, which need not exist.
 pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
     let &Request { engine, name, kubeconfig, .. } = request;
+    snapshot.ensure_restorable()?;
     kubeconfig::check(kubeconfig)?;
     let saved = snapshot.verify(engine).await?;
     // The new containers replace the old only once they are usable, however short the wait.

@@ -34,12 +34,7 @@ impl Authority {
     }
 
     pub fn load(credential: Credential) -> Result<Self> {
-        let key = match RsaKey::parse(&credential.key) {
-            Some(key) => key.key_pair()?,
-            None => KeyPair::from_pem(&credential.key)
-                .wrap_err("the CA's key is neither RSA nor PKCS #8")
-                .hint("convert it with `openssl pkcs8 -topk8 -nocrypt`")?,
-        };
+        let key = parse_key(&credential.key)?;
         let issuer = Issuer::from_ca_cert_pem(&credential.cert, key)
             .wrap_err("cannot read the CA's certificate")?;
         Ok(Self { credential, issuer })
@@ -101,6 +96,15 @@ pub fn self_signed() -> Result<Credential> {
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.subject_alt_names.push(SanType::DnsName("localhost".try_into()?));
     Ok(Credential { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })
+}
+
+pub(super) fn parse_key(pem: &str) -> Result<KeyPair> {
+    match RsaKey::parse(pem) {
+        Some(key) => key.key_pair(),
+        None => KeyPair::from_pem(pem)
+            .wrap_err("the CA's key is neither RSA nor PKCS #8")
+            .hint("convert it with `openssl pkcs8 -topk8 -nocrypt`"),
+    }
 }
 
 fn new_key() -> Result<KeyPair> {

@@ -1,11 +1,14 @@
 //! RSA keys, which ring cannot generate, and bootstrap tokens.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine as _};
 use rand::Rng;
 use rand::rngs::OsRng;
 use rsa::RsaPrivateKey;
 use rsa::pkcs1::{DecodeRsaPrivateKey, EncodeRsaPrivateKey};
 use rsa::pkcs8::{DecodePrivateKey, EncodePrivateKey, EncodePublicKey, LineEnding};
+use sha2::{Digest, Sha256};
 
+use super::Credential;
 use crate::error::{Result, WrapErr};
 
 pub struct RsaKey(RsaPrivateKey);
@@ -26,8 +29,16 @@ impl RsaKey {
         Ok(self.0.to_pkcs1_pem(LineEnding::LF)?.to_string())
     }
 
-    pub fn public_pem(&self) -> Result<String> {
-        Ok(self.0.to_public_key().to_public_key_pem(LineEnding::LF)?)
+    /// Has the public key in the place of a certificate.
+    pub fn credential(&self) -> Result<Credential> {
+        let cert = self.0.to_public_key().to_public_key_pem(LineEnding::LF)?;
+        Ok(Credential { cert, key: self.private_pem()? })
+    }
+
+    /// The name that Kubernetes gives it in the tokens that it signs.
+    pub(super) fn id(&self) -> Result<String> {
+        let public = self.0.to_public_key().to_public_key_der()?;
+        Ok(BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(public.as_bytes())))
     }
 
     pub(super) fn key_pair(&self) -> Result<rcgen::KeyPair> {

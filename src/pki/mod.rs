@@ -1,7 +1,9 @@
 //! The keys and certificates that are made on the host. kubeadm makes the rest inside nodes.
 
 mod authority;
+mod der;
 mod keys;
+mod reissue;
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -11,6 +13,7 @@ use x509_parser::pem::Pem;
 
 pub use authority::{Authority, self_signed};
 pub use keys::{RsaKey, bootstrap_token};
+pub use reissue::{OldAuthority, Reissuer, Roots};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
@@ -31,6 +34,11 @@ pub enum Login<'a> {
     File(&'a str),
 }
 
+/// A certificate or a key as a kubeconfig has it.
+pub fn encoded(pem: &str) -> String {
+    BASE64_STANDARD.encode(pem)
+}
+
 /// A kubeconfig laid out as kubeadm writes them.
 pub fn kubeconfig(
     cluster: &str,
@@ -39,10 +47,9 @@ pub fn kubeconfig(
     user: &str,
     login: Login<'_>,
 ) -> Result<String> {
-    let encode = |pem: &str| BASE64_STANDARD.encode(pem);
     let login = match login {
         Login::Embedded(Credential { cert, key }) => {
-            json!({"client-certificate-data": encode(cert), "client-key-data": encode(key)})
+            json!({"client-certificate-data": encoded(cert), "client-key-data": encoded(key)})
         }
         Login::File(path) => json!({"client-certificate": path, "client-key": path}),
     };
@@ -51,7 +58,7 @@ pub fn kubeconfig(
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [{"name": cluster, "cluster": {
-            "certificate-authority-data": encode(ca),
+            "certificate-authority-data": encoded(ca),
             "server": format!("https://{endpoint}"),
         }}],
         "contexts": [{"name": context, "context": {"cluster": cluster, "user": user}}],

@@ -1,17 +1,23 @@
 //! A snapshot in the making.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::Path;
 
 use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
-use tokio_util::io::ReaderStream;
 
-use super::manifest::{FORMAT, PINS, SHARED, SPEC, SavedImage, WORKLOADS, root_file, volume_file};
+use super::manifest::{
+    FORMAT, OBJECTS, PINS, ROOTS, SHARED, SPEC, SavedImage, WORKLOADS, root_file, volume_file,
+};
+use super::volume::{etcd_members, streamed};
 use super::{Manifest, PREFIX, SnapshotVolume, ensure_absent, taken, volume_of};
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Volume};
 use crate::error::{Result, ensure, eyre, with_cleanup};
+use crate::etcd::{Database, Directories};
+use crate::pki::Roots;
+use crate::render::clone::is_credential;
 use crate::render::paths::STATE;
 use crate::state::{Cluster, Member, labels, shared, stored};
 
@@ -19,6 +25,14 @@ pub struct Draft {
     engine: Engine,
     files: String,
     pub(super) storage: SnapshotVolume,
+}
+
+/// What of the nodes is not copied.
+#[derive(Default)]
+pub struct LeftOut<'a> {
+    /// Their credentials outside `/var`, given their directory of certificates.
+    pub credentials_in: Option<&'a str>,
+    pub in_var: Vec<&'a str>,
 }
 
 /// The tag that keeps a container's image on the engine.
@@ -29,6 +43,12 @@ fn pin(container: &Container) -> Result<String> {
 
 fn shared_volume(cluster: &Cluster) -> Option<&str> {
     shared::of(&cluster.nodes().next()?.container)
+}
+
+/// The tar archives among the files of this cluster's snapshot.
+fn archives(cluster: &Cluster) -> impl Iterator<Item = String> {
+    let nodes = cluster.nodes().flat_map(|m| [root_file(m.name()), volume_file(m.name())]);
+    nodes.chain(shared_volume(cluster).map(|_| SHARED.to_owned()))
 }
 
 impl Draft {
@@ -90,22 +110,47 @@ impl Draft {
     }
 
     /// The nodes must be paused or stopped.
-    pub async fn copy(&self, cluster: &Cluster) -> Result<()> {
-        let nodes = try_join_all(cluster.nodes().map(|member| self.copy_node(member)));
-        let shared = shared_volume(cluster).map(|volume| self.storage.pack(volume, SHARED));
+    pub async fn copy(&self, cluster: &Cluster, left_out: &LeftOut<'_>) -> Result<()> {
+        let nodes = try_join_all(cluster.nodes().map(|member| self.copy_node(member, left_out)));
+        let shared = shared_volume(cluster).map(|volume| self.storage.pack(volume, SHARED, &[]));
         tokio::try_join!(nodes, try_join_all(shared)).map(drop)
     }
 
-    async fn copy_node(&self, member: &Member) -> Result<()> {
+    async fn copy_node(&self, member: &Member, left_out: &LeftOut<'_>) -> Result<()> {
         let root = async {
+            let is_secret =
+                |path: &Path| left_out.credentials_in.is_some_and(|pki| is_credential(path, pki));
             let is_own = |path: &Path| !member.container.mounts.keys().any(|m| path.starts_with(m));
-            let tar = tokio::fs::File::from_std(member.node.pack(&STATE, is_own).await?);
-            self.storage
-                .put(&root_file(member.name()), ReaderStream::with_capacity(tar, 1 << 18))
-                .await
+            let tar = member.node.pack(&STATE, |path| is_own(path) && !is_secret(path)).await?;
+            self.storage.put(&root_file(member.name()), streamed(tar)).await
         };
         let (volume, file) = (volume_of(&member.container)?, volume_file(member.name()));
-        tokio::try_join!(root, self.storage.pack(volume, &file)).map(drop)
+        tokio::try_join!(root, self.storage.pack(volume, &file, &left_out.in_var)).map(drop)
+    }
+
+    /// What a paused node's member of etcd holds. None if that is not in the node's volume.
+    pub async fn database(&self, node: &Member, own: &Directories) -> Result<Option<Database>> {
+        let Some(members) = etcd_members(own) else { return Ok(None) };
+        Database::from_archive(self.storage.collect(volume_of(&node.container)?, &members).await?)
+    }
+
+    /// For an entry of the setup cache: etcd's database, and the keys that have signed what is in it.
+    pub async fn put_objects(&self, database: File, roots: &Roots) -> Result<()> {
+        let objects = self.storage.put(OBJECTS, streamed(database));
+        tokio::try_join!(objects, self.put_text(ROOTS, serde_json::to_string(roots)?)).map(drop)
+    }
+
+    async fn put_text(&self, file: &str, text: String) -> Result<()> {
+        self.storage.put(file, futures::stream::iter([Ok(text.into())])).await
+    }
+
+    /// Names a copied file that holds one of these texts.
+    pub async fn find(&self, cluster: &Cluster, texts: &[String]) -> Result<Option<String>> {
+        let search = async |archive: String| {
+            let found = self.storage.find(&archive, texts).await?;
+            Result::<_>::Ok(found.map(|member| format!("{member} in {archive}")))
+        };
+        Ok(try_join_all(archives(cluster).map(search)).await?.into_iter().flatten().next())
     }
 
     /// Describes what was copied, and keeps its images on the engine.
@@ -116,18 +161,16 @@ impl Draft {
         spec: &ClusterSpec,
         workloads: String,
     ) -> Result<Manifest> {
-        let put =
-            |file, text: String| self.storage.put(file, futures::stream::iter([Ok(text.into())]));
         let (version, ..) = tokio::try_join!(
             cluster.control_plane()?.node.version(),
-            put(SPEC, stored::encode(spec)?),
-            put(WORKLOADS, workloads),
+            self.put_text(SPEC, stored::encode(spec)?),
+            self.put_text(WORKLOADS, workloads),
         )?;
-        let files = cluster.nodes().flat_map(|m| [root_file(m.name()), volume_file(m.name())]);
-        let common = [SPEC, WORKLOADS].into_iter().chain(shared_volume(cluster).map(|_| SHARED));
-        let names: Vec<_> = files.chain(common.map(String::from)).collect();
-        let files = self.storage.checksums(names.clone()).await?;
-        ensure!(files.len() == names.len(), "a file of the snapshot was not written");
+        let names: Vec<_> = archives(cluster).chain([SPEC, WORKLOADS].map(String::from)).collect();
+        let optional = [OBJECTS, ROOTS].map(String::from);
+        let files = self.storage.checksums([&names[..], &optional].concat()).await?;
+        let is_whole = names.iter().all(|name| files.contains_key(name));
+        ensure!(is_whole, "a file of the snapshot was not written");
         let mut images = BTreeMap::new();
         for Member { container, .. } in &cluster.members {
             let pin = pin(container)?;

@@ -16,6 +16,10 @@ pub(super) const SPEC: &str = "spec.json";
 pub(super) const WORKLOADS: &str = "workloads.json";
 /// The volume that the nodes share. A snapshot may lack it.
 pub(super) const SHARED: &str = "shared.tar";
+/// An entry of the setup cache has this database in the place of its members' files, and no node's keys.
+pub(super) const OBJECTS: &str = "objects.db";
+/// With `OBJECTS`: the keys that have signed what is in it, and which no cluster has.
+pub(super) const ROOTS: &str = "keys.json";
 /// Tags under this name keep a snapshot's images on the engine.
 pub(super) const PINS: &str = "kindrs/snapshot:";
 

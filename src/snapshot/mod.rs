@@ -8,18 +8,19 @@ mod draft;
 pub mod entries;
 mod manifest;
 mod orphans;
+mod restoration;
 mod source;
 pub mod transfer;
+mod unfinished;
 mod volume;
 
 use std::fmt;
-use std::fs::File;
-use std::io::Seek;
 
-pub use self::draft::Draft;
+pub use self::draft::{Draft, LeftOut};
 pub use self::manifest::Manifest;
-use self::manifest::{SPEC, WORKLOADS, check_name};
+use self::manifest::{OBJECTS, SPEC, WORKLOADS, check_name};
 pub use self::orphans::{Orphans, orphans};
+pub use self::restoration::Restoration;
 pub use self::source::Source;
 use self::volume::SnapshotVolume;
 use crate::config::ClusterSpec;
@@ -123,6 +124,16 @@ impl Snapshot {
         Self { reader: cluster.to_owned(), ..self }
     }
 
+    /// Refuses an entry of the setup cache, which lacks its cluster's keys.
+    pub fn ensure_restorable(&self) -> Result<()> {
+        let Manifest { name, files, .. } = &self.manifest;
+        if !files.contains_key(OBJECTS) {
+            return Ok(());
+        }
+        Err(eyre!("the snapshot {name:?} is from the setup cache, and can only be cloned")
+            .hint(format!("run `kindrs create cluster --from-snapshot {name}`")))
+    }
+
     pub fn is_in_use(&self, occupants: &[Occupant]) -> bool {
         occupants.iter().any(|occupant| occupant.volumes.contains(&self.files))
     }
@@ -158,7 +169,7 @@ impl Snapshot {
         SnapshotVolume::open(engine, reader, manifest.node_image()?, files, others, [].into()).await
     }
 
-    /// Checks every file.
+    /// Checks every file. Like `contents`, it must not be dropped while it makes its container.
     pub async fn verify(&self, engine: &Engine) -> Result<Contents> {
         self.read_checking(engine, |_| true).await
     }
@@ -217,15 +228,6 @@ impl Snapshot {
     }
 }
 
-/// The file has no name, so the keys in it go when this process does.
-async fn spool(write: impl AsyncFnOnce(&mut tokio::fs::File) -> Result<()>) -> Result<File> {
-    let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
-    write(&mut file).await?;
-    let mut file = file.into_std().await;
-    file.rewind()?;
-    Ok(file)
-}
-
 /// Works on a snapshot of any format. Returns whether there was one.
 pub async fn delete(engine: &Engine, name: &str) -> Result<bool> {
     let entries = listed(engine).await?;
@@ -233,12 +235,18 @@ pub async fn delete(engine: &Engine, name: &str) -> Result<bool> {
         return Ok(false);
     };
     let (files, occupants) = (label(entry, labels::SNAPSHOT_FILES), engine.occupants().await?);
-    if occupants.iter().any(|other| other.volumes.iter().any(|volume| volume == files)) {
+    let uses_it = |other: &&Occupant| other.volumes.iter().any(|volume| volume == files);
+    let users: Vec<_> = occupants.iter().filter(uses_it).collect();
+    if users.iter().any(|user| user.running || !user.labels.contains_key(labels::HELPER)) {
         return Err(eyre!("another command is reading the snapshot {name:?}").hint("try again"));
+    }
+    // The engine removes a helper when it ends, but not one whose command was killed before it began.
+    for helper in users {
+        engine.remove(&helper.name).await?;
     }
     engine.remove_volume(&entry.name).await?;
     engine.remove_volume(files).await?;
-    for pin in orphans(engine, &occupants).await?.images {
+    for pin in orphans(engine, &engine.occupants().await?).await?.images {
         if label(entry, labels::SNAPSHOT).contains(&pin) {
             engine.remove_image(&pin).await?;
         }

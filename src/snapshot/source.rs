@@ -1,16 +1,24 @@
 //! Filling a node from a snapshot, as it was or under another identity.
 
 use std::fs::File;
+use std::io::{BufReader, Read, Seek};
+use std::path::Path;
 
 use futures::future::try_join_all;
 
-use super::manifest::{SHARED, root_file, volume_file};
-use super::{Snapshot, SnapshotVolume, spool, volume_of};
+use super::manifest::{OBJECTS, ROOTS, SHARED, root_file, volume_file};
+use super::volume::{etcd_members, member, spool};
+use super::{Snapshot, SnapshotVolume, volume_of};
 use crate::config::ClusterSpec;
-use crate::error::{Hint, Result, eyre};
-use crate::etcd::Database;
+use crate::error::{Result, WrapErr};
+use crate::etcd::{Database, Directories};
+use crate::kube::StaticPod;
 use crate::node::{Node, filter_packed};
-use crate::render::clone::{ETCD_DATABASE, IDENTITY, inherits};
+use crate::pki::Roots;
+use crate::render::clone::{
+    KUBELET_FILES, KUBELET_KEYS, SavedFiles, certificate_files, consults, inherits,
+};
+use crate::render::paths::MANIFESTS;
 use crate::state::shared;
 
 /// A snapshot that is open for filling one node.
@@ -48,52 +56,110 @@ impl Snapshot {
         let (volume, shared) = (volume.to_owned(), shared.map(str::to_owned));
         Ok(Source { snapshot: self, storage, node: node.clone(), volume, shared, saved })
     }
+}
 
-    /// Gives a container that has not started the saved state of its namesake.
-    pub async fn fill(&self, spec: &ClusterSpec, node: &Node) -> Result<()> {
-        let source = self.source_for(spec, node, node.name().to_owned()).await?;
-        let root = async { node.unpack(source.root().await?).await };
-        let filled = tokio::try_join!(root, source.copy_volumes(&[]));
-        source.close(filled).await.map(drop)
+/// The texts among the files of a tar archive, by their paths if it is unpacked in `root`.
+fn texts(tar: &File, root: &str, is_wanted: impl Fn(&Path) -> bool) -> Result<SavedFiles> {
+    let mut texts = SavedFiles::new();
+    for entry in tar::Archive::new(tar).entries_with_seek()? {
+        let mut entry = entry?;
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let path = format!("{root}/{}", name.trim_start_matches("./"));
+        if entry.header().entry_type().is_file() && is_wanted(Path::new(&path)) {
+            let mut bytes = Vec::new();
+            entry.read_to_end(&mut bytes)?;
+            texts.extend(String::from_utf8(bytes).ok().map(|text| (path, text)));
+        }
     }
+    Ok(texts)
+}
+
+fn etcd_manifest() -> String {
+    format!("{MANIFESTS}/etcd.yaml")
+}
+
+fn directories_among(saved: &SavedFiles) -> Result<Directories> {
+    let pod = saved.get(&etcd_manifest()).map(|text| StaticPod::parse(text.as_bytes())).transpose();
+    Ok(Directories::of(pod.wrap_err("cannot read etcd's saved manifest")?.as_ref()))
 }
 
 impl Source<'_> {
-    async fn root(&self) -> Result<File> {
-        spool(async |sink| self.storage.get(&root_file(&self.saved), sink).await).await
+    async fn file(&self, name: &str) -> Result<File> {
+        spool(async |sink| self.storage.get(name, sink).await).await
     }
 
-    async fn copy_volumes(&self, left_out: &[&str]) -> Result<()> {
+    pub(super) async fn root(&self) -> Result<File> {
+        self.file(&root_file(&self.saved)).await
+    }
+
+    pub(super) async fn copy_volumes(&self, left_out: &[&str]) -> Result<()> {
         if let Some(shared) = &self.shared {
             self.storage.unpack(SHARED, shared, &[]).await?;
         }
         self.storage.unpack(&volume_file(&self.saved), &self.volume, left_out).await
     }
 
-    /// What a clone's node inherits outside `/var`. `certificates` is its directory of those.
-    pub async fn copy_files(&self, certificates: &str) -> Result<()> {
-        let kept = filter_packed(self.root().await?, |path| inherits(path, certificates))?;
-        self.node.unpack(kept).await
+    /// Gives a clone's node its original's files, except those that say who that was. Returns the ones
+    /// from which it has to make its own. `certificates` is its directory of those.
+    pub async fn inherit(&self, certificates: &str) -> Result<SavedFiles> {
+        let mut root = self.root().await?;
+        let mut saved = texts(&root, "", |path| consults(path, certificates))?;
+        root.rewind()?;
+        self.node.unpack(filter_packed(root, |path| inherits(path, certificates))?).await?;
+
+        let etcd = directories_among(&saved)?;
+        let keys = certificate_files(certificates);
+        let read: Vec<_> = keys.iter().map(String::as_str).chain(KUBELET_FILES).collect();
+        let left_out = [&read[..], &[&etcd.data, &etcd.log, KUBELET_KEYS]].concat();
+        let members: Vec<_> = read.into_iter().filter_map(member).collect();
+        let archive = volume_file(&self.saved);
+        let (extracted, ()) = tokio::try_join!(
+            self.storage.extract(&archive, &members),
+            self.copy_volumes(&left_out)
+        )?;
+        saved.extend(texts(&extracted, "/var", |_| true)?);
+        Ok(saved)
     }
 
-    pub async fn copy_var(&self) -> Result<()> {
-        self.copy_volumes(&IDENTITY).await
-    }
-
-    /// That of the member which had got furthest. `spec` is the snapshot's.
-    pub async fn database(&self, spec: &ClusterSpec) -> Result<Database> {
-        let (storage, manifest) = (&self.storage, &self.snapshot.manifest);
-        let read = async |tar: String| {
-            let file = spool(async |file| storage.extract(&tar, ETCD_DATABASE, file).await).await?;
-            (file.metadata()?.len() > 0).then(|| Database::open(file)).transpose()
+    /// The keys that have signed what is in the saved objects. `saved` is what `inherit` has returned.
+    pub async fn roots(&self, saved: &SavedFiles, certificates: &str) -> Result<Roots> {
+        if self.snapshot.manifest.files.contains_key(ROOTS) {
+            return Ok(serde_json::from_reader(BufReader::new(self.file(ROOTS).await?))?);
+        }
+        let read = |file: String| {
+            saved.get(&format!("{certificates}/{file}")).map(|text| (file, text.clone()))
         };
-        let members = spec.with_role(spec.etcd_role()).map(|node| volume_file(&node.name));
-        let all = try_join_all(members.filter(|file| manifest.files.contains_key(file)).map(read))
-            .await?;
-        all.into_iter().flatten().max_by(|a, b| a.revision.cmp(&b.revision)).ok_or_else(|| {
-            eyre!("the snapshot {:?} has no {ETCD_DATABASE}", manifest.name)
-                .hint("a cluster whose etcd is external, mounted or moved cannot be cloned")
-        })
+        Ok(Roots::files().filter_map(read).collect())
+    }
+
+    async fn directories(&self, node: &str) -> Result<Directories> {
+        let manifest = [etcd_manifest().trim_start_matches('/').to_owned()];
+        let extracted = self.storage.extract(&root_file(node), &manifest).await?;
+        directories_among(&texts(&extracted, "", |_| true)?)
+    }
+
+    /// That of the member which had got furthest, with all that its log holds. `spec` is the snapshot's.
+    /// None if etcd is external or mounted.
+    pub async fn database(&self, spec: &ClusterSpec) -> Result<Option<Database>> {
+        let files = &self.snapshot.manifest.files;
+        if files.contains_key(OBJECTS) {
+            return Database::open(self.file(OBJECTS).await?).map(Some);
+        }
+        let read = async |node: &str| {
+            let Some(members) = etcd_members(&self.directories(node).await?) else {
+                return Ok(None);
+            };
+            Database::from_archive(self.storage.extract(&volume_file(node), &members).await?)
+        };
+        let members = spec.with_role(spec.etcd_role()).map(|node| node.name.as_str());
+        let saved = members.filter(|node| files.contains_key(&volume_file(node)));
+        Ok(Database::furthest(try_join_all(saved.map(read)).await?.into_iter().flatten()))
+    }
+
+    /// For a node whose volume has been filled.
+    pub(super) async fn replace_database(&self, database: File) -> Result<()> {
+        let path = self.directories(&self.saved).await?.database();
+        self.storage.overwrite(&self.volume, &path, database).await
     }
 
     /// Checks every file of the snapshot.

@@ -16,9 +16,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::archive::Archive;
 use super::manifest::{COMPRESSED_FORMAT, FORMAT, PINS};
+use super::unfinished::UnfinishedFile;
 use super::{Draft, Manifest, Snapshot, ensure_absent};
 use crate::engine::Engine;
-use crate::error::{Result, WrapErr, ensure, eyre, unless_interrupted};
+use crate::error::{Result, WrapErr, ensure, unless_interrupted};
+use crate::image;
 
 const MANIFEST: &str = "manifest.json";
 const IMAGES: &str = "images.tar";
@@ -51,6 +53,16 @@ async fn content(
     Ok(ReaderStream::with_capacity(ZstdDecoder::new(compressed), 1 << 20).boxed())
 }
 
+/// An entry of the setup cache is looked for only on an engine that has its images, or another build of
+/// ours. The entry's links into its image do not fit that one.
+async fn needs_images(engine: &Engine, manifest: &Manifest) -> Result<bool> {
+    let mut has_ours = false;
+    for pin in manifest.pins() {
+        has_ours |= engine.inspect_image(&pin).await?.is_some_and(|own| image::is_ours(&own));
+    }
+    Ok(has_ours || manifest.setup.is_none())
+}
+
 /// The file appears only when it is whole.
 pub async fn export(
     engine: &Engine,
@@ -60,8 +72,7 @@ pub async fn export(
 ) -> Result<()> {
     ensure!(!path.exists() || path.is_file(), "{} is not a regular file", path.display());
     let directory = std::path::absolute(path)?.with_file_name("");
-    // Temporary files start as 0600.
-    let file = tempfile::Builder::new().prefix(".kindrs-").tempfile_in(directory)?;
+    let file = UnfinishedFile::create_in(&directory)?;
     let (manifest, storage) = (&snapshot.manifest, snapshot.open_volume(engine, &[]).await?);
     let write = async {
         let found = storage.checksums(manifest.files.keys().cloned().collect()).await?;
@@ -73,8 +84,7 @@ pub async fn export(
             append_compressed(&mut archive, name, async |sink| storage.get(name, sink).await)
                 .await?;
         }
-        // An entry of the setup cache is looked for only on an engine that has its images.
-        if manifest.setup.is_none() {
+        if needs_images(engine, manifest).await? {
             let mut images = StreamReader::new(engine.save(&manifest.pins()).await?);
             let copy = async |sink: &mut ZstdEncoder<&mut File>| {
                 Ok(tokio::io::copy_buf(&mut images, sink).await.map(drop)?)
@@ -85,7 +95,7 @@ pub async fn export(
     };
     let written = unless_interrupted(interrupt, write).await;
     storage.close(written).await?;
-    Ok(file.persist(path).map(drop).map_err(|failure| failure.error)?)
+    Ok(file.finish(path)?)
 }
 
 /// Nothing reaches the engine until the whole file has been checked.
@@ -116,19 +126,17 @@ pub async fn import(
             if engine.inspect_image(&pin).await?.is_some() {
                 continue;
             }
-            if manifest.setup.is_none() {
-                engine.load(content(&archive, format, IMAGES).await?).await?;
-                continue;
-            }
             let id = format!("sha256:{}", pin.trim_start_matches(PINS));
             let images = engine.list_images().await?;
-            let image = images.iter().find(|image| image.id.starts_with(&id));
-            engine
-                .tag_image(
-                    &image.ok_or_else(|| eyre!("this engine lacks its node image, {id}"))?.id,
-                    &pin,
-                )
-                .await?;
+            let own = images.iter().find(|image| image.id.starts_with(&id));
+            match own.filter(|_| manifest.setup.is_some()) {
+                Some(own) => engine.tag_image(&own.id, &pin).await?,
+                None => {
+                    let images = content(&archive, format, IMAGES).await;
+                    let lacking = || format!("this engine lacks its node image, {id}");
+                    engine.load(images.wrap_err_with(lacking)?).await?;
+                }
+            }
         }
         Ok(())
     };

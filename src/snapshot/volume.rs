@@ -1,19 +1,23 @@
 //! A snapshot's files, reached through a container that lasts no longer than this process.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::Stream;
 use futures::future::try_join_all;
 use tokio::io::AsyncWrite;
+use tokio_util::io::ReaderStream;
 
 use super::manifest::Checksum;
 use crate::deadline;
 use crate::engine::{Bind, ContainerSpec, Engine, Held, Privileges};
 use crate::error::{Result, WrapErr, with_cleanup};
+use crate::etcd::Directories;
 use crate::node::{Command, Node};
+use crate::render::lines;
 use crate::render::paths::PREPARED;
 use crate::script::script;
 use crate::state::labels;
@@ -30,9 +34,35 @@ fn path(file: &str) -> String {
     format!("/snapshot/{file}")
 }
 
-/// What the archive of a node's `/var` calls a path in it.
-fn member(path: &str) -> String {
-    path.replacen("/var", ".", 1)
+/// What the archive of a node's `/var` calls a path. None for one that lies elsewhere.
+pub(super) fn member(path: &str) -> Option<String> {
+    path.strip_prefix("/var/").map(|rest| format!("./{rest}"))
+}
+
+/// What that archive calls a member's database and its log. None if it cannot have the database.
+pub(super) fn etcd_members(directories: &Directories) -> Option<Vec<String>> {
+    Some([member(&directories.database())?].into_iter().chain(member(&directories.log)).collect())
+}
+
+fn excluding(paths: &[&str]) -> Vec<String> {
+    let members = paths.iter().filter_map(|path| member(path));
+    let options = members.map(|member| format!("--exclude={member}"));
+    ["--anchored".to_owned()].into_iter().chain(options).collect()
+}
+
+pub(super) fn streamed(file: File) -> ReaderStream<tokio::fs::File> {
+    ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 18)
+}
+
+/// The file has no name, so the keys in it go when this process does.
+pub(super) async fn spool(
+    write: impl AsyncFnOnce(&mut tokio::fs::File) -> Result<()>,
+) -> Result<File> {
+    let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
+    write(&mut file).await?;
+    let mut file = file.into_std().await;
+    file.rewind()?;
+    Ok(file)
 }
 
 fn limit() -> Duration {
@@ -85,8 +115,25 @@ impl SnapshotVolume {
         file: &str,
         content: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<()> {
-        let write = self.command(["cp", "/dev/stdin", &path(file)]);
-        write.stdin_stream(content).run().await.map(drop)
+        self.write(&path(file), content).await
+    }
+
+    async fn write(
+        &self,
+        path: &str,
+        content: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<()> {
+        self.command(["cp", "/dev/stdin", path]).stdin_stream(content).run().await.map(drop)
+    }
+
+    /// Gives a file of a node's `/var` another content, if the node's `volume` has that file.
+    pub(super) async fn overwrite(&self, volume: &str, file: &str, content: File) -> Result<()> {
+        let Some(member) = member(file) else { return Ok(()) };
+        let path = format!("/volumes/{volume}/{member}");
+        if self.command(["test", "-e", &path]).output().await?.code != 0 {
+            return Ok(());
+        }
+        self.write(&path, streamed(content)).await
     }
 
     pub(super) async fn get(
@@ -97,36 +144,40 @@ impl SnapshotVolume {
         self.command(["cat", &path(file)]).stream_to(sink).await
     }
 
-    pub(super) async fn pack(&self, volume: &str, file: &str) -> Result<()> {
+    /// The paths that are `left_out` begin with `/var`.
+    pub(super) async fn pack(&self, volume: &str, file: &str, left_out: &[&str]) -> Result<()> {
         let (file, directory) = (path(file), format!("/volumes/{volume}"));
-        self.command(script!("pack-volume"))
-            .args([&directory, &file, PREPARED])
-            .args(TAR)
-            .run()
-            .await
-            .map(drop)
+        let pack = self.command(script!("pack-volume")).args([&directory, &file, PREPARED]);
+        pack.args(TAR).args(excluding(left_out)).run().await.map(drop)
     }
 
     /// Replaces all that the volume holds. The paths that are `left_out` begin with `/var`.
     pub(super) async fn unpack(&self, file: &str, volume: &str, left_out: &[&str]) -> Result<()> {
         let (file, directory) = (path(file), format!("/volumes/{volume}"));
         self.command(["find", &directory, "-mindepth", "1", "-delete"]).run().await?;
-        let args = ["--extract", "--file", &file, "--directory", &directory, "--anchored"];
-        let excludes = left_out.iter().map(|path| format!("--exclude={}", member(path)));
-        self.command(TAR).args(args).args(excludes).run().await.map(drop)
+        let args = ["--extract", "--file", &file, "--directory", &directory];
+        self.command(TAR).args(args).args(excluding(left_out)).run().await.map(drop)
     }
 
-    /// Gives `sink` one file of a node's `/var`, or nothing if it had none.
-    pub(super) async fn extract(
-        &self,
-        file: &str,
-        wanted: &str,
-        sink: &mut (impl AsyncWrite + Unpin + Send),
-    ) -> Result<()> {
-        self.command(script!("extract-file"))
-            .args([path(file), member(wanted)])
-            .stream_to(sink)
-            .await
+    /// A tar archive of those of the `members` that the archive `file` has.
+    pub(super) async fn extract(&self, file: &str, members: &[String]) -> Result<File> {
+        let extract = self.command(script!("extract-files")).args([path(file)]).args(members);
+        spool(async |sink| extract.stream_to(sink).await).await
+    }
+
+    /// The same from a node's `volume`.
+    pub(super) async fn collect(&self, volume: &str, members: &[String]) -> Result<File> {
+        let tar =
+            self.command(["tar", "--create", "--sparse", "--sort=name", "--ignore-failed-read"]);
+        let tar = tar.args([format!("--directory=/volumes/{volume}")]).args(members);
+        spool(async |sink| tar.stream_to(sink).await).await
+    }
+
+    /// The first member of the archive `file` that holds one of the `texts`.
+    pub(super) async fn find(&self, file: &str, texts: &[String]) -> Result<Option<String>> {
+        let input = futures::stream::iter([Ok(lines(texts).into())]);
+        let search = self.command(script!("find-texts")).args([path(file)]).stdin_stream(input);
+        Ok(search.run().await?.lines().next().map(str::to_owned))
     }
 
     /// A file that does not exist is left out.

@@ -52,6 +52,7 @@ pub enum TaskId {
     Preload,
     ReadObjects,
     WriteObjects,
+    Reissue,
     Verify,
     // Joining and leaving.
     LoadedImages,
@@ -157,6 +158,7 @@ impl Id for TaskId {
             Self::Preload => wait("preload", "Loading the setup's images").within(3600),
             Self::ReadObjects => work("read-objects", "Reading the saved objects").within(900),
             Self::WriteObjects => wait("write-objects", "Writing the saved objects").within(900),
+            Self::Reissue => wait("reissue", "Checking the Secrets' tokens").within(900),
             Self::Verify => wait("verify", "Checking the snapshot").within(3600),
             Self::Admit => work("admit", "Making room in the cluster"),
             Self::Vote => wait("vote", "Waiting for etcd to catch up"),

@@ -78,7 +78,7 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
             memory_bytes: usage.map(|usage| usage.memory_bytes),
         }
     };
-    let mut problems = problems::of(&now, cluster.is_ours());
+    let mut problems = problems::of(&now, cluster.is_ours(), cluster.ensure_finishable().is_ok());
     let backends = backends.unwrap_or_else(|error| {
         problems.push(format!("the load balancer: {}", message(&error)));
         Vec::new()

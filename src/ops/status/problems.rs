@@ -3,8 +3,8 @@
 use crate::etcd::Health;
 use crate::state::{Group, NodePhase, Observed, ObservedNode};
 
-/// Only for a cluster that `is_ours` do the phases mean anything.
-pub(super) fn of(now: &Observed, is_ours: bool) -> Vec<String> {
+/// Only for a cluster that `is_ours` do the phases mean anything. Any creation but a clone's `is_finishable`.
+pub(super) fn of(now: &Observed, is_ours: bool, is_finishable: bool) -> Vec<String> {
     let start = format!("`kindrs start cluster --name {}`", now.name);
     let mut problems: Vec<_> = now.away.iter().map(ToString::to_string).collect();
     if now.group(Group::LoadBalancer).any(ObservedNode::is_away) {
@@ -17,6 +17,11 @@ pub(super) fn of(now: &Observed, is_ours: bool) -> Vec<String> {
     if now.restore.is_some() {
         let remedy = if now.never_served() { "`kindrs restore snapshot`" } else { &start };
         problems.push(format!("a restore is unfinished; unless it still runs, {remedy} ends it"));
+    } else if is_whole_unfinished && !is_finishable {
+        let delete = format!("`kindrs delete cluster --name {}`", now.name);
+        problems.push(format!(
+            "it is an unfinished clone; unless that still runs, run {delete}, and create it again"
+        ));
     } else if is_whole_unfinished {
         problems.push(format!("its creation is unfinished; unless that still runs, {start} or `kindrs apply` finishes it"));
     } else if let (true, Err(reason)) = (is_ours && now.away.is_empty(), &now.stored) {
@@ -93,7 +98,7 @@ mod tests {
                 etcd: Some(health),
                 ..ObservedNode::missing("a", Group::ControlPlane)
             };
-            of(&Observed { nodes: vec![node], ..Observed::nothing("c") }, false).concat()
+            of(&Observed { nodes: vec![node], ..Observed::nothing("c") }, false, true).concat()
         };
         assert!(problems(Health::NoAnswer).starts_with("etcd on a has not answered yet"));
         assert_eq!(problems(Health::Down("no leader".into())), "etcd on a is unhealthy: no leader");

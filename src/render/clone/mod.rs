@@ -1,56 +1,92 @@
 //! What a clone takes over from its original. The rest it gets as any new cluster does.
 
+mod names;
 mod objects;
+mod references;
+mod settings;
+mod stored;
+mod trust;
 
 use std::path::Path;
 
+pub use self::names::Names;
 pub use self::objects::Renaming;
-use super::kubeadm::{self, API_PORT};
-use super::paths::{CONFIG, CONTAINERD_CONFIG, KUBELET_CONFIG, MANIFESTS, OWN, SERVICE_ADDRESSES};
+use self::settings::ADDRESS_RECORDS;
+pub use self::settings::{Heir, KUBELET_FILES, SavedFiles};
+pub use self::stored::is_encrypted;
+pub use self::trust::{bootstrap_secrets, rekeyed, rekeyed_secret};
+use super::kubeadm::{self, API_PORT, CONTROLLERS_TLS};
+use super::paths::{
+    API_PROXY_CONFIG, BOOTSTRAP, CONFIG, MANIFESTS, OWN, SERVICE_ADDRESSES, SERVING_CA,
+};
 use super::{check, components};
 use crate::config::{ClusterSpec, KubernetesVersion};
 use crate::error::{Result, ensure};
+use crate::pki::Roots;
 
-/// Below a node's `/var`.
-pub const ETCD_DATABASE: &str = "/var/lib/etcd/member/snap/db";
+/// Where a kubelet has its keys.
+pub const KUBELET_KEYS: &str = "/var/lib/kubelet/pki";
 
-/// What in `/var` says who a node is.
-pub const IDENTITY: [&str; 5] = [
-    "/var/lib/etcd",
-    "/var/lib/kubelet/pki",
-    KUBELET_CONFIG,
-    "/var/lib/kubelet/instance-config.yaml",
-    "/var/lib/kubelet/kubeadm-flags.env",
+/// The certificates that kubeadm makes on a control plane.
+const ISSUED: [&str; 7] = [
+    "apiserver",
+    "apiserver-etcd-client",
+    "apiserver-kubelet-client",
+    "front-proxy-client",
+    "etcd/server",
+    "etcd/peer",
+    "etcd/healthcheck-client",
 ];
 
-/// For a node's other files.
+/// Whether the path is one of these names in that directory, with any extension.
+fn is_among(path: &Path, directory: &str, names: &[&str]) -> bool {
+    let own = path.strip_prefix(directory).map(|rest| rest.with_extension(""));
+    own.is_ok_and(|own| names.iter().any(|name| own == Path::new(name)))
+}
+
+fn is_root(path: &Path, certificates: &str) -> bool {
+    path.strip_prefix(certificates)
+        .is_ok_and(|own| Roots::files().any(|file| own == Path::new(&file)))
+}
+
+/// The paths of the cluster's keys and certificates in a node's directory of those.
+pub fn certificate_files(certificates: &str) -> Vec<String> {
+    let issued = ISSUED.iter().flat_map(|name| [format!("{name}.crt"), format!("{name}.key")]);
+    Roots::files().chain(issued).map(|file| format!("{certificates}/{file}")).collect()
+}
+
+/// Whether a file outside `/var` holds a key, a certificate or a token of the cluster. `certificates` is
+/// the node's directory of those.
+pub fn is_credential(path: &Path, certificates: &str) -> bool {
+    let logins = ["admin", "super-admin", "kubelet", "controller-manager", "scheduler"];
+    let others = [CONFIG, BOOTSTRAP, CONTROLLERS_TLS, "/etc/kubernetes/tmp"];
+    is_root(path, certificates)
+        || is_among(path, certificates, &ISSUED)
+        || (is_among(path, "/etc/kubernetes", &logins)
+            && path.extension().is_some_and(|extension| extension == "conf"))
+        || others.iter().any(|other| path.starts_with(other))
+        || path.with_extension("") == Path::new(SERVING_CA)
+}
+
+/// Whether a clone's node gets this file from outside its original's `/var` as it is.
 pub fn inherits(path: &Path, certificates: &str) -> bool {
-    let is = |directory: &str, names: &[&str]| {
-        let own = path.strip_prefix(directory).map(|rest| rest.with_extension(""));
-        own.is_ok_and(|own| names.iter().any(|name| own == Path::new(name)))
-    };
-    let issued = [
-        "apiserver",
-        "apiserver-etcd-client",
-        "apiserver-kubelet-client",
-        "front-proxy-client",
-        "etcd/server",
-        "etcd/peer",
-        "etcd/healthcheck-client",
-    ];
-    // By this, the clone withdraws the addresses that are its original's.
-    path == Path::new(&format!("{SERVICE_ADDRESSES}.last"))
-        || !([OWN, CONFIG, CONTAINERD_CONFIG, "/etc/kubernetes/tmp"]
-            .iter()
-            .any(|own| path.starts_with(own))
-            || is("/kind", &["old-ipv4", "old-ipv6", "product_uuid"])
-            || is(
-                "/etc/kubernetes",
-                &["admin", "super-admin", "kubelet", "controller-manager", "scheduler"],
-            )
-            || is(MANIFESTS, &["etcd"])
-            || is(MANIFESTS, &components::ALL)
-            || is(certificates, &issued))
+    // By the first, the clone withdraws the addresses that are its original's. The second says which of
+    // the kubelet's flags are not the user's.
+    let records = [format!("{SERVICE_ADDRESSES}.last"), format!("{OWN}/reserved")];
+    let is_ours = path.starts_with(OWN) || path == Path::new(API_PROXY_CONFIG);
+    records.iter().any(|record| path == Path::new(record))
+        || !(is_ours
+            || is_credential(path, certificates)
+            || is_among(path, "/kind", &["old-ipv4", "old-ipv6", "product_uuid"])
+            || is_among(path, MANIFESTS, &["etcd"])
+            || is_among(path, MANIFESTS, &components::ALL))
+}
+
+/// Whether a clone has to read this file from outside its original's `/var`, to make its own.
+pub fn consults(path: &Path, certificates: &str) -> bool {
+    is_root(path, certificates)
+        || path.parent() == Some(Path::new(MANIFESTS))
+        || ADDRESS_RECORDS.iter().any(|record| path == Path::new(record))
 }
 
 /// Refuses a spec whose clone would talk to the original.
@@ -73,20 +109,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_clone_inherits_authorities_and_the_users_files_but_no_identity() {
+    fn a_clone_inherits_the_users_files_but_no_key_and_no_identity() {
         let inherits = |path: &str| inherits(Path::new(path), "/etc/kubernetes/pki");
-        for path in [
-            "pki/ca.key",
-            "pki/etcd/ca.crt",
-            "pki/sa.key",
-            "manifests",
-            "manifests/mine.yaml",
-            "audit.yaml",
-        ] {
+        for path in
+            ["pki/mine.key", "scheduler.yaml", "manifests", "manifests/mine.yaml", "audit.yaml"]
+        {
             assert!(inherits(&format!("/etc/kubernetes/{path}")), "{path}");
         }
         for path in [
             "admin.conf",
+            "pki/ca.key",
+            "pki/etcd/ca.crt",
+            "pki/sa.key",
             "pki/apiserver.crt",
             "pki/etcd/peer.key",
             "manifests/etcd.yaml",

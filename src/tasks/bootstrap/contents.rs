@@ -5,41 +5,47 @@ use tokio_util::sync::CancellationToken;
 
 use super::control_plane::load_until;
 use super::new_nodes::NewNodes;
+use super::objects::SavedObjects;
 use super::origin::{Origin, Original};
-use crate::config::ClusterSpec;
-use crate::error::{Result, eyre};
-use crate::etcd::Database;
+use crate::error::{Hint, Result, eyre};
 use crate::image::load;
 use crate::image::load::inventory::{self, Scope};
-use crate::render::clone::Renaming;
 use crate::render::components::API_SERVER;
 use crate::tasks::common::handoff::Handoff;
-use crate::tasks::common::probe::{self, Suspects};
 use crate::tasks::env::unplanned;
-use crate::tasks::ids::TaskId::{self, Preload, ReadObjects, Verify, WriteObjects};
+use crate::tasks::ids::TaskId::{self, Preload, ReadObjects, Reissue, Verify, WriteObjects};
 
 pub(super) async fn work(
     id: TaskId,
     origin: Origin<'_>,
     new: &NewNodes<'_>,
-    saved: &Handoff<Database>,
+    saved: &Handoff<SavedObjects>,
 ) -> Result<()> {
     let (env, closed) = (new.env, || eyre!("the snapshot is not open; this is a bug in kindrs"));
     match (id, origin) {
-        (ReadObjects, Origin::Clone(Original { spec, .. })) => {
+        (ReadObjects, Origin::Clone(Original { spec, snapshot })) => {
             let source = new.source.lock().await;
-            source.as_ref().ok_or_else(closed)?.database(spec).await.map(|found| saved.put(found))
+            let source = source.as_ref().ok_or_else(closed)?;
+            let database = source.database(spec).await?.ok_or_else(|| {
+                eyre!("the snapshot {:?} has no database of etcd", snapshot.manifest.name)
+                    .hint("a cluster whose etcd is external or mounted cannot be cloned")
+            })?;
+            let first = new.first()?;
+            let files = new.saved.get(first.name())?;
+            let roots = source.roots(files, &first.effective.certificates_dir).await?;
+            saved.put(SavedObjects { database, roots });
+            Ok(())
         }
-        (WriteObjects, Origin::Clone(original)) => {
+        (WriteObjects, Origin::Clone(_)) => {
             let (first, written) = (new.first()?, CancellationToken::new());
             // An API server reads this key among its options, before it turns to etcd.
             let key = format!("{}/sa.key", first.effective.certificates_dir);
             let load =
                 load_until(first, API_SERVER, ("service-account-signing-key-file", &key), &written);
-            let write =
-                write_objects(saved.get()?, original.spec, new).map_ok(|()| written.cancel());
+            let write = saved.get()?.write(new).map_ok(|()| written.cancel());
             tokio::try_join!(load, write).map(drop)
         }
+        (Reissue, Origin::Clone(_)) => saved.get()?.reissue_encrypted(new).await,
         (Verify, Origin::Clone(_)) => {
             let source = new.source.lock().await.take().ok_or_else(closed)?;
             let verified = source.verify().await;
@@ -58,19 +64,4 @@ pub(super) async fn work(
         }
         _ => unplanned(id),
     }
-}
-
-async fn write_objects(
-    database: &Database,
-    original: &ClusterSpec,
-    new: &NewNodes<'_>,
-) -> Result<()> {
-    let (node, renaming) = (&new.etcd_member()?.node, Renaming::new(original, new.spec));
-    let renamed =
-        |entry: Result<_>| entry.and_then(|(key, value)| renaming.apply(key, value)).transpose();
-    let write = async {
-        let gateway = probe::etcd_gateway(node).await?;
-        gateway.put(database.entries().filter_map(renamed)).await
-    };
-    probe::unless_crashing(&[node], Suspects::Units, write).await
 }

@@ -6,6 +6,7 @@ use futures::FutureExt;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use super::kubelet;
 use crate::config::Role;
 use crate::error::Result;
 use crate::kube::Api;
@@ -41,11 +42,10 @@ pub async fn start_etcd(machine: &Machine, held: &[&str]) -> Result<()> {
     // kubeadm treats a node that runs nothing but etcd as external, so its care is ours.
     if machine.spec.role == Role::Etcd {
         let certificates = ETCD_CERTIFICATES.map(|certificate| format!("certs/{certificate}"));
-        for phase in certificates.iter().map(String::as_str).chain(["etcd/local", "kubelet-start"])
-        {
+        for phase in certificates.iter().map(String::as_str).chain(["etcd/local"]) {
             machine.phase(BOOTSTRAP, phase).await?;
         }
-        return Ok(());
+        return kubelet::configure(machine).await;
     }
     let mut skip = format!("--skip-phases={LATER_PHASES}");
     for phase in &machine.effective.skip_phases {

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::control_plane::{Attempt, release};
 use super::controllers::FirstControllers;
 use super::new_nodes::{Extra, NewNodes};
+use super::objects::SavedObjects;
 use super::origin::Origin;
 use super::seed::Seeding;
 use super::timers::Slack;
@@ -18,7 +19,6 @@ use super::{addons, api_proxy, contents, control_plane, graph, kubelet, timers};
 use crate::config::{ClusterSpec, Role};
 use crate::engine::Engine;
 use crate::error::{self, Report, Result};
-use crate::etcd::Database;
 use crate::pipeline::Timings;
 use crate::render::components::{self, API_SERVER, CONTROLLERS};
 use crate::render::paths::{CNI_MANIFEST, KUBELET_CONFIG};
@@ -54,7 +54,7 @@ struct Creation<'a> {
     ranges: Handoff<pod_ranges::Ranges>,
     addons: Handoff<Vec<Value>>,
     seeding: Seeding,
-    saved_objects: Handoff<Database>,
+    saved_objects: Handoff<SavedObjects>,
 }
 
 /// `lock` takes the cluster's lock, given the engine for it and an image that this has.
@@ -155,7 +155,7 @@ impl<'a> Creation<'a> {
             }
             Boot => self.boot(name).await,
             Keys => new.generate_keys().await,
-            MakeAuthorities if self.is_resumed() || is_clone => {
+            MakeAuthorities if self.is_resumed() => {
                 Authorities::read(first()?).await.map(|all| new.authorities.put(all))
             }
             MakeAuthorities => {
@@ -177,7 +177,7 @@ impl<'a> Creation<'a> {
                 self.seeding.write(new).await;
                 Ok(())
             }
-            ReadObjects | WriteObjects | Verify | Preload => {
+            ReadObjects | WriteObjects | Reissue | Verify | Preload => {
                 contents::work(id, self.origin, new, &self.saved_objects).await
             }
             ApiServing => self.await_api(first()?, Stage::Serving).await,

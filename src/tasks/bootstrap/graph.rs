@@ -56,6 +56,7 @@ pub(super) fn tasks(spec: &ClusterSpec, origin: Origin<'_>, wait: bool) -> Vec<T
         once_if(if_clone, Verify).after(&[WriteObjects]),
         Task::on(first, ApiServing).after(&[Etcd, WriteObjects]),
         Task::on(first, Api).after(&[ApiServing]),
+        once_if(if_clone, Reissue).after(&[Api]),
         Task::on(first, LoadControllers).after(&[Etcd]),
         Task::on(if_empty, AddonManifests).after(&[Etcd]),
         Task::on(first, Scheduler).after(&[ApiServing]),

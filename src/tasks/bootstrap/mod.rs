@@ -10,6 +10,7 @@ mod graph;
 mod images;
 pub(super) mod kubelet;
 pub(super) mod new_nodes;
+mod objects;
 mod origin;
 mod seed;
 pub(super) mod timers;

@@ -2,7 +2,7 @@
 
 use futures::future::OptionFuture;
 use ipnet::IpNet;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use super::images::NodeImages;
 use super::origin::Original;
@@ -12,6 +12,7 @@ use crate::config::{ClusterSpec, Role};
 use crate::engine::Network;
 use crate::error::{Result, eyre};
 use crate::node::{Files, Node};
+use crate::render::clone::{Heir, Names, SavedFiles};
 use crate::render::paths::{API_PORTS, BOOTSTRAP, HOLD, POD_SUBNETS, SUBNETS, UNFINISHED};
 use crate::render::{cni, kubeadm, lines};
 use crate::snapshot::Source;
@@ -22,7 +23,7 @@ use crate::tasks::common::handoff::{Handoff, PerNode};
 use crate::tasks::common::machine::Machine;
 use crate::tasks::common::{configs, node_files};
 use crate::tasks::env::Env;
-use crate::verbose;
+use crate::{verbose, yaml};
 
 /// What the tasks that make nodes hand to each other.
 pub struct NewNodes<'a> {
@@ -33,6 +34,9 @@ pub struct NewNodes<'a> {
     pub original: Option<Original<'a>>,
     /// That of a clone's first node, until the snapshot has been read.
     pub source: Mutex<Option<Source<'a>>>,
+    /// What each node of a clone makes its own files from.
+    pub(super) saved: PerNode<SavedFiles>,
+    names_in_clone: OnceCell<Names>,
     names: Vec<&'a str>,
     pub(super) images: NodeImages,
     network: Handoff<Network>,
@@ -70,6 +74,8 @@ impl<'a> NewNodes<'a> {
             host,
             original: None,
             source,
+            saved: PerNode::new(&names),
+            names_in_clone: OnceCell::new(),
             names,
             images,
             network,
@@ -105,6 +111,13 @@ impl<'a> NewNodes<'a> {
     pub fn etcd_member(&self) -> Result<&Machine> {
         let member = self.spec.with_role(self.spec.etcd_role()).next();
         self.machines.get(&member.ok_or_else(|| eyre!("the cluster has no etcd"))?.name)
+    }
+
+    pub(super) async fn names_in_clone(&self) -> Result<&Names> {
+        let original =
+            self.original.ok_or_else(|| eyre!("this is no clone; this is a bug in kindrs"))?;
+        let make = async || Names::new(original.spec, self.spec, &self.first()?.version);
+        self.names_in_clone.get_or_try_init(make).await
     }
 
     pub async fn ensure_images(&self, siblings: &[Member]) -> Result<()> {
@@ -178,9 +191,9 @@ impl<'a> NewNodes<'a> {
         };
         let source = original.source_for(self.spec, &machine.node).await?;
         let fill = async {
-            source.copy_files(&machine.effective.certificates_dir).await?;
+            // In this order, the user's edits to the files of the config stay.
             self.write_own_files(&machine, slack).await?;
-            source.copy_var().await
+            self.saved.put(name, source.inherit(&machine.effective.certificates_dir).await?)
         };
         let filled = fill.await;
         if filled.is_err() || name != self.first_name()? {
@@ -208,6 +221,10 @@ impl<'a> NewNodes<'a> {
         }
         if machine.spec.role == Role::Worker {
             files = files.file(HOLD, 0o644, "");
+        }
+        // A clone inherits containerd's config, which has the patches already.
+        if self.original.is_some() {
+            return node.write(&files).await;
         }
         let config = match self.of_twin(name, &self.containerd_configs) {
             Some(config) => config.clone(),
@@ -261,6 +278,15 @@ impl<'a> NewNodes<'a> {
         let mut files =
             credentials::for_new_node(self.spec, machine, &facts.addresses, keys, authorities)
                 .await?;
+        if self.original.is_some() {
+            let heir = Heir {
+                node: &machine.spec,
+                names: self.names_in_clone().await?,
+                addresses: &facts.addresses,
+                bootstrap: &yaml::documents(&rendered.bootstrap)?,
+            };
+            files = files.all(heir.files(self.saved.get(name)?)?);
+        }
         if let Some(ranges) = extra.pod_ranges.filter(|_| !machine.spec.is_mounted(cni::PATH)) {
             files = files.file(cni::PATH, 0o644, cni::text(ranges, self.mtu(node).await?));
         }

@@ -20,7 +20,7 @@ pub enum Origin<'a> {
     Clone(Original<'a>),
 }
 
-/// A clone is made as any cluster is, with new certificates and a new etcd. But its nodes start with
+/// A clone is made as any cluster is, with new keys and a new etcd. But its nodes start with
 /// their originals' files, and that etcd gets the original's objects before an API server sees it.
 #[derive(Clone, Copy)]
 pub struct Original<'a> {

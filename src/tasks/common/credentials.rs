@@ -6,7 +6,7 @@ use super::machine::Machine;
 use crate::config::{ClusterSpec, Role};
 use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::node::{Files, Node};
-use crate::pki::{self, Authority, Credential, Login, RsaKey};
+use crate::pki::{self, Authority, Credential, Login, Roots, RsaKey};
 use crate::render::kubeadm::{CONTROLLERS_TLS, ETCD_NODE_CA};
 use crate::render::lines;
 use crate::render::paths::{ADDRESSES, CERTIFICATES_DIR, SERVING_CA};
@@ -54,6 +54,15 @@ impl Authorities {
 
     pub async fn read(control_plane: &Machine) -> Result<Self> {
         Self::gather(control_plane, |_| true).await
+    }
+
+    pub fn roots(&self, keys: &Keys) -> Result<Roots> {
+        let authorities = [&self.cluster.credential, &self.front_proxy, &self.etcd];
+        Ok(Roots::new(authorities, &self.service_account(keys)?))
+    }
+
+    fn service_account(&self, keys: &Keys) -> Result<Credential> {
+        self.service_account.clone().map_or_else(|| keys.service_account.credential(), Ok)
     }
 
     /// Takes those that the node `may_have`, and makes the rest.
@@ -128,10 +137,7 @@ pub async fn for_new_node(
     let group = if version.minor >= 29 { ADMINS } else { "system:masters" };
     let admin = ca.rsa_client("kubernetes-admin", group, &keys.admin)?;
     let admin = kubeconfig(&effective.endpoint, "kubernetes-admin", Login::Embedded(&admin))?;
-    let (public, private) = match &authorities.service_account {
-        Some(own) => (own.cert.clone(), own.key.clone()),
-        None => (keys.service_account.public_pem()?, keys.service_account.private_pem()?),
-    };
+    let Credential { cert: public, key: private } = authorities.service_account(keys)?;
     let shared = [
         ("ca.crt", &ca.credential.cert),
         ("ca.key", &ca.credential.key),

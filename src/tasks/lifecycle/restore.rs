@@ -14,7 +14,7 @@ use crate::node::Node;
 use crate::pipeline::Task;
 use crate::render::paths::UNFINISHED;
 use crate::services::{addresses, ports};
-use crate::snapshot::Snapshot;
+use crate::snapshot::{Restoration, Snapshot};
 use crate::state::{
     Cluster, HostSettings, Member, SET_ASIDE, containers_of, labels, remove_containers,
     remove_filled,
@@ -34,6 +34,7 @@ struct Restoring<'a> {
     /// As they were before they were set aside.
     previous: &'a [Member],
     at: Placement<'a>,
+    contents: Restoration<'a>,
 }
 
 /// `spec` is the snapshot's. Returns once the new containers are usable.
@@ -57,7 +58,9 @@ pub async fn restore(env: &Env, snapshot: &Snapshot, mut spec: ClusterSpec) -> R
     }
     containers::ensure_shared_volume(env, host).await?;
     let at = Placement { host, subnets, run: &env.run };
-    Restoring { env, snapshot, spec: &spec, previous, at }.run().await
+    let servers = previous.iter().filter(|old| old.group.is_server()).map(|old| &old.node);
+    let contents = Restoration::new(snapshot, &spec, &servers.collect::<Vec<_>>()).await;
+    Restoring { env, snapshot, spec: &spec, previous, at, contents }.run().await
 }
 
 impl Restoring<'_> {
@@ -99,7 +102,7 @@ impl Restoring<'_> {
     }
 
     async fn draft(&self, name: &str) -> Result<Draft> {
-        let Self { env, snapshot, spec, previous, at } = self;
+        let Self { env, snapshot, spec, previous, at, .. } = self;
         let image = match snapshot.image_for(&env.engine, name).await? {
             Some(image) => image,
             // The cluster had lost its load balancer.
@@ -118,13 +121,9 @@ impl Restoring<'_> {
         if self.spec.node(node.name()).is_none() {
             return balancer::configure(node, self.spec).await;
         }
-        self.snapshot.fill(self.spec, node).await?;
-        node.write(&node_files::for_container(self.spec, node)?.file(
-            UNFINISHED,
-            0o644,
-            "unfinished\n",
-        ))
-        .await
+        let floor = self.contents.fill(node).await?;
+        let files = node_files::for_container(self.spec, node)?.all(floor);
+        node.write(&files.file(UNFINISHED, 0o644, "unfinished\n")).await
     }
 }
 

@@ -1,13 +1,17 @@
 //! Copying a cluster into a snapshot.
 
+mod keyless;
+
 use futures::future::join_all;
 
+use self::keyless::Keyless;
 use crate::deadline;
 use crate::error::{Result, all_ok, message, unless_interrupted, with_cleanup};
 use crate::plan::available::Subject;
-use crate::snapshot::{Draft, Manifest};
+use crate::snapshot::{Draft, LeftOut, Manifest};
 use crate::state::{Cluster, Member};
 use crate::tasks::common::existing::Existing;
+use crate::tasks::common::handoff::Handoff;
 use crate::tasks::common::workloads::Workloads;
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId;
@@ -31,7 +35,13 @@ pub async fn save(env: &Env, name: &str, setup: Option<&str>) -> Result<Manifest
                 Vec::new()
             }
         };
-        copy_paused(env, &cluster, &draft).await?;
+        match setup {
+            Some(_) => Box::pin(copy_keyless(env, &cluster, &draft)).await?,
+            None => {
+                let copy = async || draft.copy(&cluster, &LeftOut::default()).await;
+                while_paused(env, &cluster, copy).await?;
+            }
+        }
         let described = draft.describe(name, &cluster, &spec, serde_json::to_string(&available)?);
         let mut manifest = unless_interrupted(interrupt, described).await?;
         if let Some(key) = setup {
@@ -53,12 +63,25 @@ async fn available(env: &Env, cluster: &Cluster) -> Result<Vec<Subject>> {
     deadline::within(deadline::secs(15), "the API", ask).await
 }
 
+async fn copy_keyless(env: &Env, cluster: &Cluster, draft: &Draft) -> Result<()> {
+    let interrupt = &env.executor.interrupt;
+    let keyless = unless_interrupted(interrupt, Keyless::read(env)).await?;
+    let objects = Handoff::default();
+    let copy = async || keyless.copy(draft, cluster).await.map(|found| objects.put(found));
+    while_paused(env, cluster, copy).await?;
+    unless_interrupted(interrupt, keyless.finish(draft, cluster, objects.get()?)).await
+}
+
 /// All nodes stand still together, so the copy is of one moment, as after a power cut.
-async fn copy_paused(env: &Env, cluster: &Cluster, draft: &Draft) -> Result<()> {
+async fn while_paused(
+    env: &Env,
+    cluster: &Cluster,
+    copy: impl AsyncFn() -> Result<()>,
+) -> Result<()> {
     let running: Vec<_> = cluster.nodes().filter(|member| member.is_running()).collect();
     let pause = async |member: &&Member| env.engine.pause(member.node.id()).await;
     let copied = match all_ok(join_all(running.iter().map(pause)).await) {
-        Ok(()) => env.once(TaskId::Copy, async || draft.copy(cluster).await).await,
+        Ok(()) => env.once(TaskId::Copy, copy).await,
         failed => failed,
     };
     let resume = async {

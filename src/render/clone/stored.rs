@@ -1,0 +1,58 @@
+//! The forms in which etcd holds objects.
+
+use serde_json::Value;
+
+/// Begins an object in protobuf. Field `OBJECT` of what follows is the object itself.
+pub(super) const PROTOBUF: &[u8] = b"k8s\0";
+pub(super) const OBJECT: u64 = 2;
+const ENCRYPTED: &[u8] = b"k8s:enc:";
+
+pub fn is_encrypted(value: &[u8]) -> bool {
+    value.starts_with(ENCRYPTED)
+}
+
+/// A key's resource, and the rest of it. None for etcd's own keys, which have no such form.
+pub(super) fn split_key(key: &str) -> Option<(&str, &str)> {
+    let path = key.strip_prefix('/')?.split_once('/')?.1;
+    let depth = usize::from(path.starts_with("services/"));
+    let (at, _) = path.match_indices('/').nth(depth)?;
+    Some((&path[..at], &path[at + 1..]))
+}
+
+/// JSON that `change` leaves alone keeps its bytes. Other JSON is written as Go does, since a
+/// ControllerRevision is compared with what its controller would write.
+pub(super) fn edit_json(json: &[u8], change: impl FnOnce(&mut Value)) -> Vec<u8> {
+    let Ok(old) = serde_json::from_slice::<Value>(json) else { return json.into() };
+    let mut new = old.clone();
+    change(&mut new);
+    if new == old {
+        return json.into();
+    }
+    let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
+    ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(new.to_string(), escape).into()
+}
+
+/// Sets a text to what `change` gives for it, if that gives anything.
+pub(super) fn edit_text(value: &mut Value, change: impl Fn(&str) -> Option<String>) {
+    if let Some(new) = value.as_str().and_then(change) {
+        *value = new.into();
+    }
+}
+
+/// The same for every text at any depth.
+pub(super) fn edit_texts(value: &mut Value, change: &impl Fn(&str) -> Option<String>) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| edit_texts(item, change)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| edit_texts(field, change)),
+        text => edit_text(text, change),
+    }
+}
+
+#[cfg(test)]
+pub(super) fn object(fields: &[(&[u64], &[u8])]) -> Vec<u8> {
+    use crate::protobuf::encode;
+    let field = |(path, bytes): &(&[u64], &[u8])| {
+        path.iter().rev().fold(Vec::from(*bytes), |inner, number| encode(*number, &inner))
+    };
+    [PROTOBUF, &encode(OBJECT, &fields.iter().flat_map(field).collect::<Vec<_>>())].concat()
+}

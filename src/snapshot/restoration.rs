@@ -1,0 +1,97 @@
+//! Filling nodes with their namesakes' saved state, in which only etcd's revisions differ.
+//!
+//! A client that has seen a later revision than etcd's would miss every change up to that one. So all
+//! members start from one database whose revisions are beyond any that the cluster has had.
+
+use std::fs::File;
+use std::io::Seek;
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::sync::{Mutex, OnceCell};
+
+use super::{Snapshot, Source};
+use crate::config::ClusterSpec;
+use crate::error::Result;
+use crate::node::Node;
+use crate::render::FileSet;
+
+/// On a restored node: the revision above which its etcd started.
+const FLOOR: &str = "/kind/kindrs/revision-floor";
+/// More writes than a cluster sees.
+const LIFETIME: u64 = 1_000_000_000;
+
+pub struct Restoration<'a> {
+    snapshot: &'a Snapshot,
+    /// The snapshot's.
+    spec: &'a ClusterSpec,
+    /// That of the cluster which is replaced.
+    previous_floor: u64,
+    /// With its floor. None if the snapshot has no etcd, whose revisions then go on as they are.
+    database: OnceCell<Option<(Mutex<File>, u64)>>,
+}
+
+/// No etcd writes once in a microsecond, so the clock is ahead even of a cluster that has been deleted.
+/// The revision that is `known` covers a clock that was set back.
+fn floor(known: u64, now: Timestamp) -> u64 {
+    u64::try_from(now.as_microsecond()).unwrap_or(0).max(known.saturating_add(LIFETIME))
+}
+
+impl<'a> Restoration<'a> {
+    /// `previous` are the nodes that run etcd in the cluster which is replaced.
+    pub async fn new(snapshot: &'a Snapshot, spec: &'a ClusterSpec, previous: &[&Node]) -> Self {
+        // A broken node must not keep its cluster from being restored.
+        let read = async |node: &&Node| node.read_text(FLOOR).await.ok()??.trim().parse().ok();
+        let floors = futures::future::join_all(previous.iter().map(read)).await;
+        let previous_floor = floors.into_iter().flatten().max().unwrap_or(0);
+        Self { snapshot, spec, previous_floor, database: OnceCell::new() }
+    }
+
+    /// For a container that has not started. Returns what else it has to be given.
+    pub async fn fill(&self, node: &Node) -> Result<FileSet> {
+        let source = self.snapshot.source_for(self.spec, node, node.name().to_owned()).await?;
+        let is_member =
+            self.spec.get(node.name()).is_ok_and(|own| own.role == self.spec.etcd_role());
+        let fill = async {
+            let root = async { node.unpack(source.root().await?).await };
+            let database = async {
+                match is_member {
+                    true => self.database(&source).await,
+                    false => Ok(None),
+                }
+            };
+            let (database, ..) = tokio::try_join!(database, root, source.copy_volumes(&[]))?;
+            let Some((file, floor)) = database else { return Ok(FileSet::new()) };
+            // Its copies share one position.
+            let mut file = file.lock().await;
+            file.rewind()?;
+            source.replace_database(file.try_clone()?).await?;
+            Ok([(FLOOR.to_owned(), (0o644, format!("{floor}\n").into()))].into())
+        };
+        let filled = fill.await;
+        source.close(filled).await
+    }
+
+    async fn database(&self, source: &Source<'_>) -> Result<Option<&(Mutex<File>, u64)>> {
+        let make = async || {
+            let Some(saved) = source.database(self.spec).await? else { return Ok(None) };
+            let floor = floor(saved.revision().max(self.previous_floor), Timestamp::now());
+            let file = saved.rewrite(floor, |_, value| Ok(Some(value)))?;
+            Result::<_>::Ok(Some((Mutex::new(file), floor)))
+        };
+        self.database.get_or_try_init(make).await.map(Option::as_ref)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clock_that_was_set_back_takes_no_revision_back() {
+        let [earlier, later] =
+            [1_700_000_000, 1_800_000_000].map(|second| Timestamp::from_second(second).unwrap());
+        let first = floor(636, later);
+        assert!(first > floor(636, earlier) + LIFETIME);
+        assert_eq!(floor(first, earlier), first + LIFETIME);
+    }
+}
