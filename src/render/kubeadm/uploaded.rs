@@ -54,6 +54,12 @@ fn comparable(mut document: Value) -> Result<Value> {
         }
     }
     args::to_maps(&mut document)?;
+    // kubeadm leaves out an empty list.
+    for (section, field) in args::PLACES.iter().filter_map(|place| place.rsplit_once('/')) {
+        if let Some(Value::Object(fields)) = document.pointer_mut(section) {
+            fields.retain(|name, value| name != field || *value != json!({}));
+        }
+    }
     Ok(document)
 }
 
@@ -133,6 +139,7 @@ mod tests {
         let find = |cluster_edit: Value, kubelet_edit: Value| {
             let mut cluster = cluster_defaults();
             json_patch::merge(&mut cluster, &document(&config, Kind::Cluster));
+            cluster["scheduler"] = json!({});
             json_patch::merge(&mut cluster, &cluster_edit);
             let mut defaulted_kubelet = document(&config, Kind::Kubelet);
             defaulted_kubelet["syncFrequency"] = "0s".into();
