@@ -13,6 +13,14 @@ kubeadmConfigPatches:
 ";
 
 #[test]
+fn a_dry_run_hides_the_secrets_in_patches() {
+    let patch = "kubeadmConfigPatches: ['{kind: InitConfiguration, bootstrapTokens: [{token: abcdef.0123456789abcdef}]}']";
+    let plan = Cluster::reserve("dry").creation("kindrs", patch).arg("--dry-run").ok();
+    assert_contains(&plan, "abcdef.redacted");
+    assert!(!plan.contains("0123456789abcdef"), "{plan}");
+}
+
+#[test]
 fn a_missing_engine_is_named() {
     let cluster = Cluster::reserve("no-engine");
     let host = format!("unix://{}", cluster.path("absent.sock").display());

@@ -19,6 +19,8 @@ use crate::os;
 /// Adds or replaces the entry and makes it current. Returns the file that was written.
 pub fn merge(explicit: Option<&Path>, entry: &Entry) -> Result<PathBuf> {
     let path = target(candidates(explicit))?;
+    // The entry holds the key of the cluster's administrator.
+    os::close_to_strangers(&path);
     edit(&path, |document| document.merge(entry))?;
     Ok(path)
 }

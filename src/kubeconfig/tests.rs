@@ -115,14 +115,14 @@ fn a_broken_file_does_not_keep_the_entry_in_the_others() {
 }
 
 #[test]
-fn links_and_modes_survive() {
+fn links_and_the_groups_rights_survive_and_strangers_lose_theirs() {
     let dir = tempfile::tempdir().unwrap();
     let [link, real, twin] = ["link", "new/real", "twin"].map(|name| dir.path().join(name));
     symlink("new/real", &link).unwrap();
     check(Some(&link)).unwrap();
     merge(Some(&link), &entry("a")).unwrap();
     assert_eq!(mode(&real), 0o600);
-    fs::set_permissions(&real, fs::Permissions::from_mode(0o640)).unwrap();
+    fs::set_permissions(&real, fs::Permissions::from_mode(0o644)).unwrap();
     merge(Some(&link), &entry("b")).unwrap();
     assert!(link.is_symlink());
     assert_eq!(mode(&real), 0o640);

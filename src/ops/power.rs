@@ -29,7 +29,13 @@ async fn stop_locked(tx: &Transaction<'_>, nodes: &[String]) -> Result<()> {
 
 /// Returns whether there was anything to do. A wait of zero ends it once the nodes have booted.
 pub async fn start(request: &Request<'_>, nodes: &[String]) -> Result<bool> {
-    start_after(request, nodes, async |_| Ok(())).await
+    let changed =
+        start_after(request, nodes, async |tx| power::finish_halts(&tx.env, nodes).await).await?;
+    if !changed {
+        // A `stop` that was cut short may have ended pods, which their kubelets are starting again.
+        request.await_workloads().await?;
+    }
+    Ok(changed)
 }
 
 pub async fn restart(request: &Request<'_>, nodes: &[String]) -> Result<bool> {

@@ -13,6 +13,7 @@ use crate::render::check::{tagged_version, warnings};
 use crate::render::kubeadm::{self, Facts};
 use crate::render::paths::{BOOTSTRAP, CONFIG, HAPROXY_CONFIG};
 use crate::render::{containerd, haproxy, managed};
+use crate::secrets;
 use crate::state::HostSettings;
 use crate::tasks::bootstrap;
 use crate::tasks::common::containers::{self, Draft, Placement};
@@ -79,8 +80,13 @@ pub fn preview(Loaded { spec, setup, .. }: &Loaded, wait: Option<Duration>) -> R
     };
     for node in &spec.nodes {
         let image = node.image.clone().unwrap_or_else(|| format!("kindrs/node:v{default}"));
-        let rendered = kubeadm::render(spec, node, &Facts::placeholder(spec, version(node)))?;
-        let file = |path, content| File { node: node.name.clone(), path, content };
+        let facts = Facts::placeholder(spec, version(node));
+        let rendered = kubeadm::render(spec, node, &facts)?;
+        // A patch may hold secrets. The token is a placeholder, which kubeadm has to accept.
+        let hide =
+            |text: &str| secrets::hide(text).replace(&secrets::hide(&facts.token), &facts.token);
+        let file =
+            |path, content: String| File { node: node.name.clone(), path, content: hide(&content) };
         preview.files.push(file(CONFIG, rendered.config));
         preview.files.push(file(BOOTSTRAP, rendered.bootstrap));
         preview.containers.push(summary(spec, &containers::node(spec, node, &image, &at)));

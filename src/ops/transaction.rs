@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::access;
+use super::faults::rules;
 use crate::engine::Engine;
 use crate::error::{self, Hint, Result, WrapErr, bail, ensure, with_cleanup};
 use crate::pipeline::Executor;
@@ -92,12 +93,16 @@ impl<'a> Request<'a> {
         if !steps.iter().any(|step| step.interrupts_pods() || matches!(step, Step::Start(_))) {
             return Ok(());
         }
-        let (env, name) = (self.env(), self.name);
         // A workload may have needed a node that the user has asked to remove.
         if steps.iter().any(|step| !step.destroys_data_of().is_empty()) {
-            return comeback::forget(&env).await;
+            return comeback::forget(&self.env()).await;
         }
-        let waited = comeback::await_recorded(&env).await;
+        self.await_workloads().await
+    }
+
+    pub(super) async fn await_workloads(&self) -> Result<()> {
+        let name = self.name;
+        let waited = comeback::await_recorded(&self.env()).await;
         waited
             .wrap_err("the nodes run, but not all workloads that worked before are back")
             .hint(format!("they may yet come up; see `kindrs status --name {name}`"))
@@ -253,6 +258,9 @@ impl<'a> Transaction<'a> {
                 }
                 self.begun.borrow_mut().push(step.clone());
                 Box::pin(perform(&step)).await?;
+                if let started @ [_, ..] = step.starts() {
+                    Box::pin(rules::follow(&env.cluster().await?, started)).await?;
+                }
             }
             return Ok(());
         }

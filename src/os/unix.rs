@@ -86,6 +86,15 @@ pub fn has_other_names(file: &Metadata) -> bool {
     file.nlink() > 1
 }
 
+/// Takes all rights from users outside the file's owner and group. A file of another owner stays as it is.
+pub fn close_to_strangers(path: &std::path::Path) {
+    if let Some(file) =
+        path.metadata().ok().filter(|file| file.is_file() && file.mode() & 0o007 != 0)
+    {
+        std::fs::set_permissions(path, std::fs::Permissions::from_mode(mode(&file) & !0o007)).ok();
+    }
+}
+
 pub fn others_can_read(file: &Metadata) -> bool {
     file.mode() & 0o044 != 0
 }

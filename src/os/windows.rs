@@ -69,6 +69,8 @@ pub fn has_other_names(_: &Metadata) -> bool {
     true
 }
 
+pub fn close_to_strangers(_: &std::path::Path) {}
+
 pub fn others_can_read(_: &Metadata) -> bool {
     false
 }

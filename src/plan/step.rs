@@ -194,6 +194,17 @@ impl Step {
         )
     }
 
+    /// The containers that it starts, which may get other addresses than they had.
+    pub fn starts(&self) -> &[String] {
+        match self {
+            Self::Start(names) | Self::Join { names, .. } => names,
+            Self::Replace { name, .. } | Self::Upgrade(UpgradeStep::Node { name, .. }) => {
+                std::slice::from_ref(name)
+            }
+            _ => &[],
+        }
+    }
+
     /// Whether it ends pods that are meant to come back.
     pub fn interrupts_pods(&self) -> bool {
         matches!(

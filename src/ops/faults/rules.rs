@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use futures::future::try_join_all;
 use serde::Serialize;
 
 use crate::engine::{Container, State};
 use crate::error::{Result, WrapErr, eyre};
 use crate::node::Node;
-use crate::state::Member;
+use crate::state::{Cluster, Member};
 
 const TABLE: &str = "inet kindrs-fault";
 
@@ -57,20 +58,44 @@ async fn change(node: &Node, commands: String) -> Result<()> {
     node.command(["nft", "-f", "-"]).stdin_stream(input).run().await.map(drop)
 }
 
-/// Goes by the neighbour that a packet comes from or goes to, which covers the peers' pods too.
 pub async fn partition(node: &Node, peers: &[&Container]) -> Result<()> {
-    let mut commands = String::new();
-    for Container { name, mac, ipv4, ipv6, .. } in peers {
-        let mac = mac.as_ref().ok_or_else(|| eyre!("{name} is on no network"))?;
-        commands +=
-            &format!("add rule {TABLE} incoming ether saddr {mac} drop comment \"from {name}\"\n");
-        let hops =
-            [ipv4.map(|ip| format!("ip nexthop {ip}")), ipv6.map(|ip| format!("ip6 nexthop {ip}"))];
-        for hop in hops.into_iter().flatten() {
-            commands += &format!("add rule {TABLE} outgoing rt {hop} drop\n");
-        }
+    change(node, peers.iter().map(|peer| cut_off(peer)).collect::<Result<_>>()?).await
+}
+
+/// Goes by the neighbour that a packet comes from or goes to, which covers the peer's pods too.
+fn cut_off(Container { name, state, mac, ipv4, ipv6, .. }: &Container) -> Result<String> {
+    // A stopped container has no address, so this rule only keeps its name.
+    if !matches!(state, State::Running | State::Paused) {
+        return Ok(format!("add rule {TABLE} incoming counter comment \"from {name}\"\n"));
     }
-    change(node, commands).await
+    let mac = mac.as_ref().ok_or_else(|| eyre!("{name} is on no network"))?;
+    let mut commands =
+        format!("add rule {TABLE} incoming ether saddr {mac} drop comment \"from {name}\"\n");
+    let hops =
+        [ipv4.map(|ip| format!("ip nexthop {ip}")), ipv6.map(|ip| format!("ip6 nexthop {ip}"))];
+    for hop in hops.into_iter().flatten() {
+        commands += &format!("add rule {TABLE} outgoing rt {hop} drop\n");
+    }
+    Ok(commands)
+}
+
+/// Points the partitions of the other nodes at the addresses that containers have now. Those that
+/// have just `started` have no faults.
+pub async fn follow(cluster: &Cluster, started: &[String]) -> Result<()> {
+    let one = async |member: &Member| {
+        // A node that is too broken to answer must not fail the start of another.
+        for fault in of(member).await.unwrap_or_default() {
+            let Kind::Partition { from } = fault.kind else { continue };
+            let peers = from.iter().filter_map(|name| cluster.member(name));
+            let rules: String =
+                peers.map(|peer| cut_off(&peer.container)).collect::<Result<_>>()?;
+            let flush = format!("flush chain {TABLE} incoming\nflush chain {TABLE} outgoing\n");
+            change(&member.node, flush + &rules).await?;
+        }
+        Ok(())
+    };
+    let others = cluster.nodes().filter(|member| !started.contains(&member.container.name));
+    try_join_all(others.map(one)).await.map(drop)
 }
 
 /// Replaces the loss that the node had.

@@ -3,10 +3,12 @@
 use futures::future::{join_all, try_join_all};
 
 use super::shutdown;
+use crate::deadline;
 use crate::engine::State;
 use crate::error::{Hint, Result, all_ok, eyre};
 use crate::etcd;
 use crate::pipeline::Task;
+use crate::script::script;
 use crate::services::ports::{self, Forwarder, Target};
 use crate::state::{Group, Member};
 use crate::tasks::common::existing::Existing;
@@ -37,6 +39,23 @@ pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
         _ => emptied.get()?.halt(cluster.get(name)?).await,
     };
     env.run(tasks, work).await.map(drop)
+}
+
+/// Waits for the nodes that a killed `stop` has left halting, as the engine still calls them running.
+/// With no `names`, all are meant.
+pub async fn finish_halts(env: &Env, names: &[String]) -> Result<()> {
+    let cluster = env.cluster().await?;
+    let finish = async |Member { node, .. }: &Member| {
+        let ask = node.command(script!("is-halting")).deadline(deadline::secs(10));
+        match ask.output().await.is_ok_and(|output| output.code == 0) {
+            true => node.engine().stop(node.id(), deadline::secs(30)).await,
+            false => Ok(()),
+        }
+    };
+    let is_due = |member: &&Member| {
+        member.is_running() && (names.is_empty() || names.contains(&member.container.name))
+    };
+    try_join_all(cluster.nodes().filter(is_due).map(finish)).await.map(drop)
 }
 
 pub async fn check_durable(env: &Env, names: &[String]) -> Result<()> {
