@@ -1,5 +1,9 @@
 //! The fields that only `kindrs/v1alpha1` has, at creation and through `apply`.
 
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::sync::mpsc;
+
 use serde_json::json;
 
 use crate::support::{BUSYBOX, Cluster, Pod, Registry, assert_contains, eventually, same};
@@ -196,6 +200,40 @@ fn assert_no_secret(cluster: &Cluster, output: &str) {
             "{secret}"
         );
     }
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn a_mirror_never_gets_the_login_of_its_registry() {
+    let cluster = Cluster::reserve("mirror");
+    let registry = Registry::start(&cluster, 5443);
+    registry.push(&cluster, BUSYBOX, "app");
+    let listener = TcpListener::bind((cluster.host_address(), 0)).unwrap();
+    let mirror = listener.local_addr().unwrap();
+    let (sender, requests) = mpsc::channel();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            sender.send(lines.take_while(|line| !line.is_empty()).collect::<String>()).ok();
+            let challenge = "WWW-Authenticate: Basic realm=\"mirror\"\r\nContent-Length: 0\r\nConnection: close";
+            write!(stream, "HTTP/1.1 401 Unauthorized\r\n{challenge}\r\n\r\n").ok();
+        }
+    });
+    let config = |password: &str| {
+        let (host, image) = (&registry.host, crate::support::setting("E2E_OFFICIAL"));
+        format!(
+            "{HEADER}nodes: [{{image: {image}}}]\nregistries: [{{host: '{host}', username: ci, \
+             password: {password}, ca: {{path: 5443.pem}}, mirrors: ['http://{mirror}']}}]"
+        )
+    };
+    cluster.creation("kindrs", &config("outdated")).ok();
+    cluster.application(&config(Registry::PASSWORD)).ok();
+    let image = json!({"image": format!("{}/app", registry.host), "imagePullPolicy": "Always"});
+    cluster.start(&[Pod::named("private").container(image).build()]);
+    let seen = requests.try_iter().collect::<String>().to_lowercase();
+    assert_contains(&seen, "/v2/app/manifests/");
+    assert!(!seen.contains("authorization"), "{seen}");
+    cluster.on_node("control-plane", "! journalctl | grep -e hunter2 -e Y2k6aHVudGVyMi1lMmU").ok();
 }
 
 #[test]

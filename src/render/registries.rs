@@ -1,5 +1,7 @@
 //! How a cluster's nodes and tools learn of registries.
 
+use std::collections::BTreeMap;
+
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -93,13 +95,16 @@ pub fn all(extras: &Extras) -> Vec<Registry> {
 
 pub fn files(extras: &Extras) -> Result<FileSet> {
     let (mut files, mut logins) = (FileSet::new(), Map::new());
+    let guarded = guarded_logins(extras);
     for registry in &all(extras) {
         let hosts = format!("{HOSTS_DIRECTORY}/{}/hosts.toml", registry.host);
         files.insert(hosts, (0o600, hosts_toml(extras, registry)?.into()));
         if let Some(ca) = &registry.ca {
             files.insert(ca_path(registry), (0o644, ca.bytes.clone()));
         }
-        if let Some(login) = &registry.login {
+        if let Some(login) =
+            registry.login.as_ref().filter(|_| !guarded.contains_key(api_host(&registry.host)))
+        {
             let key = if registry.host == DOCKER_HUB { "index.docker.io" } else { &registry.host };
             logins.insert(key.to_owned(), json!({"auth": basic(login)}));
         }
@@ -108,6 +113,16 @@ pub fn files(extras: &Extras) -> Result<FileSet> {
         files.insert(REGISTRY_LOGINS.into(), (0o600, json!({"auths": logins}).to_string().into()));
     }
     Ok(files)
+}
+
+/// The logins of registries that have mirrors, by host. containerd offers a login from the kubelet to any
+/// mirror that asks, so these go in its own config, where each holds for one host.
+pub fn guarded_logins(extras: &Extras) -> BTreeMap<String, String> {
+    let mirrored = extras.registries.iter().filter(|registry| !registry.mirrors.is_empty());
+    let login = |registry: &Registry| {
+        Some((api_host(&registry.host).to_owned(), basic(registry.login.as_ref()?)))
+    };
+    mirrored.filter_map(login).collect()
 }
 
 fn ca_path(registry: &Registry) -> String {

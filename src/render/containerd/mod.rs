@@ -5,6 +5,8 @@ mod mirrors;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
+
 use json_patch::PatchOperation;
 use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
@@ -35,12 +37,7 @@ pub fn check(patches: &ContainerdPatches) -> Result<()> {
 
 /// Returns the new text of `/etc/containerd/config.toml`.
 pub fn configure(original_toml: &str, patches: &ContainerdPatches) -> Result<Configured> {
-    let read = || -> Result<_> {
-        let config = patch::toml_document(original_toml)?;
-        let version = config["version"].as_u64().filter(|version| *version >= 2);
-        Ok((version.ok_or_else(|| eyre!("it needs a `version` of 2 or later"))?, config))
-    };
-    let (version, config) = read().wrap_err("cannot use the node image's containerd config")?;
+    let (version, config) = read(original_toml)?;
     let mut file = File { config, layout: Layout::of(version), user_chose_hosts: false };
     let image_hosts = file.config.pointer(file.hosts().as_str()).cloned();
 
@@ -83,6 +80,36 @@ pub fn configure(original_toml: &str, patches: &ContainerdPatches) -> Result<Con
         .wrap_err("the patched containerd config is not TOML")
         .hint("TOML has no null; delete a setting with `op: remove`")?;
     Ok(Configured { toml, files, warnings })
+}
+
+/// Takes the `old` logins out of a config, and puts in the `new` ones. Both are by host, in Base64.
+pub fn with_logins(
+    toml: &str,
+    old: &BTreeMap<String, String>,
+    new: &BTreeMap<String, String>,
+) -> Result<String> {
+    if old.is_empty() && new.is_empty() {
+        return Ok(toml.to_owned());
+    }
+    let (version, config) = read(toml)?;
+    let mut file = File { config, layout: Layout::of(version), user_chose_hosts: false };
+    let gone = old.keys().map(|host| (host, Value::Null));
+    for (host, entry) in
+        gone.chain(new.iter().map(|(host, login)| (host, json!({"auth": {"auth": login}}))))
+    {
+        file.merge_at(&file.registry(), &json!({"configs": {host: entry}}));
+    }
+    Ok(toml::to_string(&file.config)?)
+}
+
+/// Returns a config's version, and the config.
+fn read(toml: &str) -> Result<(u64, Value)> {
+    let read = || -> Result<_> {
+        let config = patch::toml_document(toml)?;
+        let version = config["version"].as_u64().filter(|version| *version >= 2);
+        Ok((version.ok_or_else(|| eyre!("it needs a `version` of 2 or later"))?, config))
+    };
+    read().wrap_err("cannot use the node image's containerd config")
 }
 
 struct File {

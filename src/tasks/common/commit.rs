@@ -6,19 +6,21 @@ use futures::future::try_join_all;
 
 use super::existing::Existing;
 use super::machine::Machine;
+use super::node_files;
 use crate::config::ClusterSpec;
-use crate::error::Result;
+use crate::error::{Hint, Result, eyre};
 use crate::node::{Files, Node};
 use crate::render::paths::{
     API_PROXY_CONFIG, CONTAINERD_CONFIG, LIFECYCLE, REGISTRY_LOGINS, SERVICE_ADDRESSES, TRUSTED_CAS,
 };
-use crate::render::{FileSet, managed, marks, registries};
+use crate::render::{FileSet, containerd, managed, marks, registries};
 use crate::script::script;
 use crate::services::ports;
 use crate::tasks::env::Env;
 
 /// What makes a running node take notice of a changed file.
-const FOLLOW_UPS: [(&str, &[&str]); 5] = [
+const FOLLOW_UPS: [(&str, &[&str]); 6] = [
+    (CONTAINERD_CONFIG, &["systemctl", "restart", "containerd"]),
     (TRUSTED_CAS, &[LIFECYCLE, "trust"]),
     (TRUSTED_CAS, &["systemctl", "restart", "containerd"]),
     (REGISTRY_LOGINS, &["systemctl", "restart", "kubelet"]),
@@ -68,9 +70,25 @@ pub async fn files(
             return Ok(());
         };
         let (was, mut is) = (managed::files(before, old)?, managed::files(after, new)?);
-        let gone: BTreeSet<_> =
+        let mut gone: BTreeSet<_> =
             was.keys().filter(|path| !is.contains_key(*path)).cloned().collect();
-        is.retain(|path, file| was.get(path) != Some(file));
+        let (had, has) =
+            (registries::guarded_logins(&before.extras), registries::guarded_logins(&after.extras));
+        is.retain(|path, file| {
+            was.get(path) != Some(file) || (path == REGISTRY_LOGINS && had != has)
+        });
+        if had != has {
+            let toml = node_files::read_containerd_config(after, node).await?.ok_or_else(|| {
+                eyre!("{CONTAINERD_CONFIG} is mounted from the host, and a login would change it")
+                    .hint("put the login of the registry with mirrors into that file")
+            })?;
+            is.insert(
+                CONTAINERD_CONFIG.into(),
+                (0o600, containerd::with_logins(&toml, &had, &has)?.into()),
+            );
+            // An earlier kindrs gave the kubelet these logins too, and the kubelet's win.
+            gone.extend((!is.contains_key(REGISTRY_LOGINS)).then(|| REGISTRY_LOGINS.to_owned()));
+        }
         if is.is_empty() && gone.is_empty() {
             return Ok(());
         }

@@ -92,17 +92,19 @@ pub fn with_containerd_config(
     events: &Events,
 ) -> Result<Files> {
     let patches = &spec.containerd_patches;
+    let logins = registries::guarded_logins(&spec.extras);
     let Some(original) = original else {
-        if *patches == ContainerdPatches::default() {
+        if *patches == ContainerdPatches::default() && logins.is_empty() {
             return Ok(files);
         }
         return Err(eyre!(
-            "{CONTAINERD_CONFIG} is mounted from the host, and patches would change it"
+            "{CONTAINERD_CONFIG} is mounted from the host, and a patch or the login of a registry with mirrors would change it"
         )
-        .hint("move the containerd patches into that file, or drop the mount"));
+        .hint("move those settings into that file, or drop the mount"));
     };
     let configured = containerd::configure(original, patches)?;
     registries::check_containerd(spec, &configured.toml)?;
     configured.warnings.into_iter().for_each(|warning| events.warn(warning));
-    Ok(files.all(configured.files).file(CONTAINERD_CONFIG, 0o600, configured.toml))
+    let toml = containerd::with_logins(&configured.toml, &Default::default(), &logins)?;
+    Ok(files.all(configured.files).file(CONTAINERD_CONFIG, 0o600, toml))
 }
