@@ -60,5 +60,5 @@ outputs:
 
 runs:
   using: node24
-  main: .github/action.js
-  post: .github/action.js
+  main: .github/action.mjs
+  post: .github/action.mjs

@@ -15,7 +15,7 @@ fn entry(cluster: &Cluster, inputs: &Value, state: &str) -> Cmd {
     for (name, value) in state.lines().filter_map(|line| line.split_once('=')) {
         command = command.env(&format!("STATE_{name}"), value);
     }
-    command.arg("node").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.github/action.js"))
+    command.arg("node").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/.github/action.mjs"))
 }
 
 fn action(cluster: &Cluster, inputs: Value) -> Cmd {
