@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::support::{
-    BUSYBOX, Cluster, OWN_HEADER, Pod, Registry, assert_contains, claim, deployment,
+    BUSYBOX, Cluster, OWN_HEADER, Pod, Registry, assert_contains, claim, deployment, version,
 };
 
 const HIT: &str = "Found the setup in the cache";
@@ -255,4 +255,26 @@ fn an_entry_that_does_not_become_ready_is_replaced() {
     );
     cluster.in_pod("app", "ls /flag").ok();
     assert_eq!(cluster.empty_setup_cache(), 1);
+}
+
+#[test]
+#[ignore = "run by hack/matrix"]
+fn a_file_serves_a_runner_that_has_built_its_own_node_image() {
+    const IMAGE: &str = "kindrs/node:v1.34.99";
+    let home = Cluster::reserve("rebuilt");
+    home.empty_setup_cache();
+    home.write("app.yaml", map("app", json!({})));
+    write_setup(&home, "{manifests: app.yaml}");
+    let flags = format!("--cache-dir files --image {IMAGE}");
+    for (build, words) in [(1, SAVED), (2, HIT)] {
+        // Like two builds, these differ in their IDs, and not in their labels or their number of layers.
+        let file = format!("FROM kindrs/node:{}\nENV BUILD={build}", version());
+        home.docker("build - --tag").arg(IMAGE).env("DOCKER_BUILDKIT", "0").stdin(file).ok();
+        let id = home.docker("inspect --format {{.Id}}").arg(IMAGE).ok();
+        let (_, said) = run_cached(&home, "", &flags, "kubectl get configmap app");
+        home.empty_setup_cache();
+        home.docker("rmi").arg(IMAGE).ok();
+        home.docker("inspect").arg(id).exits(1);
+        assert_contains(&said, words);
+    }
 }

@@ -65,7 +65,12 @@ impl Installer<'_> {
             _ => Writer::Nobody,
         };
         match lost(writer) {
-            Some(why) => bail!(why),
+            Some(why) if writer == Writer::Command => {
+                bail!(
+                    "{why}; mount one there, or drop this step's `inputs` to cache the earlier steps"
+                )
+            }
+            Some(why) => bail!("{why}; mount one there"),
             None => Ok(after),
         }
     }
