@@ -38,6 +38,7 @@ sed -i 's/"$/ --node-status-max-images=7"/' /var/lib/kubelet/kubeadm-flags.env
 echo '# edited' >>/etc/containerd/config.toml
 sed 's/^\(.*\)- kube-scheduler$/&\n\1- --kube-api-burst=77/' /etc/kubernetes/manifests/kube-scheduler.yaml >/root/new
 mv /root/new /etc/kubernetes/manifests/kube-scheduler.yaml
+echo 'KUBELET_EXTRA_ARGS=--registry-burst=77' >>/etc/default/kubelet
 "#;
 
 fn token_secret() -> Value {
@@ -190,7 +191,7 @@ fn a_clone_has_all_of_its_original_but_the_keys() {
         assert_eq!(clone.get("configmap last", ".data.n"), "2");
     });
     original.check("edits to a static pod, the kubelet and containerd are in force", || {
-        let running = "pgrep -f 'kube-api-burst=7[7]'; pgrep -f 'status-max-images=[7]'";
+        let running = "pgrep -f 'kube-api-burst=7[7]'; pgrep -f 'max-images=7.*registry-burs[t]'";
         clone.on_node("control-plane", running).ok();
         clone.on_node("control-plane", "grep '# edited' /etc/containerd/config.toml").ok();
         assert_eq!(clone.get("nodes", ".items[*].status.capacity.pods"), "77");

@@ -18,7 +18,6 @@ use crate::error::{Result, ensure, eyre, with_cleanup};
 use crate::etcd::{Database, Directories};
 use crate::pki::Roots;
 use crate::render::clone::is_credential;
-use crate::render::paths::STATE;
 use crate::state::{Cluster, Member, labels, shared, stored};
 
 pub struct Draft {
@@ -120,8 +119,8 @@ impl Draft {
         let root = async {
             let is_secret =
                 |path: &Path| left_out.credentials_in.is_some_and(|pki| is_credential(path, pki));
-            let is_own = |path: &Path| !member.container.mounts.keys().any(|m| path.starts_with(m));
-            let tar = member.node.pack(&STATE, |path| is_own(path) && !is_secret(path)).await?;
+            let mounts = member.container.mounts.keys();
+            let tar = member.node.pack_own(mounts, |path| !is_secret(path)).await?;
             self.storage.put(&root_file(member.name()), streamed(tar)).await
         };
         let (volume, file) = (volume_of(&member.container)?, volume_file(member.name()));

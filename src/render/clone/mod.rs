@@ -73,7 +73,7 @@ pub fn inherits(path: &Path, certificates: &str) -> bool {
     // By the first, the clone withdraws the addresses that are its original's. The second says which of
     // the kubelet's flags are not the user's.
     let records = [format!("{SERVICE_ADDRESSES}.last"), format!("{OWN}/reserved")];
-    let is_ours = path.starts_with(OWN) || path == Path::new(API_PROXY_CONFIG);
+    let is_ours = [OWN, API_PROXY_CONFIG, "/usr/sbin/init"].iter().any(|own| path.starts_with(own));
     records.iter().any(|record| path == Path::new(record))
         || !(is_ours
             || is_credential(path, certificates)

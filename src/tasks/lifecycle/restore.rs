@@ -10,14 +10,15 @@ use futures::future::try_join_all;
 use super::{reconfigure, settle};
 use crate::config::ClusterSpec;
 use crate::error::Result;
-use crate::node::Node;
+use crate::node::{Files, Node};
 use crate::pipeline::Task;
-use crate::render::paths::UNFINISHED;
+use crate::render::paths::{OWN, SPEC, UNFINISHED};
+use crate::render::{FileSet, managed};
 use crate::services::{addresses, ports};
 use crate::snapshot::{Restoration, Snapshot};
 use crate::state::{
     Cluster, HostSettings, Member, SET_ASIDE, containers_of, labels, remove_containers,
-    remove_filled,
+    remove_filled, stored,
 };
 use crate::tasks::common::containers::{self, Draft, Placement};
 use crate::tasks::common::handoff::PerNode;
@@ -121,8 +122,16 @@ impl Restoring<'_> {
         if self.spec.node(node.name()).is_none() {
             return balancer::configure(node, self.spec).await;
         }
+        // An older snapshot may lack some of the config's files. Where it has them, the user's edits stay.
+        let files = managed::files(self.spec, self.spec.get(node.name())?)?;
+        let (ours, users): (FileSet, FileSet) =
+            files.into_iter().partition(|(path, _)| path.starts_with(OWN));
+        if !users.is_empty() {
+            node.write(&Files::new().all(users)).await?;
+        }
         let floor = self.contents.fill(node).await?;
-        let files = node_files::for_container(self.spec, node)?.all(floor);
+        let files = node_files::support_files(node).all(ours).all(floor);
+        let files = files.file(SPEC, 0o600, stored::encode(self.spec)?);
         node.write(&files.file(UNFINISHED, 0o644, "unfinished\n")).await
     }
 }
