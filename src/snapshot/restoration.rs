@@ -31,9 +31,10 @@ pub struct Restoration<'a> {
 }
 
 /// No etcd writes once in a microsecond, so the clock is ahead even of a cluster that has been deleted.
-/// The revision that is `known` covers a clock that was set back.
+/// Only a clock that was set back is not a second past the revision that is `known`.
 fn floor(known: u64, now: Timestamp) -> u64 {
-    u64::try_from(now.as_microsecond()).unwrap_or(0).max(known.saturating_add(LIFETIME))
+    let clock = u64::try_from(now.as_microsecond()).unwrap_or(0);
+    if clock.saturating_sub(known) > 1_000_000 { clock } else { known.saturating_add(LIFETIME) }
 }
 
 impl<'a> Restoration<'a> {
@@ -93,5 +94,12 @@ mod tests {
         let first = floor(636, later);
         assert!(first > floor(636, earlier) + LIFETIME);
         assert_eq!(floor(first, earlier), first + LIFETIME);
+    }
+
+    #[test]
+    fn restores_in_a_row_stay_behind_one_that_knows_of_none() {
+        let at = |second: i64| Timestamp::from_second(1_800_000_000 + second).unwrap();
+        let second = floor(floor(636, at(0)), at(10));
+        assert!(floor(636, at(20)) > second + 1_000_000);
     }
 }
