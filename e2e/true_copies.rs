@@ -186,6 +186,8 @@ fn a_clone_has_all_of_its_original_but_the_keys() {
         assert_eq!(clone.get(&format!("pod {pod}"), ".spec.nodeName"), clone.node("control-plane"));
         assert_eq!(clone.get("controllerrevisions", ".items[*].revision"), "1");
         assert_eq!(clone.cluster_name_in_kubeadm(), clone.name);
+        let search = "grep -r e2e-shop /etc/kubernetes /var/lib/kubelet/*.{env,yaml}";
+        assert_eq!(clone.on_node("control-plane", search).exits(1).stdout, "");
     });
     original.check("the last writes are there", || {
         assert_eq!(clone.get("configmap last", ".data.n"), "2");

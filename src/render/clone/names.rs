@@ -9,6 +9,8 @@ use crate::error::Result;
 use crate::render::kubeadm;
 
 pub struct Names {
+    /// The original's name.
+    pub(super) original: String,
     /// By their old names.
     containers: BTreeMap<String, String>,
     /// Without those whose names a patch sets, as the clone has the same patches.
@@ -35,7 +37,7 @@ impl Names {
                 nodes.insert(before, node.name.clone());
             }
         }
-        Ok(Self { containers, nodes, providers })
+        Ok(Self { original: old.name.to_string(), containers, nodes, providers })
     }
 
     /// Like the next three, it is None for a text that stays.

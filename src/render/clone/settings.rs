@@ -44,6 +44,9 @@ impl Heir<'_> {
                 && !saved.contains_key(&format!("{MANIFESTS}/.{pod}.yaml"));
             let text = match saved.get(&path) {
                 Some(text) if pod == "etcd" => self.in_etcd(&self.moved(text, saved)?)?,
+                Some(text) if pod == components::MANAGER => {
+                    self.in_manager(&self.moved(text, saved)?)?
+                }
                 Some(text) => self.moved(text, saved)?,
                 // An empty file has the script remove kubeadm's.
                 None if was_taken_out => String::new(),
@@ -102,6 +105,16 @@ impl Heir<'_> {
                 .or_else(|| Some(value.split(',').map(member).collect::<Vec<_>>().join(","))),
             "initial-cluster-state" | "initial-advertise-peer-urls" => argument(arguments, flag),
             _ => None,
+        })
+    }
+
+    /// A name that the user has given the cluster there stays.
+    fn in_manager(&self, manifest: &str) -> Result<String> {
+        let cluster = self.document("ClusterConfiguration");
+        let own = argument(&cluster["controllerManager"]["extraArgs"], "cluster-name")
+            .or_else(|| cluster["clusterName"].as_str().map(str::to_owned));
+        edit_flags(manifest, |flag, value| {
+            own.clone().filter(|_| flag == "cluster-name" && value == self.names.original)
         })
     }
 
@@ -169,7 +182,10 @@ mod tests {
                 format!("{MANIFESTS}/etcd.yaml"),
                 etcd("kind-control-plane", "172.18.0.2", ",gone=x", "existing"),
             ),
-            (format!("{MANIFESTS}/kube-controller-manager.yaml"), "as it was".into()),
+            (
+                format!("{MANIFESTS}/kube-controller-manager.yaml"),
+                "--cluster-name=kind --mine=kind".into(),
+            ),
             (KUBELET_FLAGS.into(), flags("kind", "172.18.0.2")),
             (KUBELET_CONFIG.into(), "maxPods: 7 # mine\n".into()),
         ]);
@@ -184,7 +200,7 @@ mod tests {
             names: &Names::for_tests(),
             addresses: &["172.18.0.9".parse().unwrap()],
             bootstrap: &[
-                json!({"kind": "ClusterConfiguration", "etcd": {"local": {"extraArgs": arguments}}}),
+                json!({"kind": "ClusterConfiguration", "clusterName": "my-kind", "etcd": {"local": {"extraArgs": arguments}}}),
             ],
         };
         let files = heir.files(&saved).unwrap();
@@ -194,7 +210,10 @@ mod tests {
             file(&format!("{MANIFESTS}/etcd.yaml")),
             etcd("my-kind-control-plane", "172.18.0.9", "", "new")
         );
-        assert_eq!(file(&format!("{MANIFESTS}/kube-controller-manager.yaml")), "as it was");
+        assert_eq!(
+            file(&format!("{MANIFESTS}/kube-controller-manager.yaml")),
+            "--cluster-name=my-kind --mine=kind"
+        );
         assert_eq!(file(&format!("{MANIFESTS}/kube-scheduler.yaml")), "");
         assert_eq!(file(KUBELET_FLAGS), flags("my-kind", "172.18.0.9"));
         assert_eq!(file(KUBELET_CONFIG), saved[KUBELET_CONFIG]);
