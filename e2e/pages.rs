@@ -95,7 +95,13 @@ fn machines() {
         let address = format!("host={}", Swarm::host(engine));
         home.docker("context create").arg(context).arg("--docker").arg(address).ok();
     }
-    let output = run(&home, &examples("docs/guides/machines.md"), "");
+    let mut examples = examples("docs/guides/machines.md");
+    if !swarm.can_encrypt() {
+        // As the page says for such a kernel.
+        examples[0] =
+            examples[0].replace("engines:", "networking: {encryptOverlay: false}\nengines:");
+    }
+    let output = run(&home, &examples, "");
     for part in ["full-size packets pass", "on    ash", "kind-worker4"] {
         assert_contains(&output, part);
     }

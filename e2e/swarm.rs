@@ -58,6 +58,26 @@ fn two_engines_hold_one_cluster_and_keep_nothing_of_it() {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
+fn the_overlay_is_encrypted_or_the_cluster_is_refused() {
+    let (swarm, cluster) = (Swarm::up(2), Cluster::reserve("sealed"));
+    let creation = cluster.creation("kindrs", &swarm.encrypted_config(PAIR));
+    if swarm.can_encrypt() {
+        creation.ok();
+        assert_traffic_crosses(&cluster, "control-plane", "worker");
+        let overlay = swarm.docker('a', "network ls --quiet --filter name=kindrs-overlay").ok();
+        let options = swarm.docker('a', "network inspect --format {{.Options}}").arg(overlay).ok();
+        assert_contains(&options, "encrypted");
+        cluster.kindrs("delete cluster").ok();
+    } else {
+        let said = creation.exits(1).stderr;
+        println!("{said}");
+        assert_contains(&said, "`encryptOverlay: false`");
+    }
+    swarm.assert_empty();
+}
+
+#[test]
 #[ignore = "run by hack/matrix"]
 fn engines_are_checked_and_an_interrupt_leaves_nothing() {
     let (swarm, cluster) = (Swarm::up(3), Cluster::reserve("apart"));

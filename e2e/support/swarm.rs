@@ -40,10 +40,21 @@ impl Swarm {
         ('a'..).take(self.0)
     }
 
-    /// A config that lists them all.
+    /// A config that lists them all. It works on a kernel without IPsec.
     pub fn config(&self, rest: &str) -> String {
+        self.encrypted_config(&format!("networking: {{encryptOverlay: false}}\n{rest}"))
+    }
+
+    pub fn encrypted_config(&self, rest: &str) -> String {
         let item = |name| format!("- {{name: {name}, host: '{}'}}\n", Self::host(name));
         format!("{OWN_HEADER}engines:\n{}{rest}", self.engines().map(item).collect::<String>())
+    }
+
+    /// Whether the kernel has IPsec.
+    pub fn can_encrypt(&self) -> bool {
+        let state = "unshare --net ip xfrm state add src 127.0.0.1 dst 127.0.0.2 proto esp spi 256 \
+                     aead rfc4106(gcm(aes)) 0x0000000000000000000000000000000000000001 64";
+        self.on_machine('a', state).attempt().is_ok()
     }
 
     /// A command in an engine's own network.

@@ -74,7 +74,7 @@ pub fn read(reader: &mut Reader, field: Option<Field>, spans_engines: bool) -> N
         kube_proxy_mode: (reader.choice(fields.get("kubeProxyMode"), PROXY_MODES))
             .unwrap_or(KubeProxyMode::Iptables),
         api_proxy: reader.choice(fields.get("apiProxy"), API_PROXIES).unwrap_or(usual_proxy),
-        encrypt_overlay: reader.boolean(fields.get("encryptOverlay")).unwrap_or(false),
+        encrypt_overlay: reader.boolean(fields.get("encryptOverlay")).unwrap_or(spans_engines),
         load_balancer: reader.boolean(fields.get("loadBalancer")).unwrap_or(false),
         dns_search: fields.get("dnsSearch").map(|field| read_search_domains(reader, field)),
     }

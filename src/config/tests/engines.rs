@@ -49,8 +49,16 @@ fn later_nodes_fill_the_gaps_and_none_moves() {
 }
 
 #[test]
+fn an_overlay_is_encrypted_unless_the_config_says_otherwise() {
+    let is_encrypted = |body: &str| own(body).unwrap().networking.encrypt_overlay;
+    assert!(is_encrypted(ENGINES));
+    assert!(!is_encrypted(&format!("{ENGINES}networking: {{encryptOverlay: false}}")));
+    assert!(!is_encrypted(""));
+}
+
+#[test]
 fn a_printed_config_reads_back_the_same() {
-    for networking in ["{}", "{apiProxy: shared, encryptOverlay: true}"] {
+    for networking in ["{}", "{apiProxy: shared, encryptOverlay: false}"] {
         let mut spec = own(&format!("{ENGINES}networking: {networking}")).unwrap();
         spec.place();
         let printed = to_yaml(&spec).unwrap();

@@ -49,10 +49,14 @@ pub(super) async fn check(
         }
         Ok(gaps) => {
             let esp = if encrypted { ", and IP protocol 50," } else { "" };
+            let kernel = match encrypted {
+                true => "; where a kernel has no IPsec (ESP), only `encryptOverlay: false` works",
+                false => "",
+            };
             let text = format!("full-size packets do not pass {}", gaps.join(", "));
             Finding::new("overlay", Verdict::Error, text).fix(format!(
                 "open {PORTS}{esp} between the machines; if their link has an MTU below 1500, set \
-                 `mtu` in each daemon.json"
+                 `mtu` in each daemon.json{kernel}"
             ))
         }
         Err(error) => Finding::of_error("overlay", &error),

@@ -25,6 +25,7 @@ pub struct Machine {
     pub version: Version,
     /// The settings that count once the user's patches are applied.
     pub effective: Effective,
+    needs_ipsec: bool,
     api: OnceCell<Api>,
 }
 
@@ -44,7 +45,8 @@ impl Machine {
     pub fn new(cluster: &ClusterSpec, node: &Node, version: Version) -> Result<Self> {
         let spec = cluster.get(node.name())?.clone();
         let effective = kubeadm::effective(cluster, &spec, &version)?;
-        Ok(Self { node: node.clone(), spec, version, effective, api: OnceCell::new() })
+        let needs_ipsec = cluster.networking.encrypt_overlay;
+        Ok(Self { node: node.clone(), spec, version, effective, needs_ipsec, api: OnceCell::new() })
     }
 
     pub fn name(&self) -> &str {
@@ -118,7 +120,20 @@ impl Machine {
              iptables or nftables",
                 ));
         }
-        Ok(())
+        if self.needs_ipsec { self.ensure_ipsec().await } else { Ok(()) }
+    }
+
+    async fn ensure_ipsec(&self) -> Result<()> {
+        let tried = self.node.command(script!("try-ipsec")).output().await?;
+        if tried.code == 0 {
+            return Ok(());
+        }
+        let engine = self.spec.engine.as_deref().unwrap_or_default();
+        let reason = tried.stderr.trim();
+        Err(eyre!("the kernel of the engine {engine} cannot encrypt the overlay: {reason}").hint(
+            "run `modprobe esp4` on its machine; or, if you trust the network between the machines, \
+             create the cluster with `encryptOverlay: false` under `networking`",
+        ))
     }
 
     /// Waits for its own API server. Each question costs that a request to etcd, so only one that
