@@ -24,16 +24,27 @@ pub fn check(cluster: &Cluster) {
     });
     cluster.check("the objects of metrics-server are accepted, and its pod is placed", || {
         assert_contains(&apply("--metrics").ok(), "metrics: false → true");
-        assert_eq!(own(), 6);
+        assert_eq!(own(), 5);
         let pod = "pods -n kube-system --selector k8s-app=metrics-server";
         eventually("a node", || {
             same(cluster.get(pod, ".items[*].spec.nodeName").is_empty(), false)
         });
     });
+    cluster.check("its API exists only while a pod is ready, so namespaces can go", || {
+        cluster.kubectl("create namespace brief").ok();
+        cluster.kubectl("delete namespace brief --timeout 60s").ok();
+        let mut stand_in =
+            Pod::named("kube-system/stand-in").container(json!({"image": "app:dev"})).build();
+        stand_in["metadata"]["labels"]["k8s-app"] = "metrics-server".into();
+        cluster.start(&[stand_in]);
+        eventually("the APIService", || same(own(), 6));
+        cluster.kubectl("-n kube-system delete pod stand-in").ok();
+        eventually("the APIService to go", || same(own(), 5));
+    });
     cluster
         .check("a pod with its rights scrapes each kubelet, with TLS verified", || scrape(cluster));
     cluster.check("apply removes it", || {
-        apply("").ok();
+        apply("--metrics=false").ok();
         assert_eq!(own(), 0);
     });
 }

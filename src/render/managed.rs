@@ -3,8 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::paths::{SERVICE_ADDRESSES, TRUSTED_CAS};
-use super::{FileSet, haproxy, lines, registries};
-use crate::config::{ClusterSpec, NodeSpec};
+use super::{FileSet, haproxy, lines, optional, registries};
+use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::error::{Hint, Result, eyre};
 
 const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
@@ -14,6 +14,9 @@ pub fn files(spec: &ClusterSpec, node: &NodeSpec) -> Result<FileSet> {
     let extras = &spec.extras;
     let mut wanted = registries::files(extras)?;
     wanted.extend(haproxy::api_proxy_files(spec, node)?);
+    if extras.metrics && node.role == Role::ControlPlane {
+        wanted.extend(optional::metrics_files());
+    }
     if let Some(addresses) = service_addresses(spec) {
         wanted.insert(SERVICE_ADDRESSES.into(), (0o644, addresses.into()));
     }

@@ -4,6 +4,7 @@ use askama::Template;
 use semver::Version;
 use serde_json::{Value, json};
 
+use super::FileSet;
 use crate::config::Extras;
 use crate::error::Result;
 use crate::yaml;
@@ -12,6 +13,20 @@ use crate::yaml;
 pub const TRAEFIK_IMAGE: &str = "kindrs.local/traefik:local";
 /// Tells these objects from namesakes that the user has installed.
 pub const OWNER: (&str, &str) = ("app.kubernetes.io/managed-by", "kindrs");
+pub const METRICS_UNIT: &str = "/etc/systemd/system/kindrs-metrics.service";
+const METRICS_API: &str = include_str!("../../templates/addons/metrics-api.yml");
+
+/// What a control plane needs to keep metrics-server's APIService in step with its pod.
+pub fn metrics_files() -> FileSet {
+    let wanted = "[Unit]\nWants=kindrs-metrics.service\n";
+    let files = [
+        (METRICS_UNIT, 0o644, include_str!("../../templates/node/kindrs-metrics.service")),
+        ("/etc/systemd/system/multi-user.target.d/kindrs-metrics.conf", 0o644, wanted),
+        ("/kind/kindrs/metrics-api", 0o755, include_str!("../../templates/node/metrics-api")),
+        ("/kind/kindrs/metrics-api.yml", 0o644, METRICS_API),
+    ];
+    files.map(|(path, mode, text)| (path.to_owned(), (mode, text.into()))).into()
+}
 
 #[derive(Template)]
 #[template(path = "addons/traefik.yml", escape = "none")]
@@ -54,10 +69,8 @@ impl Addon {
             Self::Metrics => {
                 // As its compatibility table has them.
                 let tag = if kubernetes.minor >= 31 { "v0.8.1" } else { "v0.7.2" };
-                MetricsServer {
-                    image: &format!("registry.k8s.io/metrics-server/metrics-server:{tag}"),
-                }
-                .render()?
+                let image = &format!("registry.k8s.io/metrics-server/metrics-server:{tag}");
+                format!("{}\n---\n{METRICS_API}", MetricsServer { image }.render()?)
             }
         };
         let mut objects = yaml::documents(&text)?;

@@ -10,6 +10,7 @@ use super::node_files;
 use crate::config::ClusterSpec;
 use crate::error::{Hint, Result, eyre};
 use crate::node::{Files, Node};
+use crate::render::optional::METRICS_UNIT;
 use crate::render::paths::{
     API_PROXY_CONFIG, CONTAINERD_CONFIG, LIFECYCLE, REGISTRY_LOGINS, SERVICE_ADDRESSES, TRUSTED_CAS,
 };
@@ -19,13 +20,14 @@ use crate::services::ports;
 use crate::tasks::env::Env;
 
 /// What makes a running node take notice of a changed file.
-const FOLLOW_UPS: [(&str, &[&str]); 6] = [
+const FOLLOW_UPS: [(&str, &[&str]); 7] = [
     (CONTAINERD_CONFIG, &["systemctl", "restart", "containerd"]),
     (TRUSTED_CAS, &[LIFECYCLE, "trust"]),
     (TRUSTED_CAS, &["systemctl", "restart", "containerd"]),
     (REGISTRY_LOGINS, &["systemctl", "restart", "kubelet"]),
     (API_PROXY_CONFIG, &script!("reload-api-proxy")),
     (SERVICE_ADDRESSES, &["systemctl", "restart", "kindrs-announce"]),
+    (METRICS_UNIT, &script!("switch-metrics")),
 ];
 
 /// Gives nodes the labels, taints and files of `spec`, and then stores it.

@@ -33,7 +33,9 @@ pub async fn install(addon: Addon, control_plane: &Machine, events: &Events) -> 
         )
         .hint(format!("uninstall that first, or do without `{field}`")));
     }
-    let objects: Vec<_> = found.into_iter().map(|(object, _)| object).collect();
+    let mut objects: Vec<_> = found.into_iter().map(|(object, _)| object).collect();
+    // The control planes create that once its pod is ready.
+    objects.retain(|object| object["kind"] != "APIService");
     control_plane.api().await?.create_missing(&objects).await?;
     if addon == Addon::Metrics {
         events.notice("`kubectl top` works once a node has pulled metrics-server, and that has taken its first samples.");
