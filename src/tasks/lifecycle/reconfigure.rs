@@ -1,19 +1,19 @@
 //! Changing the top-level fields of a running cluster.
 
+use super::upgrade::edits::change_kubelet_flags;
 use crate::config::{ApiProxy, ClusterSpec, Extras};
 use crate::error::{Result, with_cleanup};
-use crate::pipeline::Task;
 use crate::render::optional::Addon;
 use crate::services::registry;
 use crate::state::HostSettings;
-use crate::tasks::bootstrap::{api_proxy, kubelet};
+use crate::tasks::bootstrap::api_proxy;
 use crate::tasks::common::credentials::Authorities;
 use crate::tasks::common::existing::Existing;
 use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{commit, configs, endpoint, ingress, optional};
+use crate::tasks::common::{commit, endpoint, ingress, optional};
 use crate::tasks::env::Env;
 use crate::tasks::ids::TaskId::{
-    self, Commit, Configure, IngressImage, IngressReady, Registry, RestartKubelets,
+    self, Commit, IngressImage, IngressReady, Registry, RestartKubelets,
 };
 
 /// The spec is stored last, so the next `apply` repeats what was cut short.
@@ -82,13 +82,10 @@ async fn switch_addons(
 async fn restart_kubelets(existing: &Existing<'_>) -> Result<()> {
     let authorities = Authorities::read(existing.control_plane().await?).await?;
     let names: Vec<_> = existing.running().map(Machine::name).collect();
-    let tasks =
-        [Task::on(&names, Configure), Task::on(&names, RestartKubelets).after_own(&[Configure])];
-    let work = async |id, name: &str| match id {
-        Configure => configs::rewrite(&existing.spec, existing.machine(name)?, &authorities).await,
-        _ => kubelet::configure(existing.machine(name)?).await,
+    let change = async |name: &str| {
+        change_kubelet_flags(&existing.spec, existing.machine(name)?, &authorities).await
     };
-    existing.env.run(tasks, work).await.map(drop)
+    existing.env.each(RestartKubelets, &names, change).await
 }
 
 pub async fn start_registries(env: &Env, extras: &Extras, host: &HostSettings) -> Result<()> {
