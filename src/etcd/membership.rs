@@ -1,5 +1,6 @@
 //! Adding and removing members.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -26,7 +27,30 @@ pub struct Peer {
     pub learner: bool,
 }
 
+/// A member as the database file has it.
+#[derive(Deserialize)]
+struct Stored {
+    id: u64,
+    #[serde(default, rename = "isLearner")]
+    learner: bool,
+}
+
+/// Whether both have the same members, with the same votes.
+fn agree(peers: &[Peer], records: &[Vec<u8>]) -> Result<bool> {
+    let mut stored = BTreeSet::new();
+    for record in records {
+        let Stored { id, learner } = serde_json::from_slice(record)?;
+        stored.insert((id.to_string(), learner));
+    }
+    Ok(stored == peers.iter().map(|peer| (peer.id.clone(), peer.learner)).collect())
+}
+
 impl Membership {
+    /// Whether these records of a database file describe the cluster as it is.
+    pub async fn is_as_stored(&self, records: &[Vec<u8>]) -> Result<bool> {
+        agree(&self.peers().await?, records)
+    }
+
     pub async fn peers(&self) -> Result<Vec<Peer>> {
         let answer = self.0.call("cluster/member/list", json!({})).await;
         let mut answer = answer.wrap_err("cannot list etcd's members")?;
@@ -78,5 +102,24 @@ impl Membership {
         let heir = peers.iter().find(|peer| peer.urls.iter().any(|own| own == url));
         let heir = heir.ok_or_else(|| eyre!("{url} is not a member"))?;
         self.0.call("maintenance/transfer-leadership", json!({"targetID": heir.id})).await.map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_member_that_has_left_or_has_got_its_vote_is_noticed() {
+        let peers = json!([{"ID": "18446744073709551615", "peerURLs": []}]);
+        let peers: Vec<Peer> = serde_json::from_value(peers).unwrap();
+        let agrees = |records: &[Value]| {
+            let records: Vec<_> = records.iter().map(|record| record.to_string().into()).collect();
+            agree(&peers, &records).unwrap()
+        };
+        assert!(agrees(&[json!({"id": u64::MAX})]));
+        assert!(!agrees(&[json!({"id": u64::MAX, "isLearner": true})]));
+        assert!(!agrees(&[json!({"id": u64::MAX}), json!({"id": 2})]));
+        assert!(!agrees(&[]));
     }
 }

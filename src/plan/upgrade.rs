@@ -153,9 +153,27 @@ fn check_etcd(name: &str, from: &str, to: &str, members: usize) -> Result<()> {
     } else if (old.minor, new.minor) == (5, 6) && old.patch < 20 && members > 1 {
         // Such a member forgets that a learner was promoted, and 3.6 then refuses to start.
         Err(refusal(&format!("cannot safely go to {to} in a cluster of several members"))
-            .hint("first upgrade to an image with etcd 3.5.20 or later"))
+            .hint("first upgrade to an image with etcd 3.5.26 or later"))
     } else {
         Ok(())
+    }
+}
+
+/// What etcd's move to its next minor version needs, from a patch below the one that its guide asks for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Precaution {
+    /// 3.6 takes the members from the database file, which 3.5 keeps right only from 3.5.26 on.
+    CheckMembers,
+    /// Only 3.6.11 and later are known to work beside 3.7, so all members have to change at once.
+    SwapTogether,
+}
+
+pub fn etcd_precaution(from: &str, to: &str) -> Option<Precaution> {
+    let old = Version::parse(from).ok()?;
+    match (old.minor, Version::parse(to).ok()?.minor) {
+        (5, 6) if old.patch < 26 => Some(Precaution::CheckMembers),
+        (6, 7) if old.patch < 11 => Some(Precaution::SwapTogether),
+        _ => None,
     }
 }
 
@@ -185,6 +203,20 @@ mod tests {
         assert!(!allowed("3.5.16-0", "3.6.5-0", 3));
         assert!(!allowed("3.5.21-0", "3.7.0-0", 1));
         assert!(!allowed("3.6.5-0", "3.5.21-0", 1));
+    }
+
+    #[test]
+    fn a_patch_below_etcds_floor_goes_on_with_a_precaution() {
+        for (from, to, expected) in [
+            ("3.5.25-0", "3.6.5-0", Some(Precaution::CheckMembers)),
+            ("3.5.26-0", "3.6.5-0", None),
+            ("3.5.21-0", "3.5.30-0", None),
+            ("3.6.8-0", "3.7.0-0", Some(Precaution::SwapTogether)),
+            ("3.6.11-0", "3.7.0-0", None),
+        ] {
+            assert!(check_etcd("n", from, to, 3).is_ok());
+            assert_eq!(etcd_precaution(from, to), expected, "{from} to {to}");
+        }
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! What happens to a cluster between its creation and its deletion, besides changes of membership.
 
 pub mod comeback;
+mod etcd_floor;
 pub mod power;
 pub(super) mod reconfigure;
 pub mod release;
