@@ -107,7 +107,7 @@ fn dedicated_members_and_node_proxies_outlast_an_upgrade() {
     assert_eq!(cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion"), "v1.34.3 v1.34.3");
     assert_eq!(cluster.get("namespace default", ".metadata.annotations.kept"), "before");
     assert_eq!(healthy(&cluster), "etcd");
-    cluster.on_node("etcd", "grep etcd:3.5.16 /etc/kubernetes/manifests/etcd.yaml").ok();
+    cluster.on_node("etcd", "grep etcd:3.5.30 /etc/kubernetes/manifests/etcd.yaml").ok();
     assert_contains(
         &cluster.get("configmap kube-proxy --namespace kube-system", ".data"),
         "https://127.0.0.1:6443",

@@ -10,7 +10,7 @@ const PRELOADED: &str = "
 kubeadmConfigPatches:
   - |
     kind: ClusterConfiguration
-    etcd: {local: {imageTag: 3.5.16-0}}
+    etcd: {local: {imageTag: 3.5.30-0}}
     dns: {imageTag: v1.8.4}
 ";
 

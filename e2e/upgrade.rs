@@ -172,7 +172,7 @@ fn an_ha_cluster_serves_throughout_an_upgrade() {
                     "pods --namespace kube-system --selector component=etcd",
                     ".items[*].spec.containers[0].image"
                 )
-                .matches(":3.5.16")
+                .matches(":3.5.30")
                 .count(),
             3
         );

@@ -7,8 +7,7 @@ mkdir -p opt/cni/bin
 for plugin in host-local loopback portmap ptp; do
   mv "usr/lib/cni/$plugin" opt/cni/bin/
 done
-rm -rf usr/lib/cni usr/bin/containerd-shim usr/bin/containerd-shim-runc-v1 \
-  usr/share/info/* usr/share/locale/* usr/share/man/*/*
+rm -rf usr/lib/cni usr/share/info/* usr/share/locale/* usr/share/man/*/*
 find usr/share/doc ! -type d ! -name copyright -delete
 
 # mmdebstrap copies these two from the host.

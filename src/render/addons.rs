@@ -46,7 +46,8 @@ pub fn spread_dns(object: &mut Value) {
     }]);
 }
 
-/// Drops what a CoreDNS of this tag cannot parse.
+/// kubeadm's Corefile keeps the cluster's names out of the cache with `disable` lines. A CoreDNS that
+/// cannot parse those does without that cache, as it would go on denying a Service that exists by now.
 pub fn fit_corefile(object: &mut Value, tag: Option<&str>) {
     let version = tag.and_then(|tag| semver::Version::parse(tag.trim_start_matches('v')).ok());
     let lacks_cache_disable =
@@ -54,11 +55,22 @@ pub fn fit_corefile(object: &mut Value, tag: Option<&str>) {
     if let (true, Some(Value::String(text))) =
         (lacks_cache_disable, object.pointer_mut("/data/Corefile"))
     {
-        *text = text
-            .split_inclusive('\n')
-            .filter(|line| !line.trim().starts_with("disable "))
-            .collect();
+        *text = without_kubeadms_cache(text);
     }
+}
+
+/// A cache with other settings is the user's, and stays.
+fn without_kubeadms_cache(corefile: &str) -> String {
+    let mut kept: Vec<&str> = Vec::new();
+    for line in corefile.split_inclusive('\n') {
+        match line.trim() {
+            "cache 30" => {}
+            "}" if kept.last().is_some_and(|last| last.trim() == "cache 30 {") => drop(kept.pop()),
+            other if other.starts_with("disable ") => {}
+            _ => kept.push(line),
+        }
+    }
+    kept.concat()
 }
 
 /// Fills in a CNI manifest as the markers of kind's image contract ask.
@@ -149,12 +161,15 @@ mod tests {
     }
 
     #[test]
-    fn only_an_old_coredns_loses_the_lines_it_cannot_parse() {
+    fn only_an_old_coredns_loses_its_cache() {
         let corefile = "cache 30 {\n   disable success cluster.local\n}\nloop\n";
-        for (tag, expected) in [("v1.8.4", "cache 30 {\n}\nloop\n"), ("v1.12.1", corefile)] {
+        for (tag, expected) in [("v1.8.4", "loop\n"), ("v1.12.1", corefile)] {
             let mut object = json!({"data": {"Corefile": corefile}});
             tune_dns(&mut object, None, Some(tag));
             assert_eq!(object["data"]["Corefile"], expected);
         }
+        assert_eq!(without_kubeadms_cache("  cache 30\n  loop\n"), "  loop\n");
+        let own = "cache 30 {\n  prefetch 5\n}\ncache 60 example.com\n";
+        assert_eq!(without_kubeadms_cache(own), own);
     }
 }

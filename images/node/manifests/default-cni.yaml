@@ -84,7 +84,19 @@ spec:
           volumeMounts:
             - name: cni-config
               mountPath: /etc/cni/net.d
+            - name: boot
+              mountPath: /run/kindnet
+              readOnly: true
+            - name: enforces-policies
+              mountPath: /run/enforces-policies
       volumes:
+        - name: boot
+          hostPath:
+            path: /run/kindnet
+            type: DirectoryOrCreate
+        # Its directory tells the entrypoint of a restarted node that this pod will let traffic pass.
+        - name: enforces-policies
+          emptyDir: {}
         - name: cni-config
           hostPath:
             path: /etc/cni/net.d

@@ -123,6 +123,7 @@ volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete
 ---
 # This image's CoreDNS 1.8.4 refuses the `disable` lines in the cache block of kubeadm's Corefile.
+# They keep the cluster's own names out of the cache, so this one has no cache.
 # kind applies this file after `kubeadm init`, which makes it the one place to hand kind a Corefile
 # that works. kindrs skips this object and adapts kubeadm's own.
 apiVersion: v1
@@ -147,7 +148,6 @@ data:
         forward . /etc/resolv.conf {
             max_concurrent 1000
         }
-        cache 30
         loop
         reload
         loadbalance

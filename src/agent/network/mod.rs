@@ -6,10 +6,12 @@ mod node;
 mod policy;
 mod routes;
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use kube::Api;
+use tokio::sync::Notify;
 
 use super::api;
 use super::backoff::Backoff;
@@ -31,26 +33,32 @@ pub struct Options {
     /// Act on nodes only once in this many seconds, as kindnet does; for tests
     #[arg(long, value_name = "SECONDS")]
     period: Option<u64>,
+    /// Take any Node with this address for this node, as kindnet does; for tests
+    #[arg(long, env = "HOST_IP")]
+    address: Option<IpAddr>,
 }
 
 /// Each duty has a loop of its own, so that one that keeps failing holds up no other.
 pub async fn run(options: Options) -> Result<()> {
     let client = api::connect(options.endpoint.as_deref())?;
     let nodes = Mirror::watch(Api::all(client.clone()), Node::view);
+    let enforced = Notify::new();
     tokio::join!(
-        keep_cni_config(&options, nodes.clone()),
+        keep_cni_config(&options, nodes.clone(), &enforced),
         keep_routes(&options, nodes.clone()),
         masquerade::install(&options.pod_subnet),
-        policy::enforce(client, &options.node, nodes),
+        policy::enforce(client, &options.node, nodes, &enforced),
     );
     Ok(())
 }
 
-async fn keep_cni_config(options: &Options, mut nodes: Mirror<Node>) {
+async fn keep_cni_config(options: &Options, mut nodes: Mirror<Node>, enforced: &Notify) {
+    // Without the configuration, a new node starts no pod that could run unfiltered.
+    enforced.notified().await;
     let mut backoff = Backoff::default();
     loop {
         options.await_tick().await;
-        let outcome = match node::pod_ranges(&nodes.current().await, &options.node) {
+        let outcome = match options.own_ranges(&nodes.current().await) {
             [] => Ok(()),
             ranges => cni::write_config(ranges),
         };
@@ -68,6 +76,16 @@ async fn keep_routes(options: &Options, mut nodes: Mirror<Node>) {
 }
 
 impl Options {
+    /// With an `address`, takes the worst case: another Node that has it is the last to be looked at.
+    fn own_ranges<'a>(&self, nodes: &'a [Node]) -> &'a [IpNet] {
+        let shares = |other: &&Node| {
+            other.name != self.node
+                && self.address.is_some_and(|own| other.addresses.contains(&own))
+        };
+        let mistaken = nodes.iter().find(shares).map(|other| &other.name);
+        node::pod_ranges(nodes, mistaken.unwrap_or(&self.node))
+    }
+
     /// Takes the worst case: each change comes just after a tick.
     async fn await_tick(&self) {
         if let Some(seconds) = self.period {

@@ -1,5 +1,6 @@
 //! The Debian root file system that all images start from.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +18,8 @@ const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 /// What mmdebstrap is asked for, apart from where this host gets it.
 pub struct Base {
     args: Vec<String>,
-    extra_suite: String,
+    /// Those that single packages come from, separated by spaces.
+    extra_suites: String,
 }
 
 impl Base {
@@ -27,23 +29,26 @@ impl Base {
         };
         let lines = embedded::text("base/packages")?.lines();
         let packages = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-        let packages = packages.map(|name| match (name, containerd_suite) {
-            ("containerd", Some(suite)) => format!("{name}/{suite}"),
-            _ => name.to_owned(),
-        });
-        let mut args = vec![
-            "--variant=apt".to_owned(),
-            format!("--architectures={arch}"),
-            format!("--include={}", packages.collect::<Vec<_>>().join(",")),
-            hook("customize", "base/trim.sh")?,
-        ];
         if let Some(suite) = containerd_suite {
             let plain = !suite.is_empty() && suite.bytes().all(|b| b.is_ascii_lowercase());
             ensure!(plain, "{suite:?} is not the code name of a Debian suite, such as forky");
-            args.push(hook("setup", "base/add-suite.sh")?);
         }
-        args.push(SUITE.to_owned());
-        Ok(Self { args, extra_suite: containerd_suite.unwrap_or_default().to_owned() })
+        let packages = packages.map(|name| match containerd_suite {
+            Some(suite) if name.starts_with("containerd/") => format!("containerd/{suite}"),
+            _ => name.to_owned(),
+        });
+        let packages: Vec<_> = packages.collect();
+        let suites = packages.iter().filter_map(|name| Some(name.split_once('/')?.1));
+        let suites: BTreeSet<_> = suites.filter(|suite| *suite != SUITE).collect();
+        let args = vec![
+            "--variant=apt".to_owned(),
+            format!("--architectures={arch}"),
+            format!("--include={}", packages.join(",")),
+            hook("customize", "base/trim.sh")?,
+            hook("setup", "base/add-suite.sh")?,
+            SUITE.to_owned(),
+        ];
+        Ok(Self { args, extra_suites: Vec::from_iter(suites).join(" ") })
     }
 
     fn key(&self) -> String {
@@ -83,7 +88,7 @@ impl Base {
 
         let mut command = Command::new(program);
         command.arg("--keyring").arg(keyring.path()).args(&self.args).arg(target);
-        command.env("BASE_SUITE", SUITE).env("EXTRA_SUITE", &self.extra_suite);
+        command.env("BASE_SUITE", SUITE).env("EXTRA_SUITES", &self.extra_suites);
         follow_host_apt(&mut command).await;
         tool::run(&mut command).await.map(drop).hint(
             "mmdebstrap needs perl, a Debian mirror, and either root or the uidmap package with a range in /etc/subuid",
@@ -185,7 +190,7 @@ mod tests {
     #[test]
     fn another_containerd_is_another_base() {
         let tag = |suite| Base::new("amd64", suite).map(|base| base.tag());
-        assert_ne!(tag(None).unwrap(), tag(Some("forky")).unwrap());
+        assert_ne!(tag(None).unwrap(), tag(Some("trixie")).unwrap());
         assert!(tag(Some("forky/ main")).is_err());
     }
 }

@@ -10,6 +10,7 @@ use crate::state::stored;
 
 const UNIT: &str = "/etc/systemd/system/kindrs-node.service";
 const ANNOUNCE_UNIT: &str = "/etc/systemd/system/kindrs-announce.service";
+const POD_RANGE_UNIT: &str = "/etc/systemd/system/kindrs-pod-range.service";
 
 /// These are masked, since they would change settings that a node shares with its host. systemd clears
 /// the host's `binfmt_misc` as it halts, if the node has that mounted.
@@ -35,6 +36,21 @@ pub fn support_files(node: &Node) -> Files {
         .symlink(
             "/etc/systemd/system/multi-user.target.wants/kindrs-announce.service",
             ANNOUNCE_UNIT,
+        )
+        .file("/kind/kindrs/pod-range", 0o755, include_str!("../../../templates/node/pod-range"))
+        .file(
+            POD_RANGE_UNIT,
+            0o644,
+            include_str!("../../../templates/node/kindrs-pod-range.service"),
+        )
+        .symlink(
+            "/etc/systemd/system/multi-user.target.wants/kindrs-pod-range.service",
+            POD_RANGE_UNIT,
+        )
+        .file(
+            "/kind/kindrs/shims/containerd-shim-runc-v2",
+            0o755,
+            include_str!("../../../templates/node/shim"),
         )
         .file(
             "/etc/systemd/system/kubelet.service.d/20-kindrs.conf",

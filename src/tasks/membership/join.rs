@@ -1,12 +1,14 @@
 //! Adding nodes to a running cluster, with the tasks that make a new one.
 
+use serde_json::json;
+
 use super::etcd::Members;
 use crate::config::{self, ClusterSpec, Role};
 use crate::error::{Hint, Result, eyre, message};
 use crate::image;
 use crate::pipeline::Task;
 use crate::plan::upgrade::KUBELET_SKEW;
-use crate::render::components;
+use crate::render::{components, pod_routes};
 use crate::services::ports;
 use crate::tasks::bootstrap::control_plane::Attempt;
 use crate::tasks::bootstrap::new_nodes::{Extra, NewNodes};
@@ -17,7 +19,7 @@ use crate::tasks::common::existing::Existing;
 use crate::tasks::common::handoff::PerNode;
 use crate::tasks::common::machine::{Machine, Stage};
 use crate::tasks::common::probe;
-use crate::tasks::common::{balancer, commit, ingress};
+use crate::tasks::common::{balancer, commit, configs, ingress};
 use crate::tasks::env::{Env, unplanned};
 use crate::tasks::ids::TaskId::{self, *};
 
@@ -165,6 +167,20 @@ impl<'a> Joining<'a> {
         image::load::follow(&env.engine, source, &nodes, &env.quiet_progress(LoadedImages)).await
     }
 
+    /// The engine hands out the addresses of stopped and lost nodes again. kindnetd would take such a
+    /// Node for its own, and give pods its range. A kubelet that returns reports its addresses anew.
+    async fn disown_addresses(&self, machine: &Machine) -> Result<()> {
+        let api = self.existing.api().await?;
+        let taken = configs::addresses(&self.existing.spec, &machine.node).await?;
+        for node in api.nodes().await?.into_iter().filter_map(pod_routes::Node::view) {
+            if node.addresses.iter().any(|address| taken.contains(address)) {
+                let path = format!("/api/v1/nodes/{}/status", node.name);
+                api.merge(&path, &json!({"status": {"addresses": null}})).await?;
+            }
+        }
+        Ok(())
+    }
+
     /// Returns etcd's members, for a node that becomes one.
     async fn admit(&self, machine: &Machine) -> Result<Option<Vec<String>>> {
         let existing = self.existing;
@@ -178,6 +194,7 @@ impl<'a> Joining<'a> {
         }
         // A Node of this name would pass for the new node's own.
         existing.api().await?.delete_node(&machine.effective.node_name).await?;
+        self.disown_addresses(machine).await?;
         if role != existing.spec.etcd_role() {
             return Ok(None);
         }

@@ -10,6 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
+use k8s_openapi::jiff::Timestamp;
 use kube::core::SelectorExt;
 
 use super::matches::{Match, among, hairpins, to_ports, unaccounted, within};
@@ -40,7 +41,8 @@ impl Direction {
 
 impl Cluster {
     /// The chains for the node with this name and these pod ranges; none if it isolates no pod.
-    pub fn chains(&self, node: &str, ranges: &[IpNet]) -> String {
+    pub fn chains(mut self, node: &str, ranges: &[IpNet], booted: Option<Timestamp>) -> String {
+        let outdated = self.take_outdated_addresses(node, booted);
         let local: Vec<_> = self.pods.iter().filter(|pod| pod.node == node).collect();
         // Pods with equal rules, such as the replicas of a Deployment, share a chain.
         let mut groups: BTreeMap<_, Vec<&Pod>> = BTreeMap::new();
@@ -51,7 +53,7 @@ impl Cluster {
                 }
             }
         }
-        if groups.is_empty() {
+        if groups.is_empty() && outdated.is_empty() {
             return String::new();
         }
 
@@ -59,6 +61,7 @@ impl Cluster {
             "type filter hook forward priority 0".to_owned(),
             "ct state established,related accept".to_owned(),
         ];
+        forward.extend(outdated.iter().map(|address| address.then("drop")));
         // No policy keeps a pod from itself.
         forward.extend(hairpins(&local).iter().map(|hairpin| hairpin.then("accept")));
         let mut chains = String::new();
@@ -76,6 +79,20 @@ impl Cluster {
             chains += &nft::chain(&name, &returns.chain(["drop".into()]).collect::<Vec<_>>());
         }
         chains + &nft::chain("forward", &forward)
+    }
+
+    /// After a node's restart, the API shows its pods at their earlier addresses until the kubelet
+    /// reports new ones. Such a pod counts as having none yet. Returns matches for those addresses,
+    /// which other nodes still trust, and which another pod may have by now.
+    fn take_outdated_addresses(&mut self, node: &str, booted: Option<Timestamp>) -> Vec<Match> {
+        let is_outdated = |pod: &Pod| {
+            pod.node == node && pod.started.zip(booted).is_some_and(|(pod, node)| pod < node)
+        };
+        let outdated: Vec<_> = self.pods.iter().filter(|pod| is_outdated(pod)).collect();
+        let matches = ["saddr", "daddr"].into_iter().flat_map(|field| among(field, &outdated));
+        let matches = matches.collect();
+        self.pods.iter_mut().filter(|pod| is_outdated(pod)).for_each(|pod| pod.addresses.clear());
+        matches
     }
 
     /// A match for each thing that the pod may do, or `None` if no policy isolates it.

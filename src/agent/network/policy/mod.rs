@@ -6,7 +6,9 @@ mod model;
 #[cfg(test)]
 mod tests;
 
+use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Client};
+use tokio::sync::Notify;
 
 use self::compile::Cluster;
 use self::model::{Namespace, Pod, Policy};
@@ -16,9 +18,14 @@ use crate::agent::mirror::Mirror;
 use crate::agent::nft;
 use crate::error::Result;
 
-pub async fn enforce(client: Client, node: &str, mut nodes: Mirror<Node>) {
+/// The image's entrypoint makes this file at each start of the node.
+const BOOTED: &str = "/run/kindnet/booted";
+
+/// Tells `enforced` whenever the node's rules are current.
+pub async fn enforce(client: Client, node: &str, mut nodes: Mirror<Node>, enforced: &Notify) {
+    let booted = boot_time();
     let mut policies = Mirror::watch(Api::all(client.clone()), Policy::view);
-    let mut table = Table::default();
+    let mut table = Table { chains: None, enforced };
     let mut backoff = Backoff::default();
     loop {
         // Most clusters never get a policy, and so never pay for watching every pod on every node.
@@ -36,7 +43,8 @@ pub async fn enforce(client: Client, node: &str, mut nodes: Mirror<Node>) {
             if cluster.policies.is_empty() {
                 break;
             }
-            let chains = cluster.chains(node, node::pod_ranges(&nodes.current().await, node));
+            let known = nodes.current().await;
+            let chains = cluster.chains(node, node::pod_ranges(&known, node), booted);
             let change = async {
                 tokio::select! {
                     () = policies.changed() => {}
@@ -50,17 +58,24 @@ pub async fn enforce(client: Client, node: &str, mut nodes: Mirror<Node>) {
     }
 }
 
-#[derive(Default)]
-struct Table {
-    /// `None` at first: an earlier run may have left rules behind.
-    chains: Option<String>,
+/// In whole seconds, as the API has its times.
+fn boot_time() -> Option<Timestamp> {
+    let modified = std::fs::metadata(BOOTED).ok()?.modified().ok()?;
+    Timestamp::from_second(Timestamp::try_from(modified).ok()?.as_second()).ok()
 }
 
-impl Table {
+struct Table<'a> {
+    /// `None` at first: an earlier run, or the node's entrypoint, may have left rules behind.
+    chains: Option<String>,
+    enforced: &'a Notify,
+}
+
+impl Table<'_> {
     async fn set(&mut self, chains: String) -> Result<()> {
         if self.chains.as_ref() != Some(&chains) {
             nft::replace_table("kindnet-policies", &chains).await?;
             self.chains = Some(chains);
+            self.enforced.notify_one();
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::networking::v1::{NetworkPolicy, NetworkPolicyPeer, NetworkPolicyPort};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use k8s_openapi::jiff::Timestamp;
 use kube::core::Selector;
 
 type Labels = BTreeMap<String, String>;
@@ -35,6 +36,8 @@ pub struct Pod {
     pub node: String,
     /// Empty until the kubelet reports them, which is after the first container has started.
     pub addresses: Vec<IpAddr>,
+    /// When it, or any of its containers, last started.
+    pub started: Option<Timestamp>,
     named_ports: Vec<(String, Protocol, u16)>,
 }
 
@@ -53,12 +56,14 @@ impl Pod {
             let protocol = Protocol::parse(port.protocol.as_deref())?;
             Some((port.name?, protocol, port.container_port.try_into().ok()?))
         });
+        let started = last_start(&status);
         let addresses = status.pod_ips.unwrap_or_default();
         Some(Self {
             namespace: pod.metadata.namespace?,
             labels: pod.metadata.labels.unwrap_or_default(),
             node: spec.node_name?,
             addresses: addresses.iter().filter_map(|address| address.ip.parse().ok()).collect(),
+            started,
             named_ports: named_ports.collect(),
         })
     }
@@ -67,6 +72,16 @@ impl Pod {
         let ports = self.named_ports.iter();
         ports.filter(move |port| port.0 == name && port.1 == protocol).map(|port| port.2)
     }
+}
+
+fn last_start(status: &core::PodStatus) -> Option<Timestamp> {
+    let containers = status.container_statuses.iter().chain(&status.init_container_statuses);
+    let states = containers.flatten().flat_map(|one| one.state.iter().chain(&one.last_state));
+    let starts = states.filter_map(|state| {
+        let running = state.running.as_ref().and_then(|running| running.started_at.as_ref());
+        running.or_else(|| state.terminated.as_ref()?.started_at.as_ref())
+    });
+    starts.chain(&status.start_time).map(|time| time.0).max()
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -42,7 +42,8 @@ fn chains_with(more_pods: &[Value], specs: &[&str]) -> String {
         pods: pods.iter().chain(more_pods).filter_map(|p| Pod::view(parse(p.clone()))).collect(),
         policies: specs.iter().map(policy).collect(),
     };
-    cluster.chains("here", &["10.0.0.0/24".parse().unwrap(), "fd00::/64".parse().unwrap()])
+    let ranges = ["10.0.0.0/24".parse().unwrap(), "fd00::/64".parse().unwrap()];
+    cluster.chains("here", &ranges, "2026-01-01T12:00:00Z".parse().ok())
 }
 
 /// The rules of the one chain that these rules for the pod `web` lead to.
@@ -84,6 +85,26 @@ fn a_policy_isolates_the_local_pods_of_its_namespace() {
       ip6 daddr { fd00::2, fd00::3 } jump isolated-1
     }
     ");
+}
+
+#[test]
+fn an_address_from_before_the_nodes_start_is_not_believed() {
+    let chains = |started: &str, app: &str| {
+        let mut vault = pod("shop", "vault", "here", 9);
+        vault["status"]["startTime"] = json!("2026-01-01T10:00:00Z");
+        vault["status"]["containerStatuses"] =
+            json!([{ "name": "main", "state": { "running": { "startedAt": started } } }]);
+        let spec =
+            format!("{{podSelector: {{matchLabels: {{app: {app}}}}}, policyTypes: [Egress]}}");
+        chains_with(&[vault], &[&spec])
+    };
+    let unknown = "ip saddr 10.0.0.0/24 ip saddr != { 10.0.0.2, 10.0.0.3, 10.0.0.5 } jump";
+    let before = chains("2026-01-01T11:59:59Z", "vault");
+    assert!(before.contains(unknown) && before.contains("daddr { 10.0.0.9 } drop"), "{before}");
+    // Other nodes' rules may allow that address, although this node isolates no pod.
+    assert!(chains("2026-01-01T11:59:59Z", "elsewhere").contains("saddr { 10.0.0.9 } drop"));
+    let after = chains("2026-01-01T12:00:00Z", "vault");
+    assert!(after.contains("saddr { 10.0.0.9 } jump") && !after.contains("} drop"), "{after}");
 }
 
 #[test]
