@@ -10,6 +10,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use self::edits::Edits;
+use super::etcd_floor;
 use super::release::{KUBEADM, Release};
 use super::replace::{self, merge::Merge};
 use crate::config::Role;
@@ -39,6 +40,7 @@ pub async fn check(env: &Env, release: &Release, names: &[String]) -> Result<()>
     members.retain(|member| member.container.image_id != release.target.image_id);
     let merges = members.iter().map(|member| Merge::find(&existing.spec, member, &release.source));
     Merge::check(&try_join_all(merges).await?)?;
+    etcd_floor::check_members(existing, &release.target).await?;
     find_edits(existing, release, names).await.map(drop)
 }
 
@@ -56,7 +58,8 @@ pub async fn perform(env: &Env, release: &Release, step: &UpgradeStep) -> Result
     match step {
         UpgradeStep::Prepare(names) => {
             prepare(existing, release, names).await?;
-            set_marker(existing, &target.image).await
+            set_marker(existing, &target.image).await?;
+            etcd_floor::swap_together(existing, target, &next_phase(&["etcd", "local"])).await
         }
         UpgradeStep::Components { name, command } => {
             env.events()
