@@ -68,7 +68,8 @@ pub fn support_files(node: &Node) -> Files {
             include_str!("../../../templates/node/container.conf"),
         )
         .file(
-            "/etc/systemd/journald.conf.d/20-kindrs.conf",
+            // The last file wins, and an image may have its own.
+            "/etc/systemd/journald.conf.d/zz-kindrs.conf",
             0o644,
             include_str!("../../../templates/node/journald.conf"),
         )
