@@ -15,6 +15,7 @@ kubeadmConfigPatches:
   - '{kind: ClusterConfiguration, controllerManager: {extraArgs: {node-monitor-grace-period: 16s}}}'
   - '{kind: KubeletConfiguration, nodeLeaseDurationSeconds: 8}'
 "#;
+const LOOKUP: &str = "nslookup -type=a kubernetes.default.svc.cluster.local >/dev/null";
 const NOTES: &str = "/var/notes";
 
 #[test]
@@ -36,6 +37,11 @@ fn pods_and_nodes_end_cleanly_and_the_host_stays_as_it_was() {
 
     cluster.load_busybox();
     cluster.start(&[database(&cluster)]);
+    // The create has not waited for a usable cluster.
+    cluster
+        .kubectl("rollout status --namespace kube-system deployment/coredns --timeout 120s")
+        .ok();
+    eventually("DNS", || cluster.in_pod("database", LOOKUP).attempt());
     cluster.check(
         "a pod gets its hooks, one signal and its time, with DNS and its node up",
         || {
@@ -98,17 +104,16 @@ fn pods_and_nodes_end_cleanly_and_the_host_stays_as_it_was() {
 
 /// It takes 20 seconds to write its data out, and notes all that happens to it.
 fn database(cluster: &Cluster) -> Value {
-    let lookup = "nslookup -type=a kubernetes.default.svc.cluster.local >/dev/null";
     let main = format!(
         "[ ! -e /notes/corrupt ] || {{ sleep 1; echo the data is corrupt; exit 3; }}
          trap 'echo signal >>/notes/log; ending=yes' TERM
          until [ -n \"$ending\" ]; do sleep 0.1; done
-         sleep 20; {lookup} && echo flushed >>/notes/log"
+         sleep 20; {LOOKUP} && echo flushed >>/notes/log"
     );
     let sidecar = "printf '#!/bin/sh\\necho request >>/notes/log; echo\\n' >/www/cgi-bin/bye; chmod +x /www/cgi-bin/bye
          httpd -p 9000 -h /www; trap 'echo sidecar >>/notes/log; exit' TERM; while :; do sleep 0.1; done";
     let mounts = json!([{"name": "notes", "mountPath": "/notes"}]);
-    let hook = format!("sleep 1; {lookup} && echo hook >>/notes/log");
+    let hook = format!("sleep 1; {LOOKUP} && echo hook >>/notes/log");
     let container = json!({
         "command": ["sh", "-c", main],
         "volumeMounts": mounts,
