@@ -93,8 +93,8 @@ impl Observed {
         let name = &helper.place.volume;
         let has_volume = self.volume(name).is_some();
         let spent = match (&helper.progress, helper.job) {
-            // A setup has made the volume without it.
-            (Progress::Struggling(_), Job::Create) if has_volume => true,
+            // A setup has made the volume without it, or the claim has gone.
+            (Progress::Struggling(_), Job::Create) => has_volume || !self.is_wanted(name),
             (Progress::Working | Progress::Struggling(_), _) => false,
             // Another takes its place.
             (Progress::Failed(_), _) => true,

@@ -177,6 +177,7 @@ fn a_failing_helper_is_reported_and_a_refused_one_replaced() {
     let (crashing, volumes) = ([crashing], [volume("Bound", json!({}))]);
     assert_eq!(plan(&claims, &volumes, &crashing), "delete create-pvc-1");
     assert_eq!(plan(&claims, &[], &crashing), "warn: the helper pod on worker failed: disk full");
+    assert_eq!(plan(&[], &[], &crashing), "delete create-pvc-1");
     let refused = helper(Job::Create, json!({ "phase": "Failed", "message": "evicted" }));
     assert!(plan(&claims, &[], &[refused]).ends_with("evicted; delete create-pvc-1"));
 }
