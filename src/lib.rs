@@ -11,43 +11,32 @@
 //! # }
 //! ```
 
+mod addons;
 #[cfg(target_os = "linux")]
 mod agent;
+mod base;
 mod cache;
 mod cli;
 mod config;
-mod count;
-mod deadline;
-mod duration;
 mod engine;
-mod error;
 mod etcd;
+mod health;
 mod image;
 mod kube;
 mod kubeconfig;
-#[cfg(test)]
-mod layers;
 mod library;
 mod node;
 mod ops;
-mod os;
 mod pipeline;
 mod pki;
 mod plan;
-mod protobuf;
+mod provision;
 mod render;
-mod script;
-mod secrets;
-#[cfg(test)]
-mod seeded;
-mod services;
+mod setup;
 mod snapshot;
 mod state;
 mod tasks;
 mod ui;
-mod verbose;
-mod wait;
-mod yaml;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kube::{Client, Config};
 
-use crate::error::{Hint, Result, WrapErr};
+use crate::base::error::{Hint, Result, WrapErr};
 
 /// Connects with the pod's service account, to `endpoint` (`host:port`) or else to the Service.
 pub fn connect(endpoint: Option<&str>) -> Result<Client> {

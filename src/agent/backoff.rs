@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::error::{self, Report, Result};
+use crate::base::error::{self, Report, Result};
 
 const FIRST: Duration = Duration::from_millis(100);
 const LONGEST: Duration = Duration::from_secs(1);

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 use super::backoff::Backoff;
-use crate::error::eyre;
+use crate::base::error::eyre;
 
 type Objects<T> = BTreeMap<(Option<String>, String), T>;
 

@@ -11,7 +11,7 @@ mod storage;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::storage::job::Job;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::render::volumes::Directory;
 
 /// Run an add-on inside a cluster

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::program;
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Family {

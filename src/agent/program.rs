@@ -5,7 +5,7 @@ use std::process::Stdio;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use crate::error::{Result, WrapErr, ensure, eyre};
+use crate::base::error::{Result, WrapErr, ensure, eyre};
 
 /// Returns what it printed.
 pub async fn run(name: &str, args: &[&str], input: &str) -> Result<String> {

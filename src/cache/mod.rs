@@ -10,8 +10,8 @@ use std::time::SystemTime;
 
 pub use self::prepared::{Prepared, is_worth_preparing, prepare, start_preparing};
 pub use self::seeds::SeedSlot;
+use crate::base::error::Result;
 use crate::engine::{Engine, Occupant};
-use crate::error::Result;
 use crate::state::labels;
 
 /// Turns the cache off for any command.

@@ -9,15 +9,16 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::Kind;
+use crate::base::error::{self, Hint, Result, eyre, message};
+use crate::base::script::script;
+use crate::base::wait::{self, Check};
+use crate::base::{deadline, verbose};
 use crate::config::NodeSpec;
 use crate::engine::{ContainerSpec, Engine, Held, Image, NameInUse, Privileges, VolumeMount};
-use crate::error::{self, Hint, Result, eyre, message};
+use crate::image;
 use crate::node::Node;
 use crate::render::paths::PREPARED;
-use crate::script::script;
 use crate::state::labels;
-use crate::wait::{self, Check};
-use crate::{deadline, image, verbose};
 
 /// The version of the volume's layout.
 const FORMAT: u32 = 1;

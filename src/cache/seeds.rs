@@ -8,11 +8,11 @@ use flate2::write::GzEncoder;
 use sha2::{Digest, Sha256};
 
 use super::Kind;
+use crate::base::error::{Result, message};
+use crate::base::verbose;
 use crate::engine::{Container, Engine, Volume};
-use crate::error::{Result, message};
 use crate::render::seed::Seed;
 use crate::state::labels;
-use crate::verbose;
 
 /// The version of a seed's content and encoding.
 const FORMAT: u32 = 1;

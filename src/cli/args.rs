@@ -8,11 +8,11 @@ use std::time::Duration;
 use clap::builder::TypedValueParser;
 
 use super::completion;
+pub use crate::base::duration::parse as duration;
 use crate::config::{
     Device, Flag, IngressPorts, KubernetesVersion, Loaded, Mount, NodeFlags, Overrides,
     PublishedPort,
 };
-pub use crate::duration::parse as duration;
 use crate::ops::prepare::{CacheChoice, Recipe};
 use crate::plan::Volumes;
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use super::cache;
 use super::persona::Persona;
 use super::session::Session;
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::KubernetesVersion;
-use crate::error::{Hint, Result, eyre};
 use crate::image::{self, BuildOptions, Source};
 
 #[derive(clap::Subcommand)]

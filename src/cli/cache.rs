@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::session::Session;
 use super::{args, create};
+use crate::base::error::Result;
 use crate::config::Overrides;
-use crate::error::Result;
 use crate::ops::engines::for_engine;
 use crate::ops::{cache, throwaway};
 

@@ -7,8 +7,8 @@ use clap_complete::env::{CompleteEnv, Shells};
 
 use super::persona::Persona;
 use super::session::print;
+use crate::base::error::{Result, eyre};
 use crate::engine::Engine;
-use crate::error::{Result, eyre};
 use crate::snapshot::Snapshot;
 use crate::state::Cluster;
 

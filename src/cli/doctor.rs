@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::args::{self, Kubeconfig, Output};
 use super::session::{Session, print, print_json};
+use crate::base::error::{Result, ensure};
 use crate::config::{self, Overrides};
-use crate::error::{Result, ensure};
 use crate::ops::doctor::{self, Finding, Verdict};
 
 #[derive(clap::Args)]

@@ -6,7 +6,7 @@ use super::args::Name;
 use super::completion;
 use super::run::Exit;
 use super::session::Session;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::exec;
 use crate::state::Cluster;
 

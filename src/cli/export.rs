@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use super::args::{Kubeconfig, Name};
 use super::session::{Session, print};
 use super::snapshot;
-use crate::error::{Result, all_ok};
+use crate::base::error::{Result, all_ok};
 use crate::kubeconfig::entry_name;
-use crate::ops::{access, logs};
+use crate::ops::logs;
+use crate::provision::access;
 use crate::state::Cluster;
 
 #[derive(clap::Subcommand)]

@@ -3,7 +3,7 @@
 use super::args::Name;
 use super::completion;
 use super::session::Session;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::faults;
 
 #[derive(clap::Subcommand)]

@@ -7,11 +7,13 @@ use serde_json::{Value, json};
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
 use super::{images, ports, snapshot};
-use crate::error::{Result, all_ok};
-use crate::ops::images::Holders;
-use crate::ops::{access, registries};
+use crate::base::error::{Result, all_ok};
+use crate::base::yaml;
+use crate::config;
+use crate::ops::images::TargetNodes;
+use crate::ops::registries;
+use crate::provision::access;
 use crate::state::{Cluster, Member, labels};
-use crate::{config, yaml};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -117,7 +119,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         }
         Command::Images { place, wide, output } => {
             let (nodes, name) = (place.nodes(), cluster(place.name).await?);
-            let mut all = Holders::find(&engine, &name, &nodes).await?.list().await?;
+            let mut all = TargetNodes::find(&engine, &name, &nodes).await?.list().await?;
             if wants_table(wide, &output) {
                 return print(images::table(&all));
             }

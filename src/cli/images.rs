@@ -1,11 +1,10 @@
 //! `get images` and `delete image`.
 
 use super::args::Name;
-use super::completion;
 use super::session::Session;
-use super::table;
-use crate::error::Result;
-use crate::ops::images::{Holders, Listed};
+use super::{completion, table};
+use crate::base::error::Result;
+use crate::ops::images::{Listed, TargetNodes};
 
 #[derive(clap::Args)]
 pub struct Place {
@@ -33,7 +32,7 @@ pub struct DeleteArgs {
 
 pub async fn delete(session: &Session, DeleteArgs { images, place }: DeleteArgs) -> Result<()> {
     let holders =
-        Holders::find(&session.engine().await?, &place.name.get(), &place.nodes()).await?;
+        TargetNodes::find(&session.engine().await?, &place.name.get(), &place.nodes()).await?;
     for (name, was_there) in holders.delete(&images).await? {
         session.events.notice(match was_there {
             true => format!("Deleted {name}."),

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::deadline;
-use crate::error::{Hint, Result, eyre};
-use crate::os::{self, Signal};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, eyre};
+use crate::base::os::{self, Signal};
 use crate::pipeline::Events;
 
 /// CI runners kill a job ten seconds after they have asked it to end.

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::args;
 use super::images::Place;
 use super::session::Session;
-use crate::error::{Result, ensure};
+use crate::base::error::{Result, ensure};
 use crate::ops::Request;
 use crate::ops::images::Images;
 use crate::ops::reload::Load;

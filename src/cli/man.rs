@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -40,8 +40,9 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use self::persona::Persona;
 use self::session::{Session, print};
-use crate::error::{Result, WrapErr};
-use crate::{deadline, image, ui};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr};
+use crate::{image, ui};
 
 /// Run real Kubernetes clusters in Docker containers
 #[derive(Parser)]

@@ -5,8 +5,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::args::{DeleteVolumes, Drain, Grace, Kubeconfig, Name};
 use super::completion;
 use super::session::Session;
+use crate::base::error::Result;
 use crate::config::Role;
-use crate::error::Result;
 use crate::ops::{Request, nodes};
 
 #[derive(clap::Args)]

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::args::Name;
 use super::session::Session;
+use crate::base::error::{Result, ensure};
 use crate::engine::{Engine, State};
-use crate::error::{Result, ensure};
 use crate::ops::ports::{self, Destination, Mapping, Route, Target};
 use crate::state::Cluster;
 
@@ -38,7 +38,11 @@ fn host_port(text: &str) -> Result<u16, &'static str> {
 
 /// The machine that has the cluster's ports.
 fn place(cluster: &Cluster) -> Result<String> {
-    Ok(cluster.front()?.remote_host().map(|name| format!(" on {name}")).unwrap_or_default())
+    Ok(cluster
+        .primary_engine()?
+        .remote_host()
+        .map(|name| format!(" on {name}"))
+        .unwrap_or_default())
 }
 
 fn warn_if_exposed(session: &Session, host: SocketAddr) {

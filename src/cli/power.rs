@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use super::args::{self, Grace, Kubeconfig, Name};
-use super::completion;
-use super::ports;
 use super::session::Session;
-use crate::error::Result;
+use super::{completion, ports};
+use crate::base::error::Result;
 use crate::ops::{Request, power};
 
 /// Puts a command's verb into the descriptions that three commands share.

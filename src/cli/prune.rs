@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::args::{self, Kubeconfig};
 use super::session::{Session, print};
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 use crate::ops::prune::Prune;
 
 #[derive(clap::Args)]

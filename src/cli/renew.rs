@@ -2,7 +2,7 @@
 
 use super::args::{Kubeconfig, Name};
 use super::session::Session;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::ops::renew;
 
 #[derive(clap::Subcommand)]

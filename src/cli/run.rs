@@ -11,11 +11,12 @@ use tokio::process::{Child, Command};
 use super::args::{self, Wishes};
 use super::session::Session;
 use super::{create, ports};
-use crate::error::{Result, WrapErr, eyre, message};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, eyre, message};
+use crate::base::os::{self, Offspring, Signal};
 use crate::ops::engines::for_engine;
 use crate::ops::throwaway::{Throwaway, fresh_name};
-use crate::os::{self, Offspring, Signal};
-use crate::{deadline, ui};
+use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::args::{Kubeconfig, Name, duration};
 use super::session::{Session, Subject};
 use super::{completion, ports, table};
+use crate::base::error::{Hint, Result, WrapErr, eyre, message};
 use crate::engine::Engine;
-use crate::error::{Hint, Result, WrapErr, eyre, message};
 use crate::ops::{Request, snapshots};
 use crate::snapshot::{self, Manifest, Snapshot, transfer};
 

@@ -2,7 +2,7 @@
 
 use super::args::{Name, Output};
 use super::session::{Session, print, print_json};
-use crate::error::{Result, ensure};
+use crate::base::error::{Result, ensure};
 use crate::ops::status::status;
 
 #[derive(clap::Args)]

@@ -2,8 +2,8 @@
 
 use super::args::{Drain, Grace, Kubeconfig, Name};
 use super::session::Session;
+use crate::base::error::Result;
 use crate::config::KubernetesVersion;
-use crate::error::Result;
 use crate::ops::{Request, upgrade};
 
 #[derive(clap::Subcommand)]

@@ -4,7 +4,7 @@ use clap::Command;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 
 use super::help;
-use crate::error::{Hint, Report, eyre};
+use crate::base::error::{Hint, Report, eyre};
 
 /// What others' commands begin with, and ours for them. The first match counts.
 const COMMANDS: &[(&[&str], &str)] = &[

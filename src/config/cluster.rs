@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::reader::{Field, Fields, Reader, Section};
-use super::setup::Setup;
+use super::setup::{self, Setup};
 use super::source::NO_LINE;
 use super::{
     API_VERSION, ClusterName, ClusterSpec, Extras, KubernetesVersion, OWN_API_VERSION, Overrides,
     Provenance, Role, WrittenSetup, content, devices, engines, files, ingress, mounts, names,
-    networking, node, patch, ports, registries, scheduling, setup, written_setup,
+    networking, node, patch, ports, registries, scheduling, written_setup,
 };
-use crate::yaml::tree::Node;
+use crate::base::yaml::tree::Node;
 
 const CLUSTER: Section = Section {
     place: "at the top level",

@@ -2,7 +2,7 @@
 
 use super::names::{node_name, node_number};
 use super::{ClusterSpec, HostPort, KubernetesVersion, NodeSpec, Role};
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Diff {

@@ -12,7 +12,7 @@ use super::ingress::Scheme;
 use super::print::port_number;
 use super::scheduling::print_memory;
 use super::spec::{ClusterSpec, HostPort, NodeSpec, Propagation};
-use crate::secrets;
+use crate::base::secrets;
 
 /// A value that comes, goes or changes.
 #[derive(Clone, Debug, PartialEq)]

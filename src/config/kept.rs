@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     ClusterSpec, Flag, FlagRecord, HostPort, Overrides, PortMapping, Role, devices, mounts,
 };
-use crate::yaml::tree::{Content, Node};
+use crate::base::yaml::tree::{Content, Node};
 
 impl Flag {
     const ADDONS: [Self; 4] = [Self::Registry, Self::LoadBalancer, Self::Ingress, Self::Metrics];

@@ -37,8 +37,8 @@ mod written_setup;
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::error::{Hint, Result, eyre};
-use crate::yaml::tree::Documents;
+use crate::base::error::{Hint, Result, eyre};
+use crate::base::yaml::tree::Documents;
 pub use devices::Device;
 pub use engines::{EngineAddress, EngineSpec};
 pub use extras::*;
@@ -107,7 +107,7 @@ impl Loaded {
                 .fill_stored(current.and_then(|spec| spec.provenance.as_ref()?.setup.as_ref()))?;
             let mut config = serde_json::json!({"kind": "Cluster", "apiVersion": OWN_API_VERSION});
             written.add_to(&mut config);
-            let text = crate::yaml::to_string(&config)?;
+            let text = crate::base::yaml::to_string(&config)?;
             self.setup = parse(text.as_bytes(), "the setup", &Overrides::default())?.setup;
         }
         let Some(current) = current else { return Ok(BTreeSet::new()) };

@@ -1,11 +1,11 @@
 //! The `nodes` section.
 
-use super::ports::Claims;
+use super::ports::{self, Claims};
 use super::reader::{Field, Fields, Reader, Section};
 use super::source::NO_LINE;
 use super::{
     ClusterName, EngineSpec, IpFamily, Networking, NodeFlags, NodeSpec, Role, devices, engines,
-    mounts, names, patch, ports, scheduling,
+    mounts, names, patch, scheduling,
 };
 
 pub const MAX_NODES: usize = 250;

@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::reader::{Field, Fields, Reader, Section};
 use super::source::{BLOCK_CONTROLS, control_character};
 use super::{ContainerdPatches, JsonPatch, KubeadmPatches};
-use crate::error::{Report, Result, ensure, eyre};
-use crate::yaml::tree::{Content, Documents, Fault, MAX_DEPTH, Node, Style};
+use crate::base::error::{Report, Result, ensure, eyre};
+use crate::base::yaml::tree::{Content, Documents, Fault, MAX_DEPTH, Node, Style};
 
 pub(super) const JSON_PATCH: Section = Section {
     place: "in an item of `kubeadmConfigPatchesJSON6902`",

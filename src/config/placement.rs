@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{ClusterSpec, EngineSpec, HostPort, NodeSpec, Role, engines};
-use crate::error::{Result, eyre};
+use crate::base::error::{Result, eyre};
 
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 

@@ -7,8 +7,8 @@ use super::{
     API_VERSION, ApiProxy, ClusterSpec, EngineAddress, EngineSpec, Extras, FileSpec, HostPort,
     NodeSpec, OWN_API_VERSION, Registry, Resources, Role, content, scheduling,
 };
-use crate::error::Result;
-use crate::yaml;
+use crate::base::error::Result;
+use crate::base::yaml;
 
 /// Prints a config that reads back as the same spec.
 pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::source::{BLOCK_CONTROLS, control_character};
 use super::{HostPort, OWN_API_VERSION, suggest};
-use crate::yaml::tree::{Content, Entry, Fault, Node};
+use crate::base::yaml::tree::{Content, Entry, Fault, Node};
 
 /// A kind of map in the file, and the fields that it may hold.
 pub struct Section {

@@ -1,7 +1,7 @@
 //! The spec of a clone.
 
 use super::{ClusterName, ClusterSpec, HostPort, names};
-use crate::error::{Result, eyre};
+use crate::base::error::{Result, eyre};
 
 impl ClusterSpec {
     /// What one of this cluster's containers is called in the cluster `other`.

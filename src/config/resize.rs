@@ -3,7 +3,7 @@
 use super::names::{self, node_name, node_number};
 use super::node::MAX_NODES;
 use super::{ClusterSpec, KubeadmPatches, NodeSpec, Role};
-use crate::error::{Result, ensure, eyre};
+use crate::base::error::{Result, ensure, eyre};
 
 impl ClusterSpec {
     pub fn with_role(&self, role: Role) -> impl Iterator<Item = &NodeSpec> {

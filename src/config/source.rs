@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::error::{Hint, Report, Result, WrapErr, ensure, eyre};
-use crate::yaml::tree::Fault;
+use crate::base::error::{Hint, Report, Result, WrapErr, ensure, eyre};
+use crate::base::yaml::tree::Fault;
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_FAULTS_SHOWN: usize = 50;

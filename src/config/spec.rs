@@ -11,8 +11,8 @@ use super::devices::Device;
 use super::engines::EngineSpec;
 use super::extras::{Extras, Resources, Taint};
 use super::provenance::Provenance;
-use crate::error::{Result, eyre};
-use crate::secrets;
+use crate::base::error::{Result, eyre};
+use crate::base::secrets;
 
 /// A name that is safe in host names, labels, URLs and config files.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use super::reader::{Fields, Reader};
 use super::{WrittenSetup, mounts};
-use crate::error::{Hint, Result, eyre};
-use crate::secrets;
-use crate::yaml::tree::{Content, Node};
+use crate::base::error::{Hint, Result, eyre};
+use crate::base::secrets;
+use crate::base::yaml::tree::{Content, Node};
 
 /// In a step's JSON: a value, a variable or an argument named like a secret, or a URL with a query.
 static LIKELY_SECRET: LazyLock<Regex> = LazyLock::new(|| {

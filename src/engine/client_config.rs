@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::base::error::{Hint, Result, WrapErr, eyre};
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

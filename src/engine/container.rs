@@ -16,7 +16,7 @@ use time::OffsetDateTime;
 
 use super::logs::timestamp;
 use super::{ApiError, Engine, call, found, url_safe};
-use crate::error::{Result, eyre};
+use crate::base::error::{Result, eyre};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct ContainerId(pub(super) String);

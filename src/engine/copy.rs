@@ -9,8 +9,8 @@ use futures::Stream;
 
 use super::container::short;
 use super::{ByteStream, Engine, call, call_within, found, refused_with, stream, url_safe};
-use crate::deadline;
-use crate::error::Result;
+use crate::base::deadline;
+use crate::base::error::Result;
 
 impl Engine {
     /// Unpacks a tar stream in a directory. This reaches volumes, but not tmpfs mounts.

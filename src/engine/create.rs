@@ -8,9 +8,9 @@ use bollard::query_parameters::CreateContainerOptions;
 use serde::Serialize;
 
 use super::{ContainerId, Engine, Facts, Image, Port, call_within, refused_with};
-use crate::deadline;
-use crate::error::{Hint, Result, WrapErr, eyre};
-use crate::script::script;
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, WrapErr, eyre};
+use crate::base::script::script;
 
 /// Where a container finds what [`ContainerSpec::storage`] names.
 pub const STORAGE: &str = "/storage";

@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::ssh::Ssh;
 use super::{ClientConfig, mentions};
+use crate::base::error::{Hint, Report, Result, WrapErr, eyre, message};
 use crate::config::EngineAddress;
-use crate::error::{Hint, Report, Result, WrapErr, eyre, message};
 
 /// Every call sets its own deadline, so bollard's must never come first.
 pub(super) const NO_TIMEOUT: u64 = 30 * 24 * 3600;

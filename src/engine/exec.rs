@@ -13,8 +13,8 @@ use futures::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
 use super::{ApiError, Engine, call, url_safe};
-use crate::deadline;
-use crate::error::{Result, bail};
+use crate::base::deadline;
+use crate::base::error::{Result, bail};
 
 /// A running process. Dropping this closes its input but does not end it.
 pub struct Exec {

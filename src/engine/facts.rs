@@ -5,7 +5,7 @@ use bollard::models::{
 };
 
 use super::Swarm;
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {

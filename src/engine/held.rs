@@ -10,7 +10,7 @@ use tokio::io::AsyncWrite;
 use tokio_util::sync::CancellationToken;
 
 use super::{ContainerId, ContainerSpec, Engine, call, create, found};
-use crate::error::{Result, with_cleanup};
+use crate::base::error::{Result, with_cleanup};
 
 /// Marks a container that serves the named cluster, and is none of its members.
 pub const HELPER_LABEL: &str = "io.kindrs.helper";

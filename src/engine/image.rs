@@ -9,8 +9,8 @@ use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
 use super::{ByteStream, ContainerSpec, Engine, call, call_within, found, stream, url_safe};
-use crate::deadline;
-use crate::error::Result;
+use crate::base::deadline;
+use crate::base::error::Result;
 
 #[derive(Clone, Debug, Default)]
 pub struct Image {

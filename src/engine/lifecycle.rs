@@ -8,8 +8,8 @@ use futures::future::try_join_all;
 
 use super::container::short;
 use super::{Engine, call, call_within, found, refusal, refused_with, url_safe};
-use crate::deadline;
-use crate::error::Result;
+use crate::base::deadline;
+use crate::base::error::Result;
 
 /// A container could not start because a host port is taken. Holds the engine's words.
 #[derive(Clone, Debug)]

@@ -9,8 +9,8 @@ use time::format_description::well_known::Rfc3339;
 
 use super::container::short;
 use super::{Engine, call, call_within, url_safe};
-use crate::deadline;
-use crate::error::{Hint, Result, eyre, hints, message};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, eyre, hints, message};
 
 const LINES_SHOWN: usize = 15;
 

@@ -48,8 +48,8 @@ pub use self::pull::PullFailure;
 pub use self::stream::ByteStream;
 pub use self::swarm::Swarm;
 pub use self::volume::Volume;
-use crate::error::{Report, Result, WrapErr, ensure, eyre};
-use crate::{deadline, os};
+use crate::base::error::{Report, Result, WrapErr, ensure, eyre};
+use crate::base::{deadline, os};
 
 /// A connection to one engine. Clones share it.
 #[derive(Clone, Debug)]
@@ -120,7 +120,7 @@ impl Engine {
 
     /// What the engine says about itself, for people to read.
     pub async fn info_text(&self) -> Result<String> {
-        crate::yaml::to_string(&call("describe the engine", self.docker.info()).await?)
+        crate::base::yaml::to_string(&call("describe the engine", self.docker.info()).await?)
     }
 }
 

@@ -11,8 +11,8 @@ use ipnet::{IpNet, Ipv6Net};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
 use super::{Engine, call, found, refused_with};
-use crate::deadline;
-use crate::error::{Hint, Result, eyre};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, eyre};
 
 const MTU: &str = "com.docker.network.driver.mtu";
 const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";

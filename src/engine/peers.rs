@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::{Endpoint, Engine};
+use crate::base::deadline;
+use crate::base::error::{Result, ensure, eyre, message};
 use crate::config::{EngineAddress, EngineSpec};
-use crate::deadline;
-use crate::error::{Result, ensure, eyre, message};
 
 /// A failure is kept too, so that a command waits only once for a machine that is off.
 type Attempt = std::result::Result<Engine, String>;

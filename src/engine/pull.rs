@@ -14,8 +14,8 @@ use futures::StreamExt;
 
 use super::image::split_tag;
 use super::{Engine, mentions, stream};
-use crate::deadline;
-use crate::error::{Result, eyre, message};
+use crate::base::deadline;
+use crate::base::error::{Result, eyre, message};
 
 /// The key under which `docker login` stores credentials for images that name no registry.
 const DEFAULT_LOGIN: &str = "https://index.docker.io/v1/";

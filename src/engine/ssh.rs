@@ -18,8 +18,8 @@ use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
 use super::endpoint::NO_TIMEOUT;
 use super::last_lines;
-use crate::deadline;
-use crate::error::{Result, WrapErr, ensure, eyre};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, ensure, eyre};
 
 pub(super) struct Ssh {
     /// The arguments that say where to log in.

@@ -7,8 +7,8 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 
 use super::{ApiError, call_within};
-use crate::deadline;
-use crate::error::{Result, message};
+use crate::base::deadline;
+use crate::base::error::{Result, message};
 
 pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
 

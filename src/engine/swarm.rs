@@ -7,9 +7,9 @@ use bollard::models::{LocalNodeState, NetworkCreateRequest, SwarmInfo};
 
 use super::network::subnets;
 use super::{Engine, Network, call, found, refused_with};
-use crate::deadline;
-use crate::error::{Result, message};
-use crate::wait::{self, Check};
+use crate::base::deadline;
+use crate::base::error::{Result, message};
+use crate::base::wait::{self, Check};
 
 const PAUSE: Duration = Duration::from_millis(50);
 

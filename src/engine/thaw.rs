@@ -7,9 +7,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use super::{Bind, ContainerSpec, Engine, Privileges, State};
-use crate::error::{Result, message, with_cleanup};
-use crate::script::script;
-use crate::{deadline, verbose};
+use crate::base::error::{Result, message, with_cleanup};
+use crate::base::script::script;
+use crate::base::{deadline, verbose};
 
 const HIERARCHY: &str = "/freezer";
 

@@ -6,7 +6,7 @@ use bollard::{models, query_parameters as query};
 
 use super::container::short;
 use super::{Engine, call, found, refusal, url_safe};
-use crate::error::Result;
+use crate::base::error::Result;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Volume {

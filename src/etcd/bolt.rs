@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::ops::Range;
 
-use crate::error::{Result, bail, ensure, eyre};
-use crate::os;
+use crate::base::error::{Result, bail, ensure, eyre};
+use crate::base::os;
 
 const MAGIC: u64 = 0xED0C_DAED;
 const VERSION: u64 = 2;

@@ -10,9 +10,9 @@ use std::path::Path;
 
 use super::bolt::{Pair, Reader, Writer};
 use super::wal::Tail;
-use crate::error::{Result, WrapErr, bail, ensure, eyre};
+use crate::base::error::{Result, WrapErr, bail, ensure, eyre};
+use crate::base::protobuf::{Message, encode, encode_number};
 use crate::kube::StaticPod;
-use crate::protobuf::{Message, encode, encode_number};
 
 // Buckets.
 const KEYS: &[u8] = b"key";

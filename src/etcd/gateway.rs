@@ -7,12 +7,12 @@ use futures::{TryStreamExt, stream};
 use http::StatusCode;
 use serde_json::{Value, json};
 
-use crate::deadline;
-use crate::error::{Result, ensure, eyre};
+use crate::base::deadline;
+use crate::base::error::{Result, ensure, eyre};
+use crate::base::wait::{self, Check};
 use crate::kube::Tls;
 use crate::node::Node;
 use crate::pki::Credential;
-use crate::wait::{self, Check};
 
 /// etcd takes at most 128 writes and 1.5 MiB in one request.
 const BATCH_KEYS: usize = 100;

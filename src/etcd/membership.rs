@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::gateway::Gateway;
-use crate::deadline;
-use crate::error::{Result, WrapErr, eyre, message};
-use crate::wait::{self, Check};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, eyre, message};
+use crate::base::wait::{self, Check};
 
 /// The cluster as one member sees it.
 pub struct Membership(pub(super) Gateway);

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 
 use super::bolt::little_endian;
-use crate::error::Result;
-use crate::protobuf::Message;
+use crate::base::error::Result;
+use crate::base::protobuf::Message;
 
 /// The kind of record that holds an entry of the Raft log.
 const ENTRY: u64 = 2;
@@ -80,7 +80,7 @@ fn crc32c(sum: u32, bytes: &[u8]) -> u32 {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::protobuf::{encode, encode_number};
+    use crate::base::protobuf::{encode, encode_number};
 
     /// A file with these terms, indexes and requests.
     pub fn log(entries: &[(u64, u64, Vec<u8>)]) -> Vec<u8> {

@@ -12,10 +12,10 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
 use super::{Progress, Report};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, combine, eyre};
 use crate::config::{Extras, Registry};
-use crate::deadline;
 use crate::engine::Engine;
-use crate::error::{Result, WrapErr, combine, eyre};
 
 const TAR_BLOCK: usize = 512;
 

@@ -6,10 +6,10 @@ use indicatif::HumanBytes;
 
 use super::build::{self, Recipe, Standing};
 use super::{Progress, Report, fetch};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, combine, eyre, message};
 use crate::config::{Extras, KubernetesVersion};
-use crate::deadline;
 use crate::engine::{Engine, PullFailure};
-use crate::error::{Hint, Result, combine, eyre, message};
 
 /// No digest of it is published. Its tag names the commit that it was built from.
 const OFFICIAL_HAPROXY: &str = "docker.io/kindest/haproxy:v20260131-7181c60a";

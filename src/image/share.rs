@@ -2,10 +2,10 @@
 
 use super::find::{ensure_node, pull};
 use super::{Progress, Report, is_ours};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, eyre};
 use crate::config::ClusterSpec;
-use crate::deadline;
 use crate::engine::{Engine, Image};
-use crate::error::{Result, WrapErr, eyre};
 
 /// Like [`ensure_node`], but any engine of the cluster may have it. Returns that engine too.
 pub async fn find_node(

@@ -23,11 +23,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use nodes::{CORDONED, container_of, is_ready, is_tainted_as_down, says_down};
-pub use resources::{ResourceType, escape, may_pass};
+pub use resources::{ResourceType, escape, is_transient};
 pub use static_pod::StaticPod;
 pub use transport::{Tls, plain_get};
 
-use crate::error::{Result, WrapErr, ensure, eyre};
+use crate::base::error::{Result, WrapErr, ensure, eyre};
 use crate::node::Node;
 use crate::pki;
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Api;
 use super::objects::persist;
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 
 /// The annotation that tells our cordons from the user's, which we never lift.
 pub const CORDONED: &str = "kindrs.io/cordoned";

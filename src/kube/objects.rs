@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use super::Api;
 use super::transport::REQUEST_SECS;
-use crate::deadline;
-use crate::error::{Result, WrapErr, eyre};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, eyre};
 
 /// Asking the server would cost a round of discovery, and a namespace in the manifest proves nothing.
 const CLUSTER_SCOPED: [&str; 10] = [

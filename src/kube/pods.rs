@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Api;
 use super::objects::{persist, unless_gone};
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 
 impl Api {
     pub async fn pods_on(&self, node: &str) -> Result<Vec<Pod>> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::Api;
 use super::objects::unless_gone;
-use crate::error::{Report, Result, WrapErr, eyre};
+use crate::base::error::{Report, Result, WrapErr, eyre};
 
 #[derive(Clone, Debug)]
 pub struct ResourceType {
@@ -164,7 +164,7 @@ impl Api {
 
 /// Whether the same request may succeed in a moment: a webhook that is starting, a type that is not
 /// served yet, a new namespace that lacks its default account.
-pub fn may_pass(error: &Report) -> bool {
+pub fn is_transient(error: &Report) -> bool {
     error.chain().find_map(|cause| cause.downcast_ref::<kube::Error>()).is_some_and(|error| {
         match error {
             kube::Error::Api(status) => {

@@ -1,7 +1,7 @@
 //! What a static pod's manifest says of a control-plane component.
 
-use crate::error::{Result, eyre};
-use crate::yaml;
+use crate::base::error::{Result, eyre};
+use crate::base::yaml;
 
 #[derive(Clone, Debug)]
 pub struct StaticPod {

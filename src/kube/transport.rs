@@ -16,8 +16,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::deadline;
-use crate::error::{Result, WrapErr, message};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, message};
 use crate::node::Node;
 use crate::pki::Credential;
 

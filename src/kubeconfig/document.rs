@@ -3,8 +3,8 @@
 use serde_json::{Map, Value};
 
 use super::{Entry, splice};
-use crate::error::{Hint, Result, bail, ensure, eyre};
-use crate::yaml;
+use crate::base::error::{Hint, Result, bail, ensure, eyre};
+use crate::base::yaml;
 
 pub(super) type Config = Map<String, Value>;
 

@@ -5,7 +5,7 @@ use std::fmt;
 use serde_json::{Map, Value, json};
 
 use super::document::{self, Document};
-use crate::error::{Result, WrapErr, bail};
+use crate::base::error::{Result, WrapErr, bail};
 
 /// The name of a cluster's context, cluster and user. Other tools find clusters by it.
 pub fn entry_name(cluster: &str) -> String {

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use crate::error::{Hint, Result, WrapErr, bail, ensure, eyre};
-use crate::{deadline, os};
+use crate::base::error::{Hint, Result, WrapErr, bail, ensure, eyre};
+use crate::base::{deadline, os};
 
 /// Room for thousands of clusters.
 const MAX_BYTES: u64 = 32 << 20;

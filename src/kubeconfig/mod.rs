@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 use self::document::Document;
 pub use self::entry::{Entry, entry_name};
-use crate::error::{Hint, Result, WrapErr, combine, eyre};
-use crate::os;
+use crate::base::error::{Hint, Result, WrapErr, combine, eyre};
+use crate::base::os;
 
 /// Adds or replaces the entry and makes it current. Returns the file that was written.
 pub fn merge(explicit: Option<&Path>, entry: &Entry) -> Result<PathBuf> {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::document::Config;
-use crate::error::Result;
+use crate::base::error::Result;
 
 pub(super) fn rewrite(text: &str, before: &Config, after: &Config) -> Option<String> {
     let newline = if text.contains("\r\n") { "\r\n" } else { "\n" };

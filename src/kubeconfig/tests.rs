@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 const BY_HAND: &str = "\
 # Mine.
@@ -175,7 +175,7 @@ fn foreign_items() -> impl Strategy<Value = Vec<Value>> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::config(96))]
+    #![proptest_config(crate::base::seeded::config(96))]
 
     #[test]
     fn other_entries_never_change(
@@ -187,7 +187,7 @@ proptest! {
             "apiVersion": "v1", "kind": "Config", "extra": items,
             "clusters": items, "contexts": items, "users": items,
         });
-        let text = if as_json { start.to_string() } else { crate::yaml::to_string(&start).unwrap() };
+        let text = if as_json { start.to_string() } else { crate::base::yaml::to_string(&start).unwrap() };
         let (_dir, path) = file_with(&text);
         for (add, cluster) in steps {
             if add {

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::error::{Report, hints, message};
-use crate::secrets;
+use crate::base::error::{Report, hints, message};
+use crate::base::secrets;
 
 /// What went wrong, then what to try. The text is for people, and may change.
 pub struct Error(String);

@@ -9,11 +9,10 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::Error;
-use crate::deadline;
+use crate::base::error::{Result, eyre};
+use crate::base::{deadline, secrets};
 use crate::engine::Engine;
-use crate::error::{Result, eyre};
 use crate::pipeline::{Event, Events, Executor};
-use crate::secrets;
 
 /// Dropping it interrupts the work, and waits for its end.
 pub(super) struct Job<T> {

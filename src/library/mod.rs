@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 pub use self::error::Error;
 use self::job::{Background, Job};
+use crate::base::error::{Hint, eyre, unless_interrupted};
 use crate::config::{self, Overrides};
-use crate::error::{Hint, eyre, unless_interrupted};
 use crate::image;
 use crate::ops::engines::for_engine;
-use crate::ops::images::{Holders, Images};
+use crate::ops::images::{Images, TargetNodes};
 use crate::ops::prepare::{CacheChoice, Recipe};
 use crate::ops::throwaway::{Throwaway, fresh_name};
 
@@ -137,7 +137,7 @@ impl Cluster {
         let (inner, images) = (self.inner.clone(), [image.to_owned()]);
         let job = Job::start(async move |engine, executor| {
             let (holders, silent) =
-                (Holders::find(&engine, &inner.name, &[]).await?, image::silent());
+                (TargetNodes::find(&engine, &inner.name, &[]).await?, image::silent());
             let load = holders.load(Images::Engine(&images), &silent);
             unless_interrupted(&executor.interrupt, load).await.map(drop)
         });

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{Files, Node};
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 use crate::render::paths::STATE;
 
 impl Node {

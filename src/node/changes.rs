@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::Node;
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 use crate::render::paths::PREPARED;
 
 /// What the engine, an image's entrypoint or kindrs gives each container.

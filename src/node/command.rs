@@ -9,9 +9,9 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::Node;
 use super::runner::Finished;
-use crate::deadline;
+use crate::base::deadline;
+use crate::base::error::{Hint, Report, Result, WrapErr, eyre, hints, message};
 use crate::engine::{ByteStream, Exec, Frame, State, last_lines};
-use crate::error::{Hint, Report, Result, WrapErr, eyre, hints, message};
 
 /// How much of a streamed output is kept for an error message.
 const TAIL_BYTES: usize = 16 << 10;

@@ -10,7 +10,7 @@ use semver::Version;
 use tar::{EntryType, Header};
 
 use super::Node;
-use crate::error::{Hint, Result, WrapErr, bail, ensure, eyre};
+use crate::base::error::{Hint, Result, WrapErr, bail, ensure, eyre};
 use crate::render::FileSet;
 use crate::render::paths::VERSION;
 

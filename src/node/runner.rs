@@ -7,9 +7,9 @@ use std::sync::{Arc, Mutex};
 use futures::TryStreamExt;
 use tokio::io::AsyncWriteExt;
 
+use crate::base::error::{Result, ensure, eyre};
+use crate::base::script::script;
 use crate::engine::{Engine, Exec, Frame};
-use crate::error::{Result, ensure, eyre};
-use crate::script::script;
 
 const CODE_DIGITS: usize = 3;
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
 use super::Node;
-use crate::deadline;
-use crate::error::{Result, WrapErr, ensure, eyre};
-use crate::protobuf::{self, encode, encode_number};
-use crate::script::script;
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, ensure, eyre};
+use crate::base::protobuf::{self, encode, encode_number};
+use crate::base::script::script;
 
 /// A gRPC message begins with a flag for compression, and with its length.
 const HEADER_BYTES: usize = 5;

@@ -8,10 +8,10 @@ use futures::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Files, Node};
+use crate::base::deadline;
+use crate::base::error::message;
 use crate::config::KubernetesVersion;
-use crate::deadline;
 use crate::engine::{ContainerSpec, Engine, NameInUse, Port, PortInUse, Privileges, State};
-use crate::error::message;
 
 fn spec() -> ContainerSpec {
     ContainerSpec {

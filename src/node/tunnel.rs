@@ -7,10 +7,10 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, Join};
 use tokio_util::io::StreamReader;
 
 use super::Node;
-use crate::deadline;
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, bail};
+use crate::base::script::script;
 use crate::engine::{Exec, Frame};
-use crate::error::{Result, WrapErr, bail};
-use crate::script::script;
 
 const CONNECTED: &[u8] = b"\x01";
 

@@ -4,18 +4,18 @@ use std::cell::RefCell;
 
 use super::doctor;
 use super::mount_sources::MountSources;
+use super::perform::perform;
 use super::prepare::{Recipe, prepare};
 use super::setup::{Update, entry, update};
 use super::transaction::Request;
+use crate::addons::{addresses, registry};
+use crate::base::error::Result;
 use crate::config::{ClusterSpec, Loaded};
-use crate::error::Result;
 use crate::plan::apply::Wanted;
 use crate::plan::{self, Planner, Step, Volumes};
-use crate::services::{addresses, registry};
+use crate::setup::survey;
 use crate::state::{Cluster, Depth, Lock, Observed, observe};
 use crate::tasks::lifecycle::power;
-use crate::tasks::perform;
-use crate::tasks::setup::survey;
 
 #[derive(Clone, Copy)]
 pub struct Options {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use super::prepare::Recipe;
 use super::throwaway::Throwaway;
+use crate::base::error::{Hint, Result, eyre, unless_interrupted, with_cleanup};
 use crate::cache;
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
-use crate::error::{Hint, Result, eyre, unless_interrupted, with_cleanup};
 use crate::pipeline::Executor;
 use crate::state::Cluster;
 

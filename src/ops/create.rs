@@ -7,16 +7,16 @@ use futures::future::join_all;
 
 use super::mount_sources::MountSources;
 use super::transaction::{self, Request, Transaction};
-use super::{access, doctor, logs};
+use super::{doctor, logs};
+use crate::addons::addresses;
+use crate::base::error::{self, Hint, Report, Result, WrapErr, all_ok, message};
 use crate::config::{ClusterSpec, Extras};
 use crate::engine::Engine;
-use crate::error::{self, Hint, Report, Result, WrapErr, all_ok, message};
 use crate::plan::Step;
-use crate::services::addresses;
+use crate::provision::{Env, access};
 use crate::snapshot::Damaged;
 use crate::state::{Cluster, HostSettings, Member, Roster, labels, remove_filled};
-use crate::tasks::bootstrap::{Created, Origin};
-use crate::tasks::{Env, bootstrap};
+use crate::tasks::bootstrap::{self, Created, Origin};
 use crate::{kubeconfig, render};
 
 /// What becomes of a failed attempt.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use futures::future::join_all;
 
+use crate::base::error::{Hint, Report, Result, all_ok, eyre};
 use crate::engine::{Container, Engine};
-use crate::error::{Hint, Report, Result, all_ok, eyre};
 use crate::kubeconfig;
 use crate::state::{Cluster, Lock, labels, remove_containers, remove_members, shared};
 
@@ -18,7 +18,7 @@ pub async fn delete(engine: &Engine, name: &str, kubeconfig: Option<&Path>) -> R
         Lock::ensure_free(engine, name).await?;
         return remove(engine, name, kubeconfig, false).await;
     };
-    let lock = match cluster.front() {
+    let lock = match cluster.primary_engine() {
         Ok(front) => {
             let any = cluster.all_members().find(|member| member.node.engine().is(front));
             Lock::if_possible(front, name, any.map_or("", |m| &m.container.image_id)).await?

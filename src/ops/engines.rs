@@ -4,9 +4,9 @@ use std::net::Ipv4Addr;
 
 use futures::future::join_all;
 
+use crate::base::error::{Hint, Result, WrapErr, combine};
 use crate::config::{ClusterSpec, EngineSpec, Loaded};
 use crate::engine::Engine;
-use crate::error::{Hint, Result, WrapErr, combine};
 
 /// Adds what only the engines know. All of them have to answer.
 pub async fn for_engine(mut loaded: Loaded, own: &Engine) -> Result<Loaded> {

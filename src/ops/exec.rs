@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+use crate::base::error::{Hint, Result, WrapErr, eyre};
+use crate::base::os::RawTerminal;
 use crate::engine::{Engine, Exec, Frame, State};
-use crate::error::{Hint, Result, WrapErr, eyre};
-use crate::os::RawTerminal;
 use crate::state::{Cluster, Member};
 
 /// As a shell reports a program that SIGPIPE has ended.

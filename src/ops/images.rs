@@ -6,15 +6,16 @@ use std::path::PathBuf;
 use futures::future::{join_all, try_join_all};
 use serde::Serialize;
 
+use crate::base::error::{Hint, Result, all_ok, ensure, eyre};
 use crate::engine::Engine;
-use crate::error::{Hint, Result, all_ok, ensure, eyre};
+use crate::image::Progress;
+use crate::image::load;
 use crate::image::load::inventory::{self, Inventory, Scope};
-use crate::image::{Progress, load};
 use crate::node::Node;
 use crate::state::Cluster;
 
 /// The running nodes that a command is about.
-pub struct Holders {
+pub struct TargetNodes {
     pub(super) cluster: Cluster,
     pub(super) nodes: Vec<Node>,
     engine: Engine,
@@ -38,7 +39,7 @@ pub struct Listed {
     pub nodes: Vec<String>,
 }
 
-impl Holders {
+impl TargetNodes {
     /// With no `names`, all nodes of the cluster.
     pub async fn find(engine: &Engine, cluster: &str, names: &[String]) -> Result<Self> {
         let cluster = Cluster::open(engine, cluster).await?;

@@ -9,12 +9,12 @@ use serde_json::Value;
 use tokio::fs;
 use tokio_util::io::StreamReader;
 
+use crate::base::error::{Result, WrapErr, all_ok, eyre, with_cleanup};
+use crate::base::script::script;
+use crate::base::{deadline, secrets};
 use crate::engine::{Container, ContainerSpec, Engine, State};
-use crate::error::{Result, WrapErr, all_ok, eyre, with_cleanup};
 use crate::node::{Command, Node};
-use crate::script::script;
 use crate::state::labels;
-use crate::{deadline, secrets};
 
 const JOURNALS: [(&str, &[&str]); 3] = [
     ("journal.log", &[]),
@@ -36,7 +36,7 @@ pub async fn export(engine: &Engine, nodes: &[Node], dir: &Path, version_line: &
 /// A new directory that only this user can read.
 pub fn temporary_directory() -> Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
-    crate::os::make_private(&mut builder);
+    crate::base::os::make_private(&mut builder);
     let made = builder.prefix("kindrs-logs-").tempdir();
     Ok(made.wrap_err("cannot make a temporary directory")?.keep())
 }

@@ -1,6 +1,5 @@
 //! What users do with clusters: take the lock, observe, plan, and run the plan.
 
-pub mod access;
 pub mod apply;
 pub mod cache;
 pub mod create;
@@ -13,6 +12,7 @@ pub mod images;
 pub mod logs;
 mod mount_sources;
 pub mod nodes;
+mod perform;
 pub mod ports;
 pub mod power;
 pub mod prepare;

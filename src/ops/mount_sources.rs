@@ -6,13 +6,14 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use crate::base::error::{Result, message, with_cleanup};
+use crate::base::os;
 use crate::config::ClusterSpec;
 use crate::engine::{Bind, ContainerSpec, Engine};
-use crate::error::{Result, message, with_cleanup};
+use crate::image;
 use crate::node::Node;
+use crate::provision::Env;
 use crate::state::{Cluster, labels};
-use crate::tasks::Env;
-use crate::{image, os};
 
 /// The directories that did not exist when a command began, with those above them.
 pub(super) struct MountSources {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::transaction::Request;
+use crate::base::error::Result;
 use crate::config::Role;
-use crate::error::Result;
 use crate::plan::{Removal, Step, Volumes, resize};
 use crate::state::Depth;
 

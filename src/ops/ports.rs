@@ -5,14 +5,13 @@ use std::num::NonZeroU16;
 use std::str::FromStr;
 
 use super::transaction::{Request, Transaction};
+use crate::addons::ports::{self, Forwarder, Site};
+pub use crate::addons::ports::{Route, Target};
+use crate::addons::{reach, relay};
+use crate::base::error::{self, Hint, Result, eyre, unless_interrupted};
 use crate::engine::{PortInUse, State};
-use crate::error::{self, Hint, Result, eyre, unless_interrupted};
 use crate::image;
-use crate::services::ports::{self, Forwarder, Site};
-pub use crate::services::ports::{Route, Target};
-use crate::services::relay;
 use crate::state::Cluster;
-use crate::tasks::common::reach;
 
 /// A port as the user asks for it.
 #[derive(Clone, Debug, PartialEq)]

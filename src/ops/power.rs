@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::create;
 use super::transaction::{Request, Transaction};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::plan::{self, Step};
 use crate::state::{Depth, Group};
 use crate::tasks::lifecycle::{power, workers};

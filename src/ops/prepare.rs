@@ -11,17 +11,17 @@ use super::delete;
 use super::setup::{self, OwnKubeconfig};
 use super::setup_cache::Slot;
 use super::transaction::{self, Request};
+use crate::base::error::{self, Report, Result, WrapErr};
 use crate::config::setup::{Setup, SetupStep};
 use crate::config::{ClusterSpec, Loaded};
-use crate::error::{self, Report, Result, WrapErr};
 use crate::pipeline::Timings;
 use crate::plan::setup::{Inputs, Ledger, Record, first_uncached};
 use crate::render;
+use crate::setup::{Installer, ensure_tags_unmoved, recorded, survey};
 use crate::snapshot::{Contents, Snapshot};
 use crate::state::Cluster;
 use crate::tasks::bootstrap::{Created, Origin, Original};
 use crate::tasks::lifecycle::settle;
-use crate::tasks::setup::{Installer, ensure_tags_unmoved, recorded, survey};
 
 pub enum Recipe {
     Config {

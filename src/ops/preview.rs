@@ -5,18 +5,18 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::base::error::Result;
+use crate::base::secrets;
 use crate::config::{ClusterSpec, KubernetesVersion, Loaded, Role};
 use crate::engine::ContainerSpec;
-use crate::error::Result;
 use crate::pipeline::Summary;
+use crate::provision::containers::{self, Draft, Placement};
 use crate::render::check::{tagged_version, warnings};
 use crate::render::kubeadm::{self, Facts};
 use crate::render::paths::{BOOTSTRAP, CONFIG, HAPROXY_CONFIG};
 use crate::render::{containerd, haproxy, managed};
-use crate::secrets;
 use crate::state::HostSettings;
 use crate::tasks::bootstrap;
-use crate::tasks::common::containers::{self, Draft, Placement};
 
 /// Addresses, tokens and hashes in it are placeholders.
 #[derive(Serialize)]

@@ -8,8 +8,8 @@ use indicatif::HumanBytes;
 use time::OffsetDateTime;
 
 use super::delete;
+use crate::base::error::{Hint, Result, combine, eyre};
 use crate::engine::{Container, Engine, State};
-use crate::error::{Hint, Result, combine, eyre};
 use crate::pipeline::Events;
 use crate::state::{Cluster, Depth, Lock, labels, observe, shared};
 use crate::{cache, image, kubeconfig, plan, snapshot};
@@ -87,7 +87,7 @@ impl Prune<'_> {
             clusters.iter().filter(|cluster| cluster.is_ours() && cluster.away.is_empty())
         {
             if let Some(why) = self.reason(cluster).await?
-                && !Lock::is_held(cluster.front()?, &cluster.name).await?
+                && !Lock::is_held(cluster.primary_engine()?, &cluster.name).await?
             {
                 items.push(Item::Cluster { cluster: cluster.clone().into(), why });
             }
@@ -178,14 +178,16 @@ impl Prune<'_> {
     /// Decides anew, and only while it holds the cluster's lock.
     async fn remove_cluster(&self, listed: &Cluster) -> Result<bool> {
         let (engine, name) = (self.engine, &listed.name);
-        let lock = match Lock::if_possible(listed.front()?, name, &listed.any_image().await?).await
-        {
-            Err(error) if Lock::is_refusal(&error) => return Ok(false),
-            taken => taken?.ok_or_else(|| {
-                eyre!("it cannot be locked")
-                    .hint(format!("`kindrs delete cluster --name {name}` needs no lock"))
-            })?,
-        };
+        let lock =
+            match Lock::if_possible(listed.primary_engine()?, name, &listed.any_image().await?)
+                .await
+            {
+                Err(error) if Lock::is_refusal(&error) => return Ok(false),
+                taken => taken?.ok_or_else(|| {
+                    eyre!("it cannot be locked")
+                        .hint(format!("`kindrs delete cluster --name {name}` needs no lock"))
+                })?,
+            };
         let remove = async {
             let Some(now) = Cluster::find(engine, name).await? else { return Ok(true) };
             let is_known = |new: &Container| listed.containers().any(|old| old.id == new.id);

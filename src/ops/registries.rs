@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
+use crate::base::error::{Hint, Result, eyre};
 use crate::engine::{Engine, State};
-use crate::error::{Hint, Result, eyre};
 use crate::state::labels;
 
 #[derive(Serialize)]

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::images::{Holders, Images};
+use super::images::{Images, TargetNodes};
 use super::transaction::Request;
-use crate::error::{Result, message};
+use crate::base::error::{Result, message};
 use crate::image::Progress;
 use crate::node::Node;
 use crate::tasks::lifecycle::rollout;
@@ -56,7 +56,7 @@ impl Load<'_> {
     }
 
     async fn load(&self, images: Images<'_>) -> Result<Loaded> {
-        let holders = Holders::find(self.request.engine, self.request.name, self.nodes).await?;
+        let holders = TargetNodes::find(self.request.engine, self.request.name, self.nodes).await?;
         if self.restart {
             holders.cluster.ensure_ours()?;
         }

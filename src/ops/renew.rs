@@ -1,8 +1,8 @@
 //! Renewing a cluster's certificates.
 
-use super::access;
 use super::transaction::Request;
-use crate::error::{Hint, Result, eyre, with_cleanup};
+use crate::base::error::{Hint, Result, eyre, with_cleanup};
+use crate::provision::access;
 use crate::tasks::lifecycle::renew::renew;
 
 pub async fn certs(request: &Request<'_>) -> Result<()> {

@@ -7,14 +7,13 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::access;
 use super::transaction::Request;
+use crate::base::error::{Hint, Report, Result, WrapErr, eyre, message, unless_interrupted};
 use crate::config::setup::{Setup, SetupStep};
-use crate::error::{Hint, Report, Result, WrapErr, eyre, message, unless_interrupted};
 use crate::plan::Step;
 use crate::plan::setup::{Inputs, Ledger, first_uncached};
-use crate::tasks::Env;
-use crate::tasks::setup::{Installer, Leftover, recorded};
+use crate::provision::{Env, access};
+use crate::setup::{Installer, Leftover, recorded};
 
 /// How many leftovers a message names.
 const SHOWN: usize = 10;

@@ -7,13 +7,13 @@ use sha2::{Digest, Sha256};
 
 use super::snapshots;
 use super::transaction::Request;
+use crate::base::error::{self, Report, Result, WrapErr, message};
 use crate::config::{ClusterName, ClusterSpec};
-use crate::error::{self, Report, Result, WrapErr, message};
 use crate::plan::setup::Inputs;
 use crate::render;
+use crate::setup::node_images;
 use crate::snapshot::{self, Contents, Damaged, Snapshot, entries, transfer};
 use crate::state::stored;
-use crate::tasks::setup::node_images;
 
 /// Counts the changes to what an entry has to satisfy, so that none from laxer rules is found.
 const RULES: u32 = 2;

@@ -1,13 +1,14 @@
 //! Taking a snapshot, and bringing a cluster back to one.
 
-use super::access;
+use super::perform;
 use super::transaction::{Request, Transaction};
-use crate::error::{Hint, Result, WrapErr, message};
+use crate::base::error::{Hint, Result, WrapErr, message};
+use crate::kubeconfig;
 use crate::plan::{self, Step};
+use crate::provision::access;
 use crate::snapshot::{Manifest, Snapshot};
 use crate::state::{Cluster, Depth};
 use crate::tasks::lifecycle::{power, restore, save, settle};
-use crate::{kubeconfig, tasks};
 
 /// With a `setup` key, it becomes an entry of that cache.
 pub async fn save(request: &Request<'_>, name: &str, setup: Option<&str>) -> Result<Manifest> {
@@ -33,7 +34,7 @@ pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
     tx.lock(engine, snapshot.manifest.node_image()?).await?;
     let perform = async |step: &Step| match step {
         Step::Restore => restore::restore(&tx.env, snapshot, saved.spec.clone()).await,
-        other => tasks::perform(&tx.env, other).await,
+        other => perform::perform(&tx.env, other).await,
     };
     let restore = async {
         Cluster::find(engine, name)

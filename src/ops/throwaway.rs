@@ -9,12 +9,12 @@ use super::create::OnFailure;
 use super::prepare::{Recipe, prepare};
 use super::transaction::Request;
 use super::{delete, logs};
+use crate::base::error::{Hint, Result, WrapErr, eyre, message, with_cleanup};
 use crate::engine::Engine;
-use crate::error::{Hint, Result, WrapErr, eyre, message, with_cleanup};
 use crate::pipeline::Executor;
+use crate::setup::aim_at;
 use crate::state::Cluster;
 use crate::tasks::Reapers;
-use crate::tasks::setup::aim_at;
 
 pub struct Throwaway {
     pub name: String,

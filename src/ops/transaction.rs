@@ -7,17 +7,19 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::access;
 use super::faults::rules;
+use super::perform;
+use crate::base::error::{self, Hint, Result, WrapErr, bail, ensure, with_cleanup};
+use crate::base::{deadline, verbose};
+use crate::cache;
 use crate::engine::Engine;
-use crate::error::{self, Hint, Result, WrapErr, bail, ensure, with_cleanup};
+use crate::health::ready::NotUsable;
 use crate::pipeline::Executor;
 use crate::plan::{self, Planner, Step};
+use crate::provision::{Env, access};
 use crate::state::{Cluster, Depth, Lock, Observed, ensure_none_away, observe};
-use crate::tasks::common::ready::NotUsable;
+use crate::tasks::Reapers;
 use crate::tasks::lifecycle::comeback;
-use crate::tasks::{self, Env, Reapers};
-use crate::{cache, deadline, verbose};
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -79,7 +81,7 @@ impl<'a> Request<'a> {
         let cluster = Cluster::open(self.engine, self.name).await?;
         cluster.ensure_ours()?;
         let tx = Transaction::new(self);
-        tx.lock(cluster.front()?, &cluster.any_image().await?).await?;
+        tx.lock(cluster.primary_engine()?, &cluster.any_image().await?).await?;
         let before = tx.api_address().await;
         let result = Box::pin(work(&tx)).await;
         let refreshed = tx.refresh_kubeconfig(before).await;
@@ -216,7 +218,7 @@ impl<'a> Transaction<'a> {
         depth: Depth,
         plan: impl Fn(&mut Planner<'_>) -> Result<()>,
     ) -> Result<()> {
-        self.converge_with(depth, plan, async |step| tasks::perform(&self.env, step).await).await
+        self.converge_with(depth, plan, async |step| perform::perform(&self.env, step).await).await
     }
 
     /// The same for a plan with steps that only its operation can `perform`.
@@ -285,7 +287,8 @@ impl<'a> Transaction<'a> {
         let env = &Env { executor, ..self.env.clone() };
         let depth = if patient { Depth::members() } else { Depth::Members(deadline::secs(5)) };
         let plan = |p: &mut Planner<'_>| plan::rollback::plan(p, &env.run, patient);
-        Box::pin(self.rounds(env, depth, plan, async |step| tasks::perform(env, step).await)).await
+        Box::pin(self.rounds(env, depth, plan, async |step| perform::perform(env, step).await))
+            .await
     }
 
     async fn api_address(&self) -> Option<SocketAddr> {

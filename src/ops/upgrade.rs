@@ -2,14 +2,15 @@
 
 use std::cell::Cell;
 
-use super::access;
+use super::perform;
 use super::transaction::{Request, Transaction};
-use crate::error::{Hint, Result, unless_interrupted};
+use crate::base::error::{Hint, Result, unless_interrupted};
+use crate::image;
 use crate::plan::{self, Step, UpgradeStep};
+use crate::provision::access;
 use crate::state::Depth;
 use crate::tasks::lifecycle::release::Release;
 use crate::tasks::lifecycle::{power, upgrade};
-use crate::{image, tasks};
 
 /// Returns whether there was anything to do. Run again after a failure, it goes on where it was.
 pub async fn upgrade(
@@ -45,7 +46,7 @@ async fn roll_out(tx: &Transaction<'_>, release: &Release, has_begun: &Cell<bool
             has_begun.set(true);
             upgrade::perform(&tx.env, release, step).await
         }
-        other => tasks::perform(&tx.env, other).await,
+        other => perform::perform(&tx.env, other).await,
     };
     tx.converge_with(Depth::members(), |p| plan::upgrade::plan(p, &release.target), perform)
         .await?;

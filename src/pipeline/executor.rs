@@ -9,8 +9,8 @@ use tokio_util::sync::CancellationToken;
 use super::event::{Event, Events, Outcome};
 use super::graph::{Graph, Id, Job};
 use super::timings::{Span, Timings};
-use crate::deadline;
-use crate::error::{Report, Result, combine, eyre};
+use crate::base::deadline;
+use crate::base::error::{Report, Result, combine, eyre};
 
 /// How long waits go on after a failure, so that nodes failing for one cause are all reported.
 const FAILURE_GRACE: Duration = Duration::from_secs(1);
@@ -139,7 +139,7 @@ mod tests {
     use std::cell::{Cell, RefCell};
 
     use super::*;
-    use crate::error::{bail, message};
+    use crate::base::error::{bail, message};
     use crate::pipeline::graph::{Info, Task};
 
     #[derive(Clone, Copy, PartialEq)]

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::deadline;
-use crate::error::{Result, ensure};
+use crate::base::deadline;
+use crate::base::error::{Result, ensure};
 
 /// Tells a task from the others in its graph.
 pub trait Id: Copy + PartialEq {

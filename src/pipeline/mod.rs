@@ -3,6 +3,7 @@
 mod event;
 mod executor;
 mod graph;
+mod handoff;
 #[cfg(test)]
 mod properties;
 mod timings;
@@ -10,4 +11,5 @@ mod timings;
 pub use event::{Event, Events, Outcome};
 pub use executor::Executor;
 pub use graph::{Graph, Id, Info, Summary, Task};
+pub use handoff::{Handoff, PerNode};
 pub use timings::Timings;

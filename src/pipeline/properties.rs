@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use tokio_util::sync::CancellationToken;
 
 use super::*;
-use crate::error::{Result, ensure, message};
+use crate::base::error::{Result, ensure, message};
 
 const IDS: [&str; 5] = ["a", "b", "c", "d", "e"];
 const NODES: [&str; 3] = ["w0", "w1", "w2"];
@@ -74,7 +74,7 @@ impl Id for Numbered {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::config(512))]
+    #![proptest_config(crate::base::seeded::config(512))]
 
     #[test]
     fn order_is_kept_no_error_is_lost_and_nothing_outlives_the_run(

@@ -11,7 +11,7 @@ use rcgen::{
 use time::{Duration, OffsetDateTime};
 
 use super::{Credential, RsaKey};
-use crate::error::{Hint, Result, WrapErr};
+use crate::base::error::{Hint, Result, WrapErr};
 
 // kubeadm's own lifetimes.
 const CA_LIFETIME: Duration = Duration::days(3650);

@@ -9,7 +9,7 @@ use rsa::pkcs8::{DecodePrivateKey, EncodePrivateKey, EncodePublicKey, LineEnding
 use sha2::{Digest, Sha256};
 
 use super::Credential;
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 
 pub struct RsaKey(RsaPrivateKey);
 

@@ -17,8 +17,8 @@ pub use reissue::{OldAuthority, Reissuer, Roots};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 
-use crate::error::{Result, WrapErr, eyre};
-use crate::yaml;
+use crate::base::error::{Result, WrapErr, eyre};
+use crate::base::yaml;
 
 /// A certificate and its private key, both PEM.
 #[derive(Clone)]

@@ -11,7 +11,7 @@ use x509_parser::extensions::ParsedExtension;
 use x509_parser::parse_x509_certificate;
 
 use super::{Authority, Credential, RsaKey, der};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Each CA's file without its extension, and the name that kubeadm gives it.
 const AUTHORITIES: [(&str, &str); 3] =

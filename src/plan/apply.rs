@@ -3,9 +3,9 @@
 use super::planner::Planner;
 use super::step::{Change, Step, Volumes};
 use super::{recover, resize};
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::diff::{self, Diff, Update};
 use crate::config::{ClusterSpec, NodeSpec, edits};
-use crate::error::{Hint, Result, eyre};
 use crate::render;
 use crate::state::{Group, ObservedNode};
 

@@ -8,7 +8,7 @@ use kube::core::{Selector, SelectorExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::count::count;
+use crate::base::count::count;
 
 use super::usable::{Starts, since};
 

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::available::{items, text};
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 
 #[derive(Debug, PartialEq)]
 pub struct ServicePort {
@@ -66,7 +66,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::error::{hints, message};
+    use crate::base::error::{hints, message};
 
     fn chosen(spec: &Value, slices: &[Value], wanted: Option<&str>) -> String {
         match choose(&json!({"metadata": {"name": "web"}, "spec": spec}), slices, wanted) {

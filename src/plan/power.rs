@@ -3,9 +3,9 @@
 use super::planner::Planner;
 use super::recover;
 use super::step::Step;
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::ApiProxy;
 use crate::engine::State;
-use crate::error::{Hint, Result, eyre};
 use crate::state::{NodePhase, ObservedNode};
 
 fn is_among(names: &[String], node: &ObservedNode) -> bool {

@@ -1,7 +1,7 @@
 //! What etcd's majority allows. Members are counted from etcd's own list, never from containers.
 
-use crate::count::count;
-use crate::error::{Hint, Result, eyre};
+use crate::base::count::count;
+use crate::base::error::{Hint, Result, eyre};
 use crate::etcd::Health;
 use crate::state::{NodePhase, Observed, ObservedNode};
 

@@ -5,8 +5,8 @@
 use super::planner::Planner;
 use super::quorum;
 use super::step::{Removal, Step};
+use crate::base::error::{Hint, Report, Result, eyre};
 use crate::config::{ClusterSpec, Role};
-use crate::error::{Hint, Report, Result, eyre};
 use crate::render::kubeadm::etcd_endpoints;
 use crate::state::{Group, NodePhase, Observed, ObservedNode, Restore, RestoreStage};
 

@@ -3,8 +3,8 @@
 use super::planner::Planner;
 use super::step::{Pods, Removal, Step, Volumes};
 use super::{quorum, recover};
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::error::{Hint, Result, eyre};
 use crate::render;
 use crate::state::{Group, NodePhase, ObservedNode};
 

@@ -3,7 +3,7 @@
 use super::planner::Planner;
 use super::recover;
 use super::step::{Removal, Step};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::state::{NodePhase, ObservedNode, Restore, RestoreStage};
 
 /// `run` is the failed command. What needs an API that does not answer is left to the next one.

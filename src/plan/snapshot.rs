@@ -3,7 +3,7 @@
 use super::planner::Planner;
 use super::recover;
 use super::step::Step;
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 use crate::state::{NodePhase, Restore, RestoreStage};
 
 /// What comes before the copy.

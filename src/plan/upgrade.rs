@@ -6,8 +6,8 @@ use semver::Version;
 use super::planner::Planner;
 use super::recover;
 use super::step::{KubeadmCommand, Pods, Step, UpgradeStep};
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::Role;
-use crate::error::{Hint, Result, eyre};
 use crate::render::kubeadm::{self, Facts};
 use crate::state::{Group, Observed, ObservedNode};
 

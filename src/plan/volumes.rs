@@ -161,7 +161,7 @@ mod tests {
     fn a_volume_is_foreseen_as_each_provisioner_would_make_it() {
         assert_eq!(foreseen(json!({})), Some(0));
         let manifest = include_str!("../../images/node/manifests/default-storage.yaml");
-        let objects = crate::yaml::documents(manifest).unwrap();
+        let objects = crate::base::yaml::documents(manifest).unwrap();
         let ours = objects.iter().find(|object| object["kind"] == "Deployment");
         assert_eq!(foreseen(json!({"config": null, "deployment": ours})), Some(1));
     }

@@ -4,9 +4,9 @@ use serde_json::{Value, json};
 
 use super::kubeadm::Effective;
 use super::volumes::PROVISIONER;
+use crate::base::error::Result;
+use crate::base::yaml;
 use crate::config::ZONE_LABEL;
-use crate::error::Result;
-use crate::yaml;
 
 /// Reads what `kubeadm --print-manifest` wrote. Its notices, such as `[patches] Reading ...`, share
 /// that output, and no line of a manifest begins as they do.

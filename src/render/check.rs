@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use semver::Version;
 
 use super::{containerd, kubeadm, managed};
+use crate::base::error::Result;
 use crate::config::{ClusterSpec, KubernetesVersion, NodeSpec};
-use crate::error::Result;
 
 /// Refuses files that clash, and a patch that cannot apply where the image's name gives its version.
 pub fn check(spec: &ClusterSpec) -> Result<()> {

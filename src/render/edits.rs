@@ -2,8 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{Result, eyre};
-use crate::yaml;
+use crate::base::error::{Result, eyre};
+use crate::base::yaml;
 
 /// The merge patch that holds what `current` has and no base has, and that removes what every base has
 /// and `current` lacks. Each base is one form that the document may have had before any edit.

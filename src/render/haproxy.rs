@@ -5,9 +5,9 @@ use askama::Template;
 use super::FileSet;
 use super::kubeadm::API_PORT;
 use super::paths::{API_PROXY_CONFIG, API_PROXY_DIRECTORY, MANIFESTS};
+use crate::base::deadline;
+use crate::base::error::Result;
 use crate::config::{ApiProxy, ClusterSpec, IpFamily, NodeSpec, Role};
-use crate::deadline;
-use crate::error::Result;
 
 /// Reachable on the nodes' network only.
 pub const STATS_PORT: u16 = 8404;

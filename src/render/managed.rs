@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use super::paths::{SERVICE_ADDRESSES, TRUSTED_CAS};
 use super::{FileSet, haproxy, lines, optional, registries};
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::error::{Hint, Result, eyre};
 
 const CLOUD_CONFIG: &str = "/etc/kubernetes/cloud-config";
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";

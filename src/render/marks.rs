@@ -7,8 +7,8 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use super::kubeadm::{self, Effective};
+use crate::base::error::Result;
 use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::error::Result;
 
 #[derive(Default, PartialEq)]
 pub struct Marks {

@@ -5,9 +5,9 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use super::FileSet;
+use crate::base::error::Result;
+use crate::base::yaml;
 use crate::config::Extras;
-use crate::error::Result;
-use crate::yaml;
 
 /// The name under which nodes know whichever Traefik image the engine has.
 pub const TRAEFIK_IMAGE: &str = "kindrs.local/traefik:local";

@@ -9,8 +9,8 @@ use sha2::{Digest, Sha256};
 use super::FileSet;
 use super::containerd::{HOSTS_DIRECTORY, empty_hosts_file};
 use super::paths::REGISTRY_LOGINS;
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::{ClusterSpec, Extras, LocalRegistry, Login, Registry};
-use crate::error::{Hint, Result, eyre};
 
 /// Ends the names of registries' containers, so that one item of `NO_PROXY` covers them all.
 pub const DOMAIN: &str = ".kindrs";

@@ -12,7 +12,7 @@ use tokio::io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt, Take};
 use tokio_util::io::ReaderStream;
 
 use super::manifest::Checksum;
-use crate::error::{Result, ensure, eyre};
+use crate::base::error::{Result, ensure, eyre};
 
 const SUMS: &str = "SHA256SUMS";
 const BLOCK: u64 = 512;

@@ -12,9 +12,9 @@ use super::manifest::{
 };
 use super::volume::{etcd_members, streamed};
 use super::{Manifest, PREFIX, SnapshotVolume, ensure_absent, taken, volume_of};
+use crate::base::error::{Result, ensure, eyre, with_cleanup};
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Volume};
-use crate::error::{Result, ensure, eyre, with_cleanup};
 use crate::etcd::{Database, Directories};
 use crate::pki::Roots;
 use crate::render::clone::is_credential;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{Manifest, Snapshot, delete};
+use crate::base::error::Result;
 use crate::engine::Engine;
-use crate::error::Result;
 
 const PREFIX: &str = "setup-cache-";
 const DIGITS: usize = 32;

@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Hint, Result, ensure, eyre};
+use crate::base::error::{Hint, Result, ensure, eyre};
 
 pub(super) const FORMAT: u32 = 1;
 /// Of an exported file whose entries are compressed. On an engine, it becomes `FORMAT`.
@@ -130,7 +130,7 @@ impl Manifest {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::message;
+    use crate::base::error::message;
 
     /// Snapshots in this format exist, so the fixture never changes.
     const FORMAT_1: &str = include_str!("format-1.json");

@@ -23,9 +23,9 @@ pub use self::orphans::{Orphans, orphans};
 pub use self::restoration::Restoration;
 pub use self::source::Source;
 use self::volume::SnapshotVolume;
+use crate::base::error::{Hint, Report, Result, WrapErr, eyre};
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Occupant, Volume};
-use crate::error::{Hint, Report, Result, WrapErr, eyre};
 use crate::state::{labels, stored};
 
 const PREFIX: &str = "kindrs-snapshot-";

@@ -3,8 +3,8 @@
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
 use super::manifest::PINS;
+use crate::base::error::Result;
 use crate::engine::{Engine, Occupant, Volume};
-use crate::error::Result;
 use crate::image;
 use crate::state::labels;
 

@@ -10,8 +10,8 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::{Snapshot, Source};
+use crate::base::error::Result;
 use crate::config::ClusterSpec;
-use crate::error::Result;
 use crate::node::Node;
 use crate::render::FileSet;
 

@@ -18,8 +18,8 @@ use super::archive::Archive;
 use super::manifest::{COMPRESSED_FORMAT, FORMAT, PINS};
 use super::unfinished::UnfinishedFile;
 use super::{Draft, Manifest, Snapshot, ensure_absent};
+use crate::base::error::{Result, WrapErr, ensure, unless_interrupted};
 use crate::engine::Engine;
-use crate::error::{Result, WrapErr, ensure, unless_interrupted};
 use crate::image;
 
 const MANIFEST: &str = "manifest.json";

@@ -12,14 +12,14 @@ use tokio::io::AsyncWrite;
 use tokio_util::io::ReaderStream;
 
 use super::manifest::Checksum;
-use crate::deadline;
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, with_cleanup};
+use crate::base::script::script;
 use crate::engine::{Bind, ContainerSpec, Engine, Held, Privileges};
-use crate::error::{Result, WrapErr, with_cleanup};
 use crate::etcd::Directories;
 use crate::node::{Command, Node};
 use crate::render::lines;
 use crate::render::paths::PREPARED;
-use crate::script::script;
 use crate::state::labels;
 
 /// The engine's own copying drops the attributes by which overlay layers hide files.

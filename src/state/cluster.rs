@@ -8,9 +8,9 @@ use super::member::Member;
 use super::observed::check_names;
 use super::roster::{Away, Roster, ensure_none_away};
 use super::{labels, stored};
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine};
-use crate::error::{Hint, Result, eyre};
 use crate::image;
 
 /// Ends the name of a container while another takes its place. No host name has an underscore.
@@ -110,7 +110,7 @@ impl Cluster {
     }
 
     /// The engine that has its lock, its load balancer and its published ports.
-    pub fn front(&self) -> Result<&Engine> {
+    pub fn primary_engine(&self) -> Result<&Engine> {
         if self.front.is_none() {
             self.ensure_whole()?;
         }
@@ -208,7 +208,7 @@ impl Cluster {
 
     /// An image that the `front` has, for containers that only need one.
     pub async fn any_image(&self) -> Result<String> {
-        let (front, name) = (self.front()?, &self.name);
+        let (front, name) = (self.primary_engine()?, &self.name);
         let any = self.all_members().min_by_key(|m| (!m.is_node(), !m.node.engine().is(front)));
         let Member { container, node, .. } = any.ok_or_else(|| {
             eyre!("cluster {name:?} has no containers")

@@ -7,8 +7,8 @@ use futures::future::join_all;
 use super::labels;
 use super::member::Member;
 use super::roster::{Away, Roster};
+use crate::base::error::{Result, message};
 use crate::engine::Engine;
-use crate::error::{Result, message};
 
 /// The fields are those of `Cluster`.
 #[derive(Default)]

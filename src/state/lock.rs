@@ -8,9 +8,9 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::labels;
-use crate::deadline;
+use crate::base::deadline;
+use crate::base::error::{self, Hint, Report, Result, eyre};
 use crate::engine::{Container, ContainerSpec, Engine, Held, NameInUse, State};
-use crate::error::{self, Hint, Report, Result, eyre};
 
 /// By then, Linux has written out by itself what it had cached.
 const WRITEBACK: Duration = Duration::from_secs(40);

@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use super::group::Group;
 use super::labels;
+use crate::base::error::Result;
 use crate::engine::{Bind, Container, Engine, State};
-use crate::error::Result;
 use crate::node::{Files, Node};
-use crate::render::paths::PREPARED;
-use crate::render::paths::UNFINISHED;
+use crate::render::paths::{PREPARED, UNFINISHED};
 
 #[derive(Clone)]
 pub struct Member {

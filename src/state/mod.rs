@@ -22,12 +22,12 @@ pub use self::lock::Lock;
 pub use self::member::Member;
 pub use self::observe::{Depth, observe};
 pub use self::observed::{EtcdMember, Observed, ObservedNode, Restore, RestoreStage};
+#[cfg(test)]
+pub use self::observed::{NodeFiles, Registration};
+#[cfg(test)]
+pub use self::phase::Evidence;
 pub use self::phase::NodePhase;
 pub use self::removal::{remove_containers, remove_filled, remove_members};
-pub use self::roster::{Roster, ensure_none_away};
 #[cfg(test)]
-pub use self::{
-    observed::{NodeFiles, Registration},
-    phase::Evidence,
-    roster::Away,
-};
+pub use self::roster::Away;
+pub use self::roster::{Roster, ensure_none_away};

@@ -15,10 +15,11 @@ use super::observed::{
     EtcdMember, Known, NodeFiles, Observed, ObservedNode, Registration, Restore, RestoreStage,
 };
 use super::phase::{Evidence, NodePhase};
+use crate::base::error::{Report, Result, WrapErr, ensure, hints, message};
 use crate::engine::Engine;
-use crate::error::{Report, Result, WrapErr, ensure, hints, message};
 use crate::etcd::{self, Health, Peer};
-use crate::kube::{self as k8s, Api, CORDONED, StaticPod};
+use crate::kube as k8s;
+use crate::kube::{Api, CORDONED, StaticPod};
 use crate::render::components::{API_SERVER, MANAGER, SCHEDULER};
 use crate::render::endpoint::Endpoint;
 use crate::render::kubeadm::{self, API_PORT, Effective};
@@ -35,7 +36,7 @@ pub enum Depth {
 impl Depth {
     /// Patient enough for a busy host.
     pub fn members() -> Self {
-        Self::Members(crate::deadline::secs(20))
+        Self::Members(crate::base::deadline::secs(20))
     }
 }
 

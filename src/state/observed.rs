@@ -5,9 +5,9 @@ use semver::Version;
 use super::group::{Group, containers_of};
 use super::phase::NodePhase;
 use super::roster::Away;
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::ClusterSpec;
 use crate::engine::State;
-use crate::error::{Hint, Result, eyre};
 use crate::etcd::Health;
 
 /// A fact, or the reason why it is unknown.

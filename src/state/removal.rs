@@ -7,8 +7,8 @@ use futures::future::join_all;
 use super::cluster::REPLACED;
 use super::member::Member;
 use super::{labels, shared};
+use crate::base::error::{Result, all_ok};
 use crate::engine::{Container, Engine};
-use crate::error::{Result, all_ok};
 
 /// Each from its own engine.
 pub async fn remove_members<'a>(members: impl IntoIterator<Item = &'a Member>) -> Result<()> {

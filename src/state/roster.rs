@@ -10,9 +10,9 @@ use futures::future::{join_all, try_join_all};
 use serde::{Deserialize, Serialize};
 
 use super::labels;
+use crate::base::error::{Hint, Result, WrapErr, all_ok, ensure, eyre};
 use crate::config::{ClusterSpec, EngineSpec};
 use crate::engine::{Engine, Network, Volume};
-use crate::error::{Hint, Result, WrapErr, all_ok, ensure, eyre};
 
 const FORMAT: u32 = 1;
 const PREFIX: &str = "kindrs-overlay-";
@@ -147,7 +147,7 @@ fn manager(engines: &[Engine]) -> Result<&Engine> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::message;
+    use crate::base::error::message;
 
     fn volume(engines: &str) -> Volume {
         let labels = [(labels::SPANNING, "dev"), (labels::ENGINES, engines)];

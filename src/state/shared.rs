@@ -4,8 +4,8 @@
 //! engine keeps it for as long as any container has it.
 
 use super::labels;
+use crate::base::error::Result;
 use crate::engine::{Container, Engine, Occupant, Volume};
-use crate::error::Result;
 use crate::render::paths::SHARED;
 
 const PREFIX: &str = "kindrs-shared-";

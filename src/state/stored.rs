@@ -3,8 +3,8 @@
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
+use crate::base::error::{Hint, Result, WrapErr, eyre};
 use crate::config::ClusterSpec;
-use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::node::{Files, Node};
 use crate::render::paths::SPEC;
 
@@ -58,7 +58,7 @@ pub(super) async fn read(nodes: impl Iterator<Item = &Node>) -> Result<ClusterSp
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::message;
+    use crate::base::error::message;
 
     /// Clusters in these formats exist, so the fixtures never change.
     #[test]

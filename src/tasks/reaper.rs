@@ -9,13 +9,14 @@ use futures::future::{join_all, try_join_all};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 
-use super::env::Env;
+use crate::base::deadline;
+use crate::base::error::{Report, Result, WrapErr, all_ok, message};
+use crate::base::script::script;
 use crate::config::ClusterSpec;
 use crate::engine::{Bind, ContainerSpec, Engine, Facts, Held, SOCKET_VARIABLE};
-use crate::error::{Report, Result, WrapErr, all_ok, message};
-use crate::script::script;
+use crate::image;
+use crate::provision::Env;
 use crate::state::labels;
-use crate::{deadline, image};
 
 /// The reapers of one cluster, one on each of its engines. Dropping them sets them to work.
 #[derive(Default)]

@@ -13,9 +13,9 @@ use tracing_subscriber::prelude::*;
 
 use self::progress::Progress;
 use self::screen::{Screen, style};
-use crate::error::{self, Report};
+use crate::base::error::{self, Report};
+use crate::base::{secrets, verbose};
 use crate::pipeline::{Event, Events};
-use crate::{secrets, verbose};
 
 #[derive(Clone)]
 pub struct Ui(Arc<Mutex<State>>);

@@ -5,7 +5,7 @@ use std::io::Write;
 use console::Style;
 use indicatif::MultiProgress;
 
-use crate::secrets;
+use crate::base::secrets;
 
 #[derive(Clone)]
 pub struct Screen {

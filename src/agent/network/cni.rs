@@ -4,7 +4,7 @@ use std::fs;
 
 use ipnet::IpNet;
 
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 use crate::render::cni::{self, PATH};
 
 /// The runtime ignores files with this extension.

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 use super::api;
 use super::backoff::Backoff;
 use super::mirror::Mirror;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::render::pod_routes::{self, Node};
 
 #[derive(clap::Args, Debug)]

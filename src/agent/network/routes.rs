@@ -6,7 +6,7 @@ use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::agent::program;
-use crate::error::{Result, WrapErr};
+use crate::base::error::{Result, WrapErr};
 use crate::render::pod_routes::{self, PROTOCOL, Routes};
 
 pub async fn converge(wanted: &Routes) -> Result<()> {

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::job::Job;
 use super::objects::{Progress, typed};
 use super::plan::{Step, Warning};
-use crate::error::{Result, WrapErr, combine, ensure};
+use crate::base::error::{Result, WrapErr, combine, ensure};
 use crate::plan::volumes::SELECTED_NODE;
 use crate::render::volumes::{FINALIZER, PROVISIONER, Place};
 

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::Mode;
 
-use crate::error::{Result, WrapErr, ensure};
+use crate::base::error::{Result, WrapErr, ensure};
 use crate::render::paths::SHARED;
 use crate::render::volumes::{Directory, Root};
 

@@ -17,7 +17,7 @@ use self::plan::Observed;
 use super::api;
 use super::backoff::Backoff;
 use super::mirror::Mirror;
-use crate::error::Result;
+use crate::base::error::Result;
 
 #[derive(clap::Args, Debug)]
 pub struct Options {

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::job::Job;
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::render::volumes::{NODE, PROVISIONED_BY, PROVISIONER, Place, Root};
 
 const VOLUME: &str = "local.path.provisioner/volume";

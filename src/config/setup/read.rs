@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::*;
+use crate::base::yaml::tree::Content;
 use crate::config::reader::{Field, Fields, Reader, Section};
 use crate::config::{mounts, names};
-use crate::yaml::tree::Content;
 
 const ACTIONS: [&str; 5] = ["images", "manifests", "chart", "wait", "run"];
 const ARCHIVE_ENDINGS: [&str; 3] = [".tar", ".tar.gz", ".tgz"];
@@ -54,7 +54,7 @@ impl Steps<'_> {
             return None;
         };
         let timeout = fields.get("timeout").and_then(|field| {
-            let parsed = crate::duration::parse(&self.reader.text(Some(field))?);
+            let parsed = crate::base::duration::parse(&self.reader.text(Some(field))?);
             let parsed = parsed.map_err(|complaint| format!("`timeout`: {complaint}"));
             let positive = parsed.and_then(|limit| match limit.is_zero() {
                 true => Err("`timeout` cannot be zero".to_owned()),

@@ -1,6 +1,6 @@
 use super::diff::{Diff, diff};
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 fn workers(labels: &[&str]) -> ClusterSpec {
     let workers: String =

@@ -1,6 +1,6 @@
 use super::extras::own;
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 const ENGINES: &str =
     "engines: [{name: a, context: x}, {name: b, host: 'ssh://me@y'}, {name: c, host: 'z:2375'}]\n";

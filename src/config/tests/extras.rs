@@ -3,7 +3,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 pub(super) fn own(body: &str) -> Result<ClusterSpec> {
     let text = format!("kind: Cluster\napiVersion: {OWN_API_VERSION}\n{body}");
@@ -137,7 +137,7 @@ fn the_reference_names_every_field_and_its_examples_fit_the_schema() {
     compiler.add_resource("file:///cluster.json", serde_json::from_str(SCHEMA).unwrap()).unwrap();
     let schema = compiler.compile("file:///cluster.json", &mut schemas).unwrap();
     let verdict = |text: &str| {
-        let document = crate::yaml::documents(text).unwrap().remove(0);
+        let document = crate::base::yaml::documents(text).unwrap().remove(0);
         schemas.validate(&document, schema).map_err(|error| format!("{error:#}\n{text}"))
     };
     for block in page.split("```yaml\n").skip(1) {

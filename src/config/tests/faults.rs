@@ -1,5 +1,5 @@
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 fn fault(body: &str) -> String {
     message(&read(body).unwrap_err())

@@ -1,7 +1,7 @@
 //! Flags give the cluster that the matching file gives.
 
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 fn with_flags(body: &str, nodes: NodeFlags) -> Result<ClusterSpec> {
     let overrides = Overrides { nodes, ..Overrides::default() };

@@ -1,7 +1,7 @@
 //! What a cluster keeps of its flags and its setup.
 
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 fn loaded(directory: &str, body: &str, overrides: &Overrides) -> Loaded {
     let header = format!("kind: Cluster\napiVersion: {OWN_API_VERSION}\n");

@@ -165,5 +165,7 @@ fn ports_may_repeat_on_another_protocol_address_or_family() {
 #[test]
 fn a_missing_file_is_named() {
     let error = load(Some(Path::new("no/such.yaml")), &Overrides::default()).unwrap_err();
-    assert!(crate::error::message(&error).starts_with("cannot read the config no/such.yaml: "));
+    assert!(
+        crate::base::error::message(&error).starts_with("cannot read the config no/such.yaml: ")
+    );
 }

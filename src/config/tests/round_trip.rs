@@ -68,7 +68,7 @@ prop_compose! {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::config(256))]
+    #![proptest_config(crate::base::seeded::config(256))]
 
     #[test]
     fn a_printed_config_reads_back_the_same(config in config()) {
@@ -83,7 +83,7 @@ proptest! {
         body in "(nodes|name|networking|role|<<|[-:|>&*!?#'\"\\[\\]{},~a0é ]|: |- |\n {0,4}){0,40}",
     ) {
         if let Err(error) = super::read(&body) {
-            prop_assert!(crate::error::message(&error).contains("c.yaml:"));
+            prop_assert!(crate::base::error::message(&error).contains("c.yaml:"));
         }
     }
 }

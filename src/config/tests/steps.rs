@@ -1,6 +1,6 @@
 use super::*;
+use crate::base::error::message;
 use crate::config::setup::{Action, Condition, ImageSource, ManifestSource};
-use crate::error::message;
 
 fn steps(text: &str) -> Result<Setup> {
     let text = format!("kind: Cluster\napiVersion: {OWN_API_VERSION}\nsetup: [{text}]");

@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use super::container::Staged;
 use super::{elf, tool};
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 
 static IS_KINDRS: AtomicBool = AtomicBool::new(false);
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::deadline;
-use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, WrapErr, eyre};
 use crate::image::{Progress, Report};
 
 const SCRATCH: &str = "scratch";

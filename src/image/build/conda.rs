@@ -8,7 +8,7 @@ use tokio::process::Command;
 
 use super::cache::Cache;
 use super::{COMPONENTS, NODE_PROGRAMS, tool};
-use crate::error::{Hint, Result, WrapErr, eyre, message};
+use crate::base::error::{Hint, Result, WrapErr, eyre, message};
 
 pub const COREDNS_VERSION: &str = "1.8.4";
 /// How mamba and conda say that a package is missing.

@@ -8,9 +8,9 @@ use tokio::io::{AsyncRead, AsyncSeekExt};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use super::embedded;
-use crate::deadline;
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr};
 use crate::engine::{Bind, ContainerSpec, Engine, Privileges};
-use crate::error::{Result, WrapErr};
 use crate::node::Node;
 
 /// A volume, so that the inputs stay out of the image.

@@ -9,7 +9,7 @@ use tokio::process::Command;
 
 use super::cache::Cache;
 use super::{embedded, tool};
-use crate::error::{Hint, Result, WrapErr, ensure, eyre};
+use crate::base::error::{Hint, Result, WrapErr, ensure, eyre};
 
 pub const REPOSITORY: &str = "kindrs/base:";
 const SUITE: &str = "trixie";

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::error::{Result, WrapErr, bail, ensure};
+use crate::base::error::{Result, WrapErr, bail, ensure};
 
 /// Fails unless `path` is a Linux program for `arch`. Errors call it `name`.
 pub fn check(path: &Path, name: &str, arch: &str) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The files of `images/`, which travel inside the program.
 
-use crate::error::{Result, eyre};
+use crate::base::error::{Result, eyre};
 
 /// Each file's path below `images/`, and its content.
 pub const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/images.rs"));

@@ -1,7 +1,7 @@
 //! Whether this machine can make the Debian layer, and what to do if it cannot.
 
 use super::tool;
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 
 /// `image` is the one that the layer is for.
 pub fn check(image: &str, arch: &str) -> Result<()> {
@@ -27,7 +27,7 @@ fn verdict(os: &str, has_apt: bool, image: &str, arch: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::{hints, message};
+    use crate::base::error::{hints, message};
 
     #[test]
     fn a_host_that_cannot_build_is_told_how_to_get_the_image() {

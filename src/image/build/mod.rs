@@ -24,8 +24,8 @@ use self::names::Server;
 pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, TRAEFIK};
 pub use self::names::{is_ours, short_name};
 use super::{Progress, Report};
+use crate::base::error::{Result, WrapErr};
 use crate::engine::{Engine, ImageSettings};
-use crate::error::{Result, WrapErr};
 
 /// The programs of a node, and those that become preloaded images.
 const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use semver::Version;
 
+use crate::base::error::{Hint, Result, eyre};
 use crate::engine::{Engine, Image};
-use crate::error::{Hint, Result, eyre};
 
 const NODE_PREFIX: &str = "kindrs/node:v";
 

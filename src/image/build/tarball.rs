@@ -9,7 +9,7 @@ use semver::Version;
 use tokio::process::Command;
 
 use super::{COMPONENTS, NODE_PROGRAMS, elf, tool};
-use crate::error::{Hint, Result, WrapErr, bail, eyre};
+use crate::base::error::{Hint, Result, WrapErr, bail, eyre};
 
 /// Returns the version and the files that a build needs, which are put in `dir`.
 pub async fn unpack(location: &str, dir: &Path, arch: &str) -> Result<(Version, Vec<PathBuf>)> {

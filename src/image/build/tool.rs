@@ -5,9 +5,9 @@ use std::process::Stdio;
 
 use tokio::process::Command;
 
+use crate::base::error::{Result, WrapErr, ensure};
+use crate::base::{deadline, os};
 use crate::engine::last_lines;
-use crate::error::{Result, WrapErr, ensure};
-use crate::{deadline, os};
 
 /// Looks a program up on PATH.
 pub fn find(name: &str) -> Option<PathBuf> {

@@ -13,8 +13,8 @@ use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 
+use crate::base::error::{Hint, Result, WrapErr, ensure, eyre};
 use crate::engine::ByteStream;
-use crate::error::{Hint, Result, WrapErr, ensure, eyre};
 
 pub(super) const GZIP: &[u8] = &[0x1f, 0x8b];
 pub(super) const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
@@ -115,7 +115,7 @@ impl Archive {
 
     fn read_at(&self, offset: u64, size: u64) -> io::Result<Bytes> {
         let mut bytes = vec![0; size as usize];
-        crate::os::read_exact_at(&self.file, &mut bytes, offset)?;
+        crate::base::os::read_exact_at(&self.file, &mut bytes, offset)?;
         Ok(bytes.into())
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::archive::{Archive, Extent, GZIP, ZSTD, digest_of};
 use super::name;
-use crate::error::{Hint, Result, WrapErr, ensure, eyre};
+use crate::base::error::{Hint, Result, WrapErr, ensure, eyre};
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG: &str = "application/vnd.oci.image.config.v1+json";

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::inventory::{self, Inventory, Scope};
 use super::{Wanted, copy, from_node};
+use crate::base::error::{Result, WrapErr, all_ok};
 use crate::engine::{Engine, Image};
-use crate::error::{Result, WrapErr, all_ok};
 use crate::image::Progress;
 use crate::node::Node;
 

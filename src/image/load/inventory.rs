@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::join_all;
 
-use crate::error::{Result, all_ok};
+use crate::base::error::{Result, all_ok};
+use crate::base::script::script;
 use crate::node::{Command, Node};
-use crate::script::script;
 
 /// On a name that the user has loaded. It lasts as long as the name does, also in snapshots.
 const LOADED: &str = "io.kindrs.loaded";

@@ -24,10 +24,10 @@ pub use self::name::normalize;
 use self::store::Store;
 use super::Progress;
 use super::Report::{Notice, Status};
+use crate::base::error::{Hint, Report, Result, WrapErr, all_ok, combine, eyre, message};
+use crate::base::{deadline, verbose};
 use crate::engine::{Engine, Image};
-use crate::error::{Hint, Report, Result, WrapErr, all_ok, combine, eyre, message};
 use crate::node::Node;
-use crate::{deadline, verbose};
 
 /// An image in the engine, and the names that nodes should know it by.
 struct Wanted {

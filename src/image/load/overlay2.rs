@@ -11,11 +11,11 @@ use super::archive::{Archive, digest_of, temporary_file};
 use super::catalog::{self, blob_path};
 use super::split;
 use super::store::chain_ids;
-use crate::deadline;
+use crate::base::deadline;
+use crate::base::error::{Result, eyre};
+use crate::base::script::script;
 use crate::engine::{ContainerSpec, Engine, HELPER_LABEL, Image, STORAGE};
-use crate::error::{Result, eyre};
 use crate::node::Node;
-use crate::script::script;
 
 /// A smaller image is exported in less time than a container takes to start.
 const WORTHWHILE_BYTES: u64 = 32 << 20;

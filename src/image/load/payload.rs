@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::archive::{Archive, Extent, digest_of};
 use super::catalog::{Layer, NAME, Packed, blob_path};
+use crate::base::error::{Hint, Result, ensure, eyre};
 use crate::engine::ByteStream;
-use crate::error::{Hint, Result, ensure, eyre};
 
 const BLOCK: u64 = 512;
 

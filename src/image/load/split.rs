@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Deserialize;
 
 use super::archive::Archive;
-use crate::error::{Result, eyre};
+use crate::base::error::{Result, eyre};
 
 enum Part {
     /// Headers and padding.
@@ -77,7 +77,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::error::message;
+    use crate::base::error::message;
 
     fn record(file: &str) -> Vec<u8> {
         let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());

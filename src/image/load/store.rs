@@ -9,11 +9,11 @@ use super::archive::{Archive, digest_of};
 use super::catalog::{Layer, Packed};
 use super::inventory::{Inventory, ctr};
 use super::payload;
-use crate::deadline;
-use crate::error::{Result, WrapErr, eyre, message};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, eyre, message};
+use crate::base::script::script;
 use crate::image::{Progress, Report};
 use crate::node::Node;
-use crate::script::script;
 
 const IMPORT_SECONDS: u64 = 3600;
 /// Below this, a request of its own costs a layer more than it saves.

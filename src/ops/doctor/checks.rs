@@ -8,8 +8,8 @@ use indicatif::HumanBytes;
 
 use super::host::{Host, fixed_ports, proxy_module};
 use super::{Finding, Verdict};
+use crate::base::count::count;
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
-use crate::count::count;
 use crate::engine::{Facts, Occupant, Port};
 use crate::state::labels;
 

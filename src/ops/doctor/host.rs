@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use ipnet::IpNet;
 
+use crate::base::os;
 use crate::config::{ClusterSpec, KubeProxyMode, Scheme};
 use crate::engine::{Engine, Port};
-use crate::os;
+use crate::provision::containers::{self, Placement};
 use crate::state::HostSettings;
-use crate::tasks::common::containers::{self, Placement};
 
 #[derive(Default)]
 pub(super) struct Host {

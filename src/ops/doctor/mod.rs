@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 use self::checks::Observed;
 use self::host::Host;
 use super::engines;
+use crate::base::error::{Hint, Report, Result, combine, eyre, hints, message};
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
-use crate::error::{Hint, Report, Result, combine, eyre, hints, message};
 use crate::pipeline::Events;
 use crate::{cache, kubeconfig};
 

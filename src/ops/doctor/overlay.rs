@@ -5,14 +5,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::swarm::PORTS;
 use super::{Finding, Verdict};
+use crate::base::deadline;
+use crate::base::error::{Result, message, unless_interrupted, with_cleanup};
 use crate::config::{ClusterSpec, EngineSpec};
 use crate::engine::{ContainerSpec, Engine};
-use crate::error::{Result, message, unless_interrupted, with_cleanup};
 use crate::node::Node;
 use crate::ops::delete;
-use crate::services::haproxy;
+use crate::provision::haproxy;
 use crate::state::{Roster, labels};
-use crate::{deadline, image, render};
+use crate::{image, render};
 
 pub(super) async fn check(
     own: &Engine,

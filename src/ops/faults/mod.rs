@@ -5,7 +5,7 @@ pub(super) mod rules;
 use futures::future::{join_all, try_join_all};
 
 use super::transaction::{Request, Transaction};
-use crate::error::{Hint, Report, Result, all_ok, eyre};
+use crate::base::error::{Hint, Report, Result, all_ok, eyre};
 use crate::state::{Cluster, Member};
 
 fn not_running(member: &Member) -> Report {

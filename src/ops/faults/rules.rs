@@ -6,8 +6,8 @@ use std::fmt;
 use futures::future::try_join_all;
 use serde::Serialize;
 
+use crate::base::error::{Result, WrapErr, eyre};
 use crate::engine::{Container, State};
-use crate::error::{Result, WrapErr, eyre};
 use crate::node::Node;
 use crate::state::{Cluster, Member};
 

@@ -13,8 +13,9 @@ pub use report::Status;
 use report::{Backend, Certificate, EtcdMember, NodeStatus};
 
 use super::faults::rules;
+use crate::base::deadline;
+use crate::base::error::{Result, ensure, eyre, message};
 use crate::engine::{Engine, Usage};
-use crate::error::{Result, ensure, eyre, message};
 use crate::etcd::Health;
 use crate::plan::available::Kind;
 use crate::plan::failing;
@@ -22,7 +23,7 @@ use crate::render::haproxy::STATS_PORT;
 use crate::render::kubeadm::{self, API_PORT};
 use crate::render::paths::MANAGER_LOGIN;
 use crate::state::{Cluster, Depth, Group, Member, Observed, ObservedNode, observe};
-use crate::{deadline, kube, pki};
+use crate::{kube, pki};
 
 const CONTROL_PLANE_CERTIFICATES: [&str; 8] = [
     "/etc/kubernetes/admin.conf",

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use time::OffsetDateTime;
 
-use crate::count::count;
+use crate::base::count::count;
 use crate::ops::faults::rules::Fault;
 use crate::state::{Group, labels};
 

@@ -7,12 +7,12 @@ use proptest::prelude::*;
 
 use self::steps::Failure;
 use self::world::World;
-use super::apply::Wanted;
-use super::upgrade::Target;
-use super::{Planner, Step, Volumes, apply, power, prune, resize, rollback, snapshot, upgrade};
+use super::apply::{self, Wanted};
+use super::upgrade::{self, Target};
+use super::{Planner, Step, Volumes, power, prune, resize, rollback, snapshot};
+use crate::base::error::{Result, message};
 use crate::config::{self, ClusterSpec, Overrides, Role};
 use crate::engine::State;
-use crate::error::{Result, message};
 use crate::state::{Group, NodePhase, Observed};
 
 /// A cluster's config.
@@ -287,7 +287,7 @@ fn action() -> impl Strategy<Value = Action> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::config(256))]
+    #![proptest_config(crate::base::seeded::config(256))]
 
     #[test]
     fn no_command_costs_the_quorum_or_data_and_recovery_converges(

@@ -227,7 +227,7 @@ mod tests {
 
     #[test]
     fn what_a_step_that_has_gone_may_have_written_is_suspect() {
-        for (earlier, wanted, suspects) in [
+        for (earlier, wanted, crash_scope) in [
             ("ab", "ab", ""),
             ("abw", "a", "b"),
             ("ax", "a", "x"),
@@ -237,8 +237,8 @@ mod tests {
             let ledger = ledger(after(earlier), wanted, false);
             let found: String =
                 "abx".chars().filter(|name| ledger.is_suspect(&object(*name))).collect();
-            assert_eq!(found, suspects, "{earlier} {wanted}");
-            assert_eq!(ledger.has_suspects(), !suspects.is_empty());
+            assert_eq!(found, crash_scope, "{earlier} {wanted}");
+            assert_eq!(ledger.has_suspects(), !crash_scope.is_empty());
         }
     }
 

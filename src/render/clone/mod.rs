@@ -20,8 +20,8 @@ use super::paths::{
     API_PROXY_CONFIG, BOOTSTRAP, CONFIG, MANIFESTS, OWN, SERVICE_ADDRESSES, SERVING_CA,
 };
 use super::{check, components};
+use crate::base::error::{Result, ensure};
 use crate::config::{ClusterSpec, KubernetesVersion};
-use crate::error::{Result, ensure};
 use crate::pki::Roots;
 
 /// Where a kubelet has its keys.

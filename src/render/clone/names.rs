@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use semver::Version;
 
+use crate::base::error::Result;
 use crate::config::ClusterSpec;
-use crate::error::Result;
 use crate::render::kubeadm;
 
 pub struct Names {

@@ -8,11 +8,11 @@ use serde_json::Value;
 use super::names::Names;
 use super::references::{self, Reference};
 use super::stored::{OBJECT, PROTOBUF, edit_json, edit_text, edit_texts, is_encrypted, split_key};
-use crate::error::{Result, bail};
-use crate::protobuf::{self, Message};
+use crate::base::error::{Result, bail};
+use crate::base::protobuf::{self, Message};
+use crate::base::yaml;
 use crate::render::components::CONTROLLERS;
 use crate::render::volumes;
-use crate::yaml;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 /// The annotations whose value is a node.
@@ -68,7 +68,7 @@ impl<'a> Renaming<'a> {
     /// The key and value for the clone, or None for what it must not have.
     pub fn apply(&self, key: &str, value: Vec<u8>) -> Result<Option<(String, Vec<u8>)>> {
         let Some((resource, rest)) = split_key(key) else { return Ok(None) };
-        if is_of_the_moment(resource, rest, &value) {
+        if is_runtime_state(resource, rest, &value) {
             return Ok(None);
         }
         let is_endpoint_config = resource == "configmaps" && ENDPOINT_CONFIGS.contains(&rest);
@@ -225,7 +225,7 @@ fn is_named_after_its_node(object: &Value) -> bool {
 }
 
 /// What only says how the original's own processes were doing, and where.
-fn is_of_the_moment(resource: &str, rest: &str, value: &[u8]) -> bool {
+fn is_runtime_state(resource: &str, rest: &str, value: &[u8]) -> bool {
     match (resource, rest.split_once('/').unwrap_or_default()) {
         ("events" | "masterleases" | "peerserverleases", _) => true,
         ("leases", ("kube-node-lease", _)) => true,
@@ -249,7 +249,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::protobuf::encode;
+    use crate::base::protobuf::encode;
     use crate::render::clone::stored::object;
 
     const OLD: &str = "kind-control-plane";

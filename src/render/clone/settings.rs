@@ -8,11 +8,11 @@ use regex::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::names::Names;
+use crate::base::error::{Result, WrapErr};
+use crate::base::yaml;
 use crate::config::{NodeSpec, Role};
-use crate::error::{Result, WrapErr};
 use crate::render::paths::{ADDRESSES, KUBELET_CONFIG, MANIFESTS};
 use crate::render::{FileSet, components};
-use crate::yaml;
 
 /// The script `kubeadm-start` puts what is below this in the place of kubeadm's own files.
 const INHERITED: &str = "/kind/kindrs/inherited";

@@ -50,7 +50,7 @@ pub(super) fn edit_texts(value: &mut Value, change: &impl Fn(&str) -> Option<Str
 
 #[cfg(test)]
 pub(super) fn object(fields: &[(&[u64], &[u8])]) -> Vec<u8> {
-    use crate::protobuf::encode;
+    use crate::base::protobuf::encode;
     let field = |(path, bytes): &(&[u64], &[u8])| {
         path.iter().rev().fold(Vec::from(*bytes), |inner, number| encode(*number, &inner))
     };

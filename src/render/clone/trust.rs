@@ -5,10 +5,9 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::stored::{PROTOBUF, edit_json, edit_texts, is_encrypted, split_key};
-use crate::duration;
-use crate::error::{Result, eyre};
+use crate::base::error::{Result, eyre};
+use crate::base::{duration, protobuf};
 use crate::pki::{OldAuthority, Reissuer};
-use crate::protobuf;
 
 const TOKEN_PREFIX: &str = "bootstrap-token-";
 /// The resources whose objects say whom the API server trusts as a webhook or an aggregated API.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::error::{Result, WrapErr, ensure};
+use crate::base::error::{Result, WrapErr, ensure};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -12,8 +12,8 @@ use json_patch::jsonptr::PointerBuf;
 use serde_json::{Value, json};
 
 use super::FileSet;
+use crate::base::error::{Hint, Result, WrapErr, eyre};
 use crate::config::{ContainerdPatches, patch};
-use crate::error::{Hint, Result, WrapErr, eyre};
 use layout::{CRI, Layout};
 pub(super) use mirrors::empty_hosts_file;
 

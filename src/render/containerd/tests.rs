@@ -1,5 +1,5 @@
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 const V2: &str = r#"
 version = 2

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::documents::{Documents, first_control_plane};
 use super::patches::{self, Patch};
 use super::{Effective, Facts, Kind, args, format};
+use crate::base::error::{self, Result, ensure};
 use crate::config::{ClusterSpec, KubeProxyMode};
-use crate::error::{self, Result, ensure};
 
 /// Names each patch or setting that has no effect at `version`. Fails if one cannot apply.
 pub fn warnings(spec: &ClusterSpec, version: &Version) -> Result<Vec<String>> {

@@ -4,7 +4,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::error::{Result, bail, ensure};
+use crate::base::error::{Result, bail, ensure};
 
 /// Where documents hold arguments.
 pub const PLACES: [&str; 5] = [

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::documents::Documents;
 use super::effective::node_name;
 use super::{Facts, append, args, set_default, sole};
+use crate::base::error::Result;
 use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::error::Result;
 use crate::render::paths::MANAGER_LOGIN_LINK;
 
 /// Holds `tls.crt` and `tls.key`, with which the controller manager and the scheduler serve.

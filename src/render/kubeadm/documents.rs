@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::patches::{self, Patch};
 use super::{Facts, Kind, append, args, set_default, strings, templates};
+use crate::base::error::{Result, ensure, eyre};
 use crate::config::{ClusterSpec, KubeProxyMode, NodeSpec, Role};
-use crate::error::{Result, ensure, eyre};
 
 #[derive(Clone)]
 pub struct Documents {

@@ -9,8 +9,8 @@ use super::documents::Documents;
 use super::sole::{self, SoleFlag};
 use super::templates::{API_PORT, CRI_SOCKET};
 use super::{args, seed, strings};
+use crate::base::error::{Result, WrapErr, bail, eyre};
 use crate::config::{ApiProxy, ClusterSpec, KubeProxyMode, NodeSpec};
-use crate::error::{Result, WrapErr, bail, eyre};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Effective {

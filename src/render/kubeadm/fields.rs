@@ -6,9 +6,9 @@ use semver::Version;
 use serde_json::{Map, Value};
 
 use super::Kind;
+use crate::base::error::{Result, bail};
+use crate::base::yaml;
 use crate::config::suggest;
-use crate::error::{Result, bail};
-use crate::yaml;
 
 /// The newest Kubernetes minor version of which `fields.yaml` lists every field.
 const COMPLETE_UP_TO: u64 = 34;

@@ -5,8 +5,8 @@ use serde_json::{Map, Value, json};
 
 use super::documents::Documents;
 use super::{Kind, args, set_default};
-use crate::error::{Hint, Result, eyre};
-use crate::yaml;
+use crate::base::error::{Hint, Result, eyre};
+use crate::base::yaml;
 
 pub const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
 pub const V1BETA4: &str = "kubeadm.k8s.io/v1beta4";

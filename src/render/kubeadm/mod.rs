@@ -22,8 +22,8 @@ mod uploaded;
 use semver::Version;
 use serde_json::Value;
 
+use crate::base::error::Result;
 use crate::config::{ClusterSpec, NodeSpec};
-use crate::error::Result;
 pub use advice::warnings;
 pub use bootstrap::{CONTROLLERS_TLS, ETCD_NODE_CA, peer_url};
 use documents::Documents;

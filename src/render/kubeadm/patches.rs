@@ -5,8 +5,8 @@ use semver::Version;
 use serde_json::{Value, json};
 
 use super::{Kind, append, args, fields, format};
+use crate::base::error::{Hint, Result, WrapErr};
 use crate::config::{KubeadmPatches, NodeSpec, patch, suggest};
-use crate::error::{Hint, Result, WrapErr};
 
 #[derive(Clone, Debug)]
 pub struct Patch {

@@ -8,9 +8,9 @@ use askama::Template;
 use serde_json::Value;
 
 use super::{Facts, Kind};
+use crate::base::error::{Result, eyre};
+use crate::base::{deadline, yaml};
 use crate::config::{ClusterSpec, IpFamily, KubeProxyMode, NodeSpec, Role};
-use crate::error::{Result, eyre};
-use crate::{deadline, yaml};
 
 pub const API_PORT: u16 = 6443;
 pub const CRI_SOCKET: &str = "unix:///run/containerd/containerd.sock";

@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use super::documents::{Documents, first_control_plane};
 use super::{Facts, Kind, args, render};
+use crate::base::error::Result;
+use crate::base::yaml;
 use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::error::Result;
 use crate::render::edits;
-use crate::yaml;
 
 /// Merge patches, by which the cluster's copies differ from what its spec gives.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

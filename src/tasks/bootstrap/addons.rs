@@ -6,23 +6,24 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
-use super::control_plane::bind_admins;
 use super::new_nodes::NewNodes;
+use crate::addons::from_image;
+use crate::base::error::{Result, message};
+use crate::base::{verbose, yaml};
 use crate::config::{ApiProxy, ClusterSpec, IpFamily};
-use crate::error::{Result, message};
+use crate::provision::control_plane::bind_admins;
+use crate::provision::endpoint;
+use crate::provision::kubeadm_node::KubeadmNode;
 use crate::render::addons::{config_readers, printed_by_kubeadm, spread_dns, tune_dns};
 use crate::render::endpoint::Endpoint;
 use crate::render::kubeadm::{DNS_IMAGE, Effective, tag_among};
 use crate::render::paths::CONFIG;
 use crate::render::{first_pods, registries};
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{addons, endpoint};
-use crate::{verbose, yaml};
 
 const PROXY: &str = "addon/kube-proxy";
 const DNS: &str = "addon/coredns";
 
-pub(super) async fn collect(new: &NewNodes<'_>, first: &Machine) -> Result<Vec<Value>> {
+pub(super) async fn collect(new: &NewNodes<'_>, first: &KubeadmNode) -> Result<Vec<Value>> {
     let (spec, effective) = (new.spec, &first.effective);
     let mut objects = Vec::new();
     if prints_manifests(first) {
@@ -34,7 +35,7 @@ pub(super) async fn collect(new: &NewNodes<'_>, first: &Machine) -> Result<Vec<V
         proxy.iter_mut().for_each(|object| Endpoint { spec, effective }.point_local(object));
         objects = [proxy, dns].concat();
     }
-    objects.extend(addons::from_image(spec, &first.node, effective, new.env.events()).await?);
+    objects.extend(from_image::objects(spec, &first.node, effective, new.env.events()).await?);
     objects.extend(config_readers());
     objects.extend(registries::hosting(&spec.extras));
     tracing::debug!(target: verbose::ADDONS, "add-ons:\n{}", yaml::to_string(&objects)?);
@@ -42,13 +43,17 @@ pub(super) async fn collect(new: &NewNodes<'_>, first: &Machine) -> Result<Vec<V
 }
 
 /// An older kubeadm refuses `--print-manifest` together with a config file.
-fn prints_manifests(machine: &Machine) -> bool {
+fn prints_manifests(machine: &KubeadmNode) -> bool {
     machine.version.minor >= 32
 }
 
 /// Whether the host makes the first pods. Among more nodes, the processor has no time to spare for that.
 /// It needs a node that `has_pod_ranges`, which also rules out patches to the add-ons.
-pub(super) fn gets_head_start(spec: &ClusterSpec, first: &Machine, has_pod_ranges: bool) -> bool {
+pub(super) fn gets_head_start(
+    spec: &ClusterSpec,
+    first: &KubeadmNode,
+    has_pod_ranges: bool,
+) -> bool {
     let Effective { taints, external_cloud_provider, .. } = &first.effective;
     spec.nodes.len() == 1
         && has_pod_ranges
@@ -60,7 +65,7 @@ pub(super) fn gets_head_start(spec: &ClusterSpec, first: &Machine, has_pod_range
 /// Before the controller manager goes to work.
 pub(super) async fn give_head_start(
     new: &NewNodes<'_>,
-    first: &Machine,
+    first: &KubeadmNode,
     addons: &[Value],
 ) -> Result<()> {
     let ca = &new.authorities.get()?.cluster.credential.cert;
@@ -73,7 +78,11 @@ pub(super) async fn give_head_start(
     Ok(())
 }
 
-pub(super) async fn install(new: &NewNodes<'_>, first: &Machine, objects: &[Value]) -> Result<()> {
+pub(super) async fn install(
+    new: &NewNodes<'_>,
+    first: &KubeadmNode,
+    objects: &[Value],
+) -> Result<()> {
     let api = first.api().await?;
     api.create_missing(objects).await?;
     if prints_manifests(first) {
@@ -90,7 +99,7 @@ pub(super) async fn install(new: &NewNodes<'_>, first: &Machine, objects: &[Valu
     Ok(())
 }
 
-fn dns_tuner(new: &NewNodes<'_>, first: &Machine) -> Result<impl Fn(&mut Value) + use<>> {
+fn dns_tuner(new: &NewNodes<'_>, first: &KubeadmNode) -> Result<impl Fn(&mut Value) + use<>> {
     let networking = &new.spec.networking;
     // Only on our own pod network, over IPv4, is a pod sure to reach the engine's resolver.
     let resolvable = !networking.disable_default_cni && networking.ip_family != IpFamily::Ipv6;

@@ -3,17 +3,17 @@
 use futures::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 
-use super::control_plane::load_until;
 use super::new_nodes::NewNodes;
 use super::objects::SavedObjects;
 use super::origin::{Origin, Original};
-use crate::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 use crate::image::load;
 use crate::image::load::inventory::{self, Scope};
+use crate::pipeline::Handoff;
+use crate::provision::control_plane::load_until;
+use crate::provision::env::unplanned;
+use crate::provision::ids::TaskId::{self, Preload, ReadObjects, Reissue, Verify, WriteObjects};
 use crate::render::components::API_SERVER;
-use crate::tasks::common::handoff::Handoff;
-use crate::tasks::env::unplanned;
-use crate::tasks::ids::TaskId::{self, Preload, ReadObjects, Reissue, Verify, WriteObjects};
 
 pub(super) async fn work(
     id: TaskId,

@@ -5,15 +5,15 @@ use std::time::Duration;
 use k8s_openapi::api::rbac::v1::ClusterRole;
 use tokio_util::sync::CancellationToken;
 
-use super::control_plane::{Attempt, load_until, release};
-use crate::deadline;
-use crate::error::Result;
+use crate::base::deadline;
+use crate::base::error::Result;
+use crate::base::wait::{self, Check};
+use crate::provision::control_plane::{Attempt, load_until, release};
+use crate::provision::ids::API_SECS;
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::probe;
 use crate::render::components::{CONTROLLERS, MANAGER, SCHEDULER};
 use crate::render::paths::MANAGER_LOGIN_LINK;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::probe;
-use crate::tasks::ids::API_SECS;
-use crate::wait::{self, Check};
 
 pub(super) struct FirstControllers {
     /// A resumed creation has no race to win, and starts both at the end.
@@ -28,7 +28,7 @@ impl FirstControllers {
 
     /// A controller manager takes seconds to load, and then asks only once a second whether the API
     /// works. So it loads beside the API server, and is held at the last file that it reads until `start`.
-    pub async fn load_manager(&self, machine: &Machine) -> Result<()> {
+    pub async fn load_manager(&self, machine: &KubeadmNode) -> Result<()> {
         if self.attempt == Attempt::Resumed {
             return Ok(());
         }
@@ -38,7 +38,7 @@ impl FirstControllers {
         load_until(machine, MANAGER, last_read, &self.manager_due).await
     }
 
-    pub async fn start_scheduler(&self, machine: &Machine) -> Result<()> {
+    pub async fn start_scheduler(&self, machine: &KubeadmNode) -> Result<()> {
         if self.attempt == Attempt::Resumed {
             return Ok(());
         }
@@ -47,7 +47,7 @@ impl FirstControllers {
     }
 
     /// Lets whichever of them still waits go to work.
-    pub async fn start(&self, machine: &Machine) -> Result<()> {
+    pub async fn start(&self, machine: &KubeadmNode) -> Result<()> {
         if self.attempt == Attempt::Resumed {
             return release(machine, &CONTROLLERS, self.attempt).await;
         }
@@ -58,7 +58,7 @@ impl FirstControllers {
 
 /// A scheduler that asks before it has the right waits seconds to ask again. The API server makes this
 /// role partway through its built-in ones, and the rest take less time than the scheduler's start.
-async fn await_roles(machine: &Machine) -> Result<()> {
+async fn await_roles(machine: &KubeadmNode) -> Result<()> {
     let api = machine.api().await?;
     let check = async || {
         let is_due = api.has::<ClusterRole>("system:kube-scheduler").await.unwrap_or(false)

@@ -8,31 +8,30 @@ use ipnet::IpNet;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
-use super::control_plane::{Attempt, release};
 use super::controllers::FirstControllers;
 use super::new_nodes::{Extra, NewNodes};
 use super::objects::SavedObjects;
 use super::origin::Origin;
 use super::seed::Seeding;
-use super::timers::Slack;
-use super::{addons, api_proxy, contents, control_plane, graph, kubelet, timers};
+use super::timers::{self, Slack};
+use super::{addons, contents, graph};
+use crate::addons::{api_proxy, ingress, optional, registry};
+use crate::base::error::{self, Report, Result};
 use crate::config::{ClusterSpec, Role};
 use crate::engine::Engine;
-use crate::error::{self, Report, Result};
-use crate::pipeline::Timings;
+use crate::health::ready::{Goal, NotUsable};
+use crate::pipeline::{Handoff, Timings};
+use crate::provision::control_plane::{self, Attempt, release};
+use crate::provision::credentials::Authorities;
+use crate::provision::env::unplanned;
+use crate::provision::ids::TaskId::{self, *};
+use crate::provision::kubeadm_node::{KubeadmNode, Stage};
+use crate::provision::probe::{self, CrashScope};
+use crate::provision::{Env, balancer, containers, kubelet};
 use crate::render::components::{self, API_SERVER, CONTROLLERS};
 use crate::render::paths::{CNI_MANIFEST, KUBELET_CONFIG};
 use crate::render::{kubeadm, pod_ranges};
-use crate::services::registry;
 use crate::state::{Cluster, Group, HostSettings, Member, remove_members};
-use crate::tasks::common::credentials::Authorities;
-use crate::tasks::common::handoff::Handoff;
-use crate::tasks::common::machine::{Machine, Stage};
-use crate::tasks::common::probe::{self, Suspects};
-use crate::tasks::common::ready::{Goal, NotUsable};
-use crate::tasks::common::{balancer, containers, ingress, optional};
-use crate::tasks::env::{Env, unplanned};
-use crate::tasks::ids::TaskId::{self, *};
 
 /// Either way the cluster exists.
 pub enum Created {
@@ -216,8 +215,9 @@ impl<'a> Creation<'a> {
             }
             EtcdHealthy => machine()?.await_etcd().await,
             Ready => {
-                let (has_pod_ranges, suspects) = (!self.ranges.get()?.is_empty(), self.suspects());
-                Goal { has_pod_ranges, suspects, ..Goal::new(env, spec, first()?, new.all()?) }
+                let (has_pod_ranges, crash_scope) =
+                    (!self.ranges.get()?.is_empty(), self.crash_scope());
+                Goal { has_pod_ranges, crash_scope, ..Goal::new(env, spec, first()?, new.all()?) }
                     .reach()
                     .await
             }
@@ -239,8 +239,8 @@ impl<'a> Creation<'a> {
     }
 
     /// The logs by which a crash is known may be the original's.
-    fn suspects(&self) -> Suspects {
-        if self.new.original.is_some() { Suspects::Units } else { self.attempt.suspects() }
+    fn crash_scope(&self) -> CrashScope {
+        if self.new.original.is_some() { CrashScope::Units } else { self.attempt.crash_scope() }
     }
 
     fn ranges_of(&self, name: &str) -> Result<Option<&[IpNet]>> {
@@ -266,7 +266,7 @@ impl<'a> Creation<'a> {
         let Some(member) = self.kept(name) else {
             return self.new.launch(name, Slack::Coarse).await;
         };
-        self.new.machines.put(name, Machine::read(self.new.spec, &member.node).await?)?;
+        self.new.machines.put(name, KubeadmNode::read(self.new.spec, &member.node).await?)?;
         member.start().await
     }
 
@@ -278,7 +278,7 @@ impl<'a> Creation<'a> {
         }
     }
 
-    async fn join(&self, machine: &Machine, first: &Machine) -> Result<()> {
+    async fn join(&self, machine: &KubeadmNode, first: &KubeadmNode) -> Result<()> {
         let (api, is_worker) = (first.api().await?, machine.spec.role == Role::Worker);
         let _turn =
             OptionFuture::from(is_worker.then(|| self.turns.acquire())).await.transpose()?;
@@ -299,7 +299,7 @@ impl<'a> Creation<'a> {
 
     /// Pods need the built-in roles and priority classes. With a seed, those are there a second before
     /// the API server is ready. Either way, kubeadm can use the API afterwards.
-    async fn start_first_pods(&self, first: &Machine) -> Result<()> {
+    async fn start_first_pods(&self, first: &KubeadmNode) -> Result<()> {
         if !self.has_head_start()? {
             return self.await_api(first, Stage::Ready).await;
         }
@@ -327,7 +327,10 @@ impl<'a> Creation<'a> {
             .map(drop)
     }
 
-    async fn divide_pod_subnets(&self, Machine { node, effective, .. }: &Machine) -> Result<()> {
+    async fn divide_pod_subnets(
+        &self,
+        KubeadmNode { node, effective, .. }: &KubeadmNode,
+    ) -> Result<()> {
         let spec = self.new.spec;
         let applies = effective.default_ranges
             && self.new.original.is_none()
@@ -339,7 +342,7 @@ impl<'a> Creation<'a> {
         Ok(())
     }
 
-    async fn configure(&self, machine: &Machine) -> Result<()> {
+    async fn configure(&self, machine: &KubeadmNode) -> Result<()> {
         let (NewNodes { env, spec, machines, .. }, name) = (&self.new, machine.name());
         let has_its_version =
             |other: &&str| machines.get(other).is_ok_and(|other| other.version == machine.version);
@@ -356,13 +359,13 @@ impl<'a> Creation<'a> {
         self.new.configure(name, extra).await
     }
 
-    async fn await_api(&self, machine: &Machine, stage: Stage) -> Result<()> {
+    async fn await_api(&self, machine: &KubeadmNode, stage: Stage) -> Result<()> {
         let mut nodes = vec![&machine.node];
         for name in graph::names(self.new.spec, &[Role::Etcd]) {
             nodes.push(&self.new.machines.get(name)?.node);
         }
         let is_first = machine.name() == self.new.first_name()?;
-        probe::unless_crashing(&nodes, self.suspects(), machine.await_api(stage, is_first)).await
+        probe::unless_crashing(&nodes, self.crash_scope(), machine.await_api(stage, is_first)).await
     }
 }
 

@@ -1,10 +1,10 @@
 //! The create sequence.
 
 use super::origin::Origin;
+use crate::base::error::Result;
 use crate::config::{self, ClusterSpec, Role};
-use crate::error::Result;
 use crate::pipeline::{Graph, Summary, Task};
-use crate::tasks::ids::TaskId::{self, *};
+use crate::provision::ids::TaskId::{self, *};
 
 /// Control planes first.
 pub(super) fn names<'a>(spec: &'a ClusterSpec, roles: &[Role]) -> Vec<&'a str> {

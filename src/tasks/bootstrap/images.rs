@@ -6,16 +6,16 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::origin::Original;
+use crate::base::error::{Result, eyre, message};
+use crate::base::verbose;
 use crate::cache::{self, Prepared};
 use crate::config::{ClusterSpec, NodeSpec};
 use crate::engine::{Engine, Image};
-use crate::error::{Result, eyre, message};
+use crate::image;
+use crate::pipeline::Handoff;
+use crate::provision::ids::TaskId;
+use crate::provision::{Env, containers};
 use crate::state::Member;
-use crate::tasks::common::containers;
-use crate::tasks::common::handoff::Handoff;
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId;
-use crate::{image, verbose};
 
 #[derive(Default)]
 pub struct NodeImages(Handoff<Vec<Located>>);

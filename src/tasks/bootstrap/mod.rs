@@ -1,14 +1,11 @@
 //! From images to a usable cluster. Nodes that join later take the same steps.
 
 mod addons;
-pub(super) mod api_proxy;
 mod contents;
-pub(super) mod control_plane;
 mod controllers;
 mod creation;
 mod graph;
 mod images;
-pub(super) mod kubelet;
 pub(super) mod new_nodes;
 mod objects;
 mod origin;

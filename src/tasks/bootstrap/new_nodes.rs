@@ -7,23 +7,22 @@ use tokio::sync::{Mutex, OnceCell};
 use super::images::NodeImages;
 use super::origin::Original;
 use super::timers::Slack;
+use crate::base::error::{Result, eyre};
+use crate::base::{verbose, yaml};
 use crate::cache::Prepared;
 use crate::config::{ClusterSpec, Role};
 use crate::engine::Network;
-use crate::error::{Result, eyre};
 use crate::node::{Files, Node};
+use crate::pipeline::{Handoff, PerNode};
+use crate::provision::containers::{self, Placement};
+use crate::provision::credentials::{self, Authorities, Keys};
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::{Env, configs, node_files};
 use crate::render::clone::{Heir, Names, SavedFiles};
 use crate::render::paths::{API_PORTS, BOOTSTRAP, HOLD, POD_SUBNETS, SUBNETS, UNFINISHED};
 use crate::render::{cni, kubeadm, lines};
 use crate::snapshot::Source;
 use crate::state::{HostSettings, Member, labels};
-use crate::tasks::common::containers::{self, Placement};
-use crate::tasks::common::credentials::{self, Authorities, Keys};
-use crate::tasks::common::handoff::{Handoff, PerNode};
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{configs, node_files};
-use crate::tasks::env::Env;
-use crate::{verbose, yaml};
 
 /// What the tasks that make nodes hand to each other.
 pub struct NewNodes<'a> {
@@ -42,7 +41,7 @@ pub struct NewNodes<'a> {
     network: Handoff<Network>,
     pub keys: Handoff<Keys>,
     pub authorities: Handoff<Authorities>,
-    pub machines: PerNode<Machine>,
+    pub machines: PerNode<KubeadmNode>,
     containerd_configs: PerNode<Option<String>>,
     /// The names of the images that a node's containerd holds.
     pub preloaded: PerNode<Vec<String>>,
@@ -87,11 +86,11 @@ impl<'a> NewNodes<'a> {
         }
     }
 
-    pub fn all(&self) -> Result<Vec<&Machine>> {
+    pub fn all(&self) -> Result<Vec<&KubeadmNode>> {
         self.names.iter().map(|name| self.machines.get(name)).collect()
     }
 
-    pub fn control_planes(&self) -> Result<Vec<&Machine>> {
+    pub fn control_planes(&self) -> Result<Vec<&KubeadmNode>> {
         let names = self.spec.control_planes().map(|node| node.name.as_str());
         names.filter(|name| self.names.contains(name)).map(|name| self.machines.get(name)).collect()
     }
@@ -104,11 +103,11 @@ impl<'a> NewNodes<'a> {
             .ok_or_else(|| eyre!("the cluster has no control plane"))
     }
 
-    pub fn first(&self) -> Result<&Machine> {
+    pub fn first(&self) -> Result<&KubeadmNode> {
         self.machines.get(self.first_name()?)
     }
 
-    pub fn etcd_member(&self) -> Result<&Machine> {
+    pub fn etcd_member(&self) -> Result<&KubeadmNode> {
         let member = self.spec.with_role(self.spec.etcd_role()).next();
         self.machines.get(&member.ok_or_else(|| eyre!("the cluster has no etcd"))?.name)
     }
@@ -179,13 +178,13 @@ impl<'a> NewNodes<'a> {
     }
 
     /// Whatever is written before the first start saves a restart of containerd or a reload of systemd.
-    async fn fill(&self, node: &Node, slack: Slack) -> Result<Machine> {
+    async fn fill(&self, node: &Node, slack: Slack) -> Result<KubeadmNode> {
         let name = node.name();
-        let version = match self.of_twin(name, &self.machines) {
+        let version = match self.from_node_with_same_image(name, &self.machines) {
             Some(twin) => twin.version.clone(),
             None => node.version().await?,
         };
-        let machine = Machine::new(self.spec, &node.reusing_execs(), version)?;
+        let machine = KubeadmNode::new(self.spec, &node.reusing_execs(), version)?;
         let Some(original) = &self.original else {
             return self.write_own_files(&machine, slack).await.map(|()| machine);
         };
@@ -203,7 +202,7 @@ impl<'a> NewNodes<'a> {
         OptionFuture::from(earlier.map(Source::discard)).await.transpose().map(|_| machine)
     }
 
-    async fn write_own_files(&self, machine: &Machine, slack: Slack) -> Result<()> {
+    async fn write_own_files(&self, machine: &KubeadmNode, slack: Slack) -> Result<()> {
         let (node, name) = (&machine.node, machine.name());
         let effective = &machine.effective;
         let subnets = effective.pod_subnets.iter().chain(&effective.service_subnets);
@@ -226,7 +225,7 @@ impl<'a> NewNodes<'a> {
         if self.original.is_some() {
             return node.write(&files).await;
         }
-        let config = match self.of_twin(name, &self.containerd_configs) {
+        let config = match self.from_node_with_same_image(name, &self.containerd_configs) {
             Some(config) => config.clone(),
             None => node_files::read_containerd_config(self.spec, node).await?,
         };
@@ -242,7 +241,7 @@ impl<'a> NewNodes<'a> {
     }
 
     /// What is `known` of a node with the same image and mounts need not be asked of this one.
-    fn of_twin<'k, T>(&self, name: &str, known: &'k PerNode<T>) -> Option<&'k T> {
+    fn from_node_with_same_image<'k, T>(&self, name: &str, known: &'k PerNode<T>) -> Option<&'k T> {
         let own = self.spec.node(name)?;
         let mut twins =
             self.spec.nodes.iter().filter(|n| n.image == own.image && n.mounts == own.mounts);
@@ -253,8 +252,13 @@ impl<'a> NewNodes<'a> {
         let (machine, prepared) = (self.machines.get(name)?, self.prepared(name)?);
         let images = async {
             // The nodes of a clone have had their own histories.
-            match self.of_twin(name, &self.preloaded).filter(|_| self.original.is_none()) {
-                Some(images) => machine.boot_unasked().await.map(|()| images.clone()),
+            match self
+                .from_node_with_same_image(name, &self.preloaded)
+                .filter(|_| self.original.is_none())
+            {
+                Some(images) => {
+                    machine.boot_without_listing_images().await.map(|()| images.clone())
+                }
                 None => machine.boot().await,
             }
         };

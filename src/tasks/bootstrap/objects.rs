@@ -6,18 +6,18 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::new_nodes::NewNodes;
-use crate::error::{Result, WrapErr, message};
+use crate::base::error::{Result, WrapErr, message};
+use crate::base::wait::{self, Check};
+use crate::base::{deadline, yaml};
 use crate::etcd::Database;
 use crate::kube::Api;
 use crate::pki::{Reissuer, Roots};
+use crate::provision::ids::API_SECS;
+use crate::provision::probe::{self, CrashScope};
 use crate::render::clone::{Renaming, bootstrap_secrets, rekeyed, rekeyed_secret};
 use crate::render::components::API_SERVER;
 use crate::render::kubeadm::{self, Facts};
 use crate::render::paths::MANIFESTS;
-use crate::tasks::common::probe::{self, Suspects};
-use crate::tasks::ids::API_SECS;
-use crate::wait::{self, Check};
-use crate::{deadline, yaml};
 
 /// What a snapshot has of its cluster's API.
 pub(super) struct SavedObjects {
@@ -44,7 +44,7 @@ impl SavedObjects {
         let entries = self.database.entries().map(cloned).filter_map(Result::transpose);
         let node = &new.etcd_member()?.node;
         let write = async { probe::etcd_gateway(node).await?.put(entries.chain(tokens)).await };
-        probe::unless_crashing(&[node], Suspects::Units, write).await
+        probe::unless_crashing(&[node], CrashScope::Units, write).await
     }
 
     /// Does through the API what `write` cannot do where Secrets are encrypted at rest.

@@ -2,9 +2,9 @@
 
 use std::sync::OnceLock;
 
+use crate::base::error::Result;
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
-use crate::error::Result;
 use crate::node::Node;
 use crate::snapshot::{Snapshot, Source};
 

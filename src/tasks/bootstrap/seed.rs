@@ -4,14 +4,14 @@ use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 
 use super::new_nodes::NewNodes;
+use crate::base::error::{Result, message};
+use crate::base::{deadline, verbose};
 use crate::cache::SeedSlot;
-use crate::error::{Result, message};
 use crate::node::Node;
+use crate::pipeline::Handoff;
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::probe;
 use crate::render::seed::{RESOURCES, Seed};
-use crate::tasks::common::handoff::Handoff;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::probe;
-use crate::{deadline, verbose};
 
 /// A cluster does not need its seed, so nothing here fails.
 #[derive(Default)]
@@ -54,7 +54,7 @@ fn note_failure(result: Result<()>) {
 }
 
 /// None if this cluster can neither use nor give a seed.
-async fn slot(first: &Machine) -> Result<Option<SeedSlot>> {
+async fn slot(first: &KubeadmNode) -> Result<Option<SeedSlot>> {
     let Some(settings) = &first.effective.seed_settings else { return Ok(None) };
     Ok(Some(SeedSlot::new(&first.node.engine().inspect(first.node.id()).await?, settings)))
 }
@@ -69,7 +69,7 @@ async fn write(seed: Seed, node: &Node) -> Result<()> {
 }
 
 /// For a cluster that has just become usable, and whose user has no kubeconfig yet.
-async fn keep(slot: &SeedSlot, first: &Machine) -> Result<()> {
+async fn keep(slot: &SeedSlot, first: &KubeadmNode) -> Result<()> {
     let api = first.api().await?;
     let list = async |(group, directory): (&str, &'static str)| {
         let resource = directory.rsplit('/').next().unwrap_or(directory);

@@ -4,11 +4,11 @@
 //! of them. With timer slack the kernel wakes them less often. Pods inherit it, so it is taken
 //! from every thread before a setup begins or the command returns.
 
+use crate::base::error::message;
+use crate::base::script::script;
 use crate::config::NodeSpec;
-use crate::error::message;
 use crate::node::{Files, Node};
 use crate::pipeline::Events;
-use crate::script::script;
 
 const SETTING: &str = "/etc/systemd/system.conf.d/kindrs-coarse-timers.conf";
 

@@ -6,17 +6,17 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 
-use crate::deadline;
-use crate::error::{Result, WrapErr, with_cleanup};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, with_cleanup};
+use crate::health::diagnosis::Budget;
+use crate::health::workloads::Workloads;
 use crate::node::Files;
 use crate::plan::available::Subject;
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId;
 use crate::render::paths::WORKLOADS;
 use crate::state::{Cluster, Group, Member};
-use crate::tasks::common::diagnosis::Budget;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::workloads::Workloads;
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId;
 
 /// Adds what works now to the record. Without an API, nothing is known to work.
 pub async fn record(env: &Env) -> Result<()> {

@@ -2,21 +2,21 @@
 
 use futures::future::{join_all, try_join_all};
 
+use crate::base::error::{Hint, Result, all_ok, eyre};
+use crate::base::script::script;
 use crate::config::Role;
-use crate::error::{Hint, Result, all_ok, eyre};
 use crate::etcd::{Database, Directories, Local};
 use crate::plan::upgrade::{Precaution, Target, etcd_precaution};
-use crate::script::script;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::machine::{Machine, Stage};
-use crate::tasks::ids::TaskId::UpgradeEtcd;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::UpgradeEtcd;
+use crate::provision::kubeadm_node::{KubeadmNode, Stage};
 
 /// The members that need this precaution.
 async fn members_needing<'a>(
     precaution: Precaution,
     existing: &'a Existing<'_>,
     target: &Target,
-) -> Result<Vec<(&'a Machine, Local)>> {
+) -> Result<Vec<(&'a KubeadmNode, Local)>> {
     let Some(tag) = &target.etcd_tag else { return Ok(Vec::new()) };
     let mut members = Vec::new();
     for machine in servers(existing) {
@@ -28,7 +28,7 @@ async fn members_needing<'a>(
     Ok(members)
 }
 
-fn servers<'a>(existing: &'a Existing<'_>) -> Vec<&'a Machine> {
+fn servers<'a>(existing: &'a Existing<'_>) -> Vec<&'a KubeadmNode> {
     existing.running().filter(|machine| machine.spec.role != Role::Worker).collect()
 }
 
@@ -65,7 +65,7 @@ pub(super) async fn swap_together(
     existing.env.events().notice(
         "These versions of etcd may not work side by side, so all members change at once, and the API pauses.",
     );
-    let end = async |machine: &&Machine| {
+    let end = async |machine: &&KubeadmNode| {
         let swap = machine.node.command(script!("swap-etcd")).args(["--hold"]);
         // A control plane without a member only has its API server ended.
         match machine.spec.role == existing.spec.etcd_role() {
@@ -73,7 +73,7 @@ pub(super) async fn swap_together(
             false => swap.args(["true"]).run().await,
         }
     };
-    let start = async |machine: &&Machine| {
+    let start = async |machine: &&KubeadmNode| {
         machine.node.command(["systemctl", "start", "kubelet"]).run().await?;
         machine.node.command(["systemctl", "stop", "kindrs-swap-etcd.timer"]).output().await
     };

@@ -3,10 +3,10 @@
 pub mod comeback;
 mod etcd_floor;
 pub mod power;
-pub(super) mod reconfigure;
+pub mod reconfigure;
 pub mod release;
 pub mod renew;
-pub(super) mod replace;
+pub mod replace;
 pub mod restore;
 pub mod rollout;
 pub mod save;

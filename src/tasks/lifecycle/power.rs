@@ -3,20 +3,19 @@
 use futures::future::{join_all, try_join_all};
 
 use super::shutdown;
-use crate::deadline;
+use crate::addons::ingress;
+use crate::addons::ports::{self, Forwarder, Target};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, all_ok, eyre};
+use crate::base::script::script;
 use crate::engine::State;
-use crate::error::{Hint, Result, all_ok, eyre};
 use crate::etcd;
-use crate::pipeline::Task;
-use crate::script::script;
-use crate::services::ports::{self, Forwarder, Target};
+use crate::pipeline::{Handoff, Task};
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::{Boot, Durable, EndPods, Start, Stop};
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::{Env, balancer, node_files, probe};
 use crate::state::{Group, Member};
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::handoff::Handoff;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{balancer, ingress, node_files, probe};
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{Boot, Durable, EndPods, Start, Stop};
 
 pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
     let cluster = env.cluster().await?;
@@ -96,7 +95,7 @@ pub async fn start(env: &Env, names: &[String]) -> Result<()> {
         member.start().await
     };
     let boot = async |Member { node, .. }: &Member| match spec.node(node.name()) {
-        Some(_) => Machine::read(spec, node).await?.boot().await,
+        Some(_) => KubeadmNode::read(spec, node).await?.boot().await,
         None => {
             probe::await_boot(node).await?;
             probe::images(node).await

@@ -1,20 +1,19 @@
 //! Changing the top-level fields of a running cluster.
 
 use super::upgrade::edits::change_kubelet_flags;
+use crate::addons::{api_proxy, ingress, optional, registry};
+use crate::base::error::{Result, with_cleanup};
 use crate::config::{ApiProxy, ClusterSpec, Extras};
-use crate::error::{Result, with_cleanup};
-use crate::render::optional::Addon;
-use crate::services::registry;
-use crate::state::HostSettings;
-use crate::tasks::bootstrap::api_proxy;
-use crate::tasks::common::credentials::Authorities;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{commit, endpoint, ingress, optional};
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{
+use crate::provision::credentials::Authorities;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::{
     self, Commit, IngressImage, IngressReady, Registry, RestartKubelets,
 };
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::{Env, endpoint};
+use crate::render::optional::Addon;
+use crate::state::HostSettings;
+use crate::tasks::commit;
 
 /// The spec is stored last, so the next `apply` repeats what was cut short.
 pub async fn reconfigure(env: &Env, spec: &ClusterSpec) -> Result<()> {
@@ -81,7 +80,7 @@ async fn switch_addons(
 
 async fn restart_kubelets(existing: &Existing<'_>) -> Result<()> {
     let authorities = Authorities::read(existing.control_plane().await?).await?;
-    let names: Vec<_> = existing.running().map(Machine::name).collect();
+    let names: Vec<_> = existing.running().map(KubeadmNode::name).collect();
     let change = async |name: &str| {
         change_kubelet_flags(&existing.spec, existing.machine(name)?, &authorities).await
     };

@@ -2,15 +2,15 @@
 
 use futures::future::try_join_all;
 
+use crate::base::error::{Hint, Result, WrapErr, eyre, with_cleanup};
+use crate::base::script::script;
 use crate::config::ClusterSpec;
 use crate::engine::{ContainerSpec, Engine, Held};
-use crate::error::{Hint, Result, WrapErr, eyre, with_cleanup};
 use crate::image;
 use crate::node::{Files, Node};
 use crate::plan::upgrade::Target;
 use crate::render::kubeadm::tag_among;
 use crate::render::paths::{BOOTSTRAP, CONFIG, next};
-use crate::script::script;
 use crate::state::labels;
 
 /// Where nodes keep the next kubeadm: off the path, and outside their state.

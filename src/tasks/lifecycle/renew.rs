@@ -1,18 +1,16 @@
 //! Renewing every certificate below the CAs. It needs no API, so it also revives an expired cluster.
 
 use super::settle;
+use crate::base::error::Result;
+use crate::base::script::script;
 use crate::config::Role;
-use crate::error::Result;
 use crate::node::Files;
-use crate::pipeline::Task;
+use crate::pipeline::{PerNode, Task};
+use crate::provision::credentials::{self, Authorities, ETCD_CERTIFICATES};
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::{KubeletCerts, Reload, ServerCerts};
+use crate::provision::{Env, configs};
 use crate::render::paths::CONFIG;
-use crate::script::script;
-use crate::tasks::common::configs;
-use crate::tasks::common::credentials::{self, Authorities, ETCD_CERTIFICATES};
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::handoff::PerNode;
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{KubeletCerts, Reload, ServerCerts};
 
 /// `names` are all nodes, which have to run.
 pub async fn renew(env: &Env, names: &[String]) -> Result<()> {

@@ -10,20 +10,20 @@ use std::path::Path;
 
 use self::merge::Merge;
 use super::release::{self, Release};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, WrapErr, eyre};
+use crate::base::script::script;
 use crate::config::ClusterSpec;
-use crate::deadline;
 use crate::engine::{Bind, Container};
-use crate::error::{Hint, Result, WrapErr, eyre};
 use crate::node::{Files, Node, is_made_anew};
+use crate::provision::containers::{self, Draft, Placement};
+use crate::provision::ids::TaskId::Replace;
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::{Env, balancer, node_files, probe};
 use crate::render::managed;
 use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, MANIFESTS, SHARED, STATE};
-use crate::script::script;
 use crate::state::{Cluster, Group, HostSettings, Member, REPLACED, labels};
-use crate::tasks::common::containers::{self, Draft, Placement};
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{balancer, commit, node_files, probe};
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::Replace;
+use crate::tasks::commit;
 
 /// With a `release`, the new container has its image.
 pub async fn replace(
@@ -151,13 +151,13 @@ async fn fill(
     let is_kept = |path: &Path| merge.is_none_or(|merge| !merge.theirs.contains(path));
     new.unpack(old.node.pack_own(skipped, is_kept).await?).await?;
     if spec.has_load_balancer() && old.group == Group::ControlPlane {
-        files = with_elections(files, &Machine::read(spec, new).await?).await?;
+        files = with_elections(files, &KubeadmNode::read(spec, new).await?).await?;
     }
     new.write(&files).await
 }
 
 /// For a control plane that is no longer the only one.
-async fn with_elections(mut files: Files, machine: &Machine) -> Result<Files> {
+async fn with_elections(mut files: Files, machine: &KubeadmNode) -> Result<Files> {
     for flag in &machine.effective.sole_flags {
         let path = format!("{MANIFESTS}/{}.yaml", flag.component);
         let Some(manifest) = machine.node.read_text(&path).await? else { continue };

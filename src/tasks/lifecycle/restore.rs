@@ -8,25 +8,25 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::{reconfigure, settle};
+use crate::addons::{addresses, ports};
+use crate::base::deadline;
+use crate::base::error::Result;
 use crate::config::ClusterSpec;
-use crate::error::Result;
+use crate::image;
 use crate::node::{Files, Node};
-use crate::pipeline::Task;
+use crate::pipeline::{PerNode, Task};
+use crate::provision::containers::{self, Draft, Placement};
+use crate::provision::env::unplanned;
+use crate::provision::ids::TaskId::{Boot, Fill, Start, Vacate};
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::{Env, balancer, node_files};
 use crate::render::paths::{OWN, SPEC, UNFINISHED};
 use crate::render::{FileSet, managed};
-use crate::services::{addresses, ports};
 use crate::snapshot::{Restoration, Snapshot};
 use crate::state::{
     Cluster, HostSettings, Member, SET_ASIDE, containers_of, labels, remove_containers,
     remove_filled, stored,
 };
-use crate::tasks::common::containers::{self, Draft, Placement};
-use crate::tasks::common::handoff::PerNode;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::{balancer, node_files};
-use crate::tasks::env::{Env, unplanned};
-use crate::tasks::ids::TaskId::{Boot, Fill, Start, Vacate};
-use crate::{deadline, image};
 
 struct Restoring<'a> {
     env: &'a Env,
@@ -95,7 +95,7 @@ impl Restoring<'_> {
                 started
                     .put(name, draft.start(node.clone(), async |node| self.fill(node).await).await?)
             }
-            Boot => Machine::read(spec, started.get(name)?).await?.boot().await.map(drop),
+            Boot => KubeadmNode::read(spec, started.get(name)?).await?.boot().await.map(drop),
             other => unplanned(other),
         };
         env.run(tasks, work).await?;
@@ -136,7 +136,7 @@ impl Restoring<'_> {
     }
 }
 
-pub(in crate::tasks) async fn commit(env: &Env) -> Result<()> {
+pub async fn commit(env: &Env) -> Result<()> {
     let cluster = env.cluster().await?;
     try_join_all(cluster.members.iter().map(Member::mark_finished)).await?;
     ports::follow(&cluster, &cluster.spec().await?).await?;
@@ -145,7 +145,7 @@ pub(in crate::tasks) async fn commit(env: &Env) -> Result<()> {
 }
 
 /// Leaves the containers that were set aside stopped, under their own names.
-pub(in crate::tasks) async fn undo(env: &Env, run: &str) -> Result<()> {
+pub async fn undo(env: &Env, run: &str) -> Result<()> {
     let engine = &env.engine;
     let made = engine.list_containers(labels::RUN, Some(run)).await?;
     remove_filled(engine, &env.name, &made).await?;

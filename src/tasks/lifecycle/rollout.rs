@@ -6,15 +6,15 @@ use futures::future::try_join_all;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::health::diagnosis::Budget;
+use crate::health::workloads::Workloads;
 use crate::image::load::inventory::Inventory;
 use crate::node::Node;
 use crate::plan::available::{Kind, Subject};
 use crate::plan::rollout::{KINDS, Loaded, Rollout};
-use crate::tasks::common::diagnosis::Budget;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::workloads::Workloads;
-use crate::tasks::env::Env;
+use crate::provision::Env;
+use crate::provision::existing::Existing;
 
 /// `nodes` have just got the images of these `names`. Returns once the restarted workloads are available.
 pub async fn restart(env: &Env, nodes: &[Node], names: &BTreeSet<String>) -> Result<()> {

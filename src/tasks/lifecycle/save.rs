@@ -5,16 +5,16 @@ mod keyless;
 use futures::future::join_all;
 
 use self::keyless::Keyless;
-use crate::deadline;
-use crate::error::{Result, all_ok, message, unless_interrupted, with_cleanup};
+use crate::base::deadline;
+use crate::base::error::{Result, all_ok, message, unless_interrupted, with_cleanup};
+use crate::health::workloads::Workloads;
+use crate::pipeline::Handoff;
 use crate::plan::available::Subject;
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId;
 use crate::snapshot::{Draft, LeftOut, Manifest};
 use crate::state::{Cluster, Member};
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::handoff::Handoff;
-use crate::tasks::common::workloads::Workloads;
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId;
 
 /// With a `setup` key, it becomes an entry of that cache.
 pub async fn save(env: &Env, name: &str, setup: Option<&str>) -> Result<Manifest> {

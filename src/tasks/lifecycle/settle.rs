@@ -6,18 +6,18 @@ use futures::future::select_ok;
 use k8s_openapi::jiff::Timestamp;
 
 use super::comeback;
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, WrapErr, ensure};
 use crate::config::Role;
-use crate::deadline;
-use crate::error::{Hint, Result, WrapErr, ensure};
+use crate::health::ready::Goal;
 use crate::pipeline::Task;
 use crate::plan::available::Subject;
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::ids::API_SECS;
+use crate::provision::ids::TaskId::{AnyApi, Api, EtcdHealthy, Ready};
+use crate::provision::kubeadm_node::KubeadmNode;
 use crate::snapshot::Contents;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::ready::Goal;
-use crate::tasks::env::Env;
-use crate::tasks::ids::API_SECS;
-use crate::tasks::ids::TaskId::{AnyApi, Api, EtcdHealthy, Ready};
 
 /// Until any API server works.
 pub async fn await_api(env: &Env, after_start: bool) -> Result<()> {
@@ -62,7 +62,8 @@ pub(super) async fn await_usable_since(
                 Some(waited_for) => waited_for,
                 None => existing.control_plane().await?,
             };
-            let is_peer = |other: &&Machine| nodes.iter().all(|node| node.name() != other.name());
+            let is_peer =
+                |other: &&KubeadmNode| nodes.iter().all(|node| node.name() != other.name());
             let peers = existing.running().filter(is_peer).collect();
             let goal = Goal::new(existing.env, &existing.spec, asked, nodes);
             Goal { peers, restarted: restarted.clone(), ..goal }.reach().await

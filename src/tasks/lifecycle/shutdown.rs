@@ -13,19 +13,19 @@ use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::deadline;
+use crate::base::deadline;
+use crate::base::error::{Result, eyre, message};
+use crate::base::script::script;
 use crate::engine::{Exec, Frame};
-use crate::error::{Result, eyre, message};
+use crate::health::diagnosis::Budget;
 use crate::kube::escape;
 use crate::node::{Node, PodContainer};
 use crate::plan::available::Kind;
 use crate::plan::shutdown::{self, EndingPod};
-use crate::script::script;
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId;
 use crate::state::Member;
-use crate::tasks::common::diagnosis::Budget;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId;
 
 /// A kubelet gives a container this long after its hook, even if the grace period has passed.
 const LEAST_GRACE: Duration = Duration::from_secs(2);

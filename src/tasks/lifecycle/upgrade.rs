@@ -10,28 +10,29 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use self::edits::Edits;
-use super::etcd_floor;
 use super::release::{KUBEADM, Release};
-use super::replace::{self, merge::Merge};
+use super::replace::merge::Merge;
+use super::{etcd_floor, replace};
+use crate::addons::from_image;
+use crate::base::error::{Result, eyre};
+use crate::base::script::script;
+use crate::base::{deadline, yaml};
 use crate::config::Role;
-use crate::error::{Result, eyre};
 use crate::node::{Files, Node};
 use crate::pipeline::Task;
 use crate::plan::{self, KubeadmCommand, UpgradeStep};
+use crate::provision::credentials::Authorities;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::{
+    Configure, HandOut, UpgradeAddons, UpgradeComponents, UpgradeEtcd, UpgradeKubelet,
+};
+use crate::provision::kubeadm_node::{KubeadmNode, Stage};
+use crate::provision::{Env, configs, endpoint};
 use crate::render::addons::fit_corefile;
 use crate::render::kubeadm::{DNS_IMAGE, render_edited, tag_among};
 use crate::render::paths::{BOOTSTRAP, CONFIG, UPGRADED, UPGRADING, next};
-use crate::script::script;
 use crate::state::{Depth, observe};
-use crate::tasks::common::credentials::Authorities;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::machine::{Machine, Stage};
-use crate::tasks::common::{addons, configs, endpoint};
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{
-    Configure, HandOut, UpgradeAddons, UpgradeComponents, UpgradeEtcd, UpgradeKubelet,
-};
-use crate::{deadline, etcd, pki, yaml};
+use crate::{etcd, pki};
 
 /// Refuses nodes with changes that the upgrade cannot keep. It touches none of them.
 pub async fn check(env: &Env, release: &Release, names: &[String]) -> Result<()> {
@@ -111,7 +112,7 @@ async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -
     let nodes: Vec<_> =
         existing.cluster.named(names)?.iter().map(|member| member.node.clone()).collect();
     let edits = find_edits(existing, release, names).await?;
-    let configure = async |Machine { node, spec: own, .. }: &Machine| {
+    let configure = async |KubeadmNode { node, spec: own, .. }: &KubeadmNode| {
         let edits = edits.get(node.name()).ok_or_else(|| eyre!("its edits were not read"))?;
         let image = (&release.target.version, &release.preloaded[..]);
         let rendered = render_edited(
@@ -150,7 +151,7 @@ fn next_phase(phase: &[&str]) -> Vec<String> {
         .collect()
 }
 
-async fn swap_etcd(machine: &Machine) -> Result<()> {
+async fn swap_etcd(machine: &KubeadmNode) -> Result<()> {
     let node = &machine.node;
     let versions = etcd::Local::of(node).await?.zip(next_etcd_tag(node).await?);
     if versions.is_none_or(|(member, tag)| member.pod.image_tag() == tag) {
@@ -160,7 +161,11 @@ async fn swap_etcd(machine: &Machine) -> Result<()> {
     machine.await_api(Stage::Ready, true).await
 }
 
-async fn run_kubeadm(machine: &Machine, release: &Release, command: KubeadmCommand) -> Result<()> {
+async fn run_kubeadm(
+    machine: &KubeadmNode,
+    release: &Release,
+    command: KubeadmCommand,
+) -> Result<()> {
     let (node, target) = (&machine.node, &release.target);
     if command != KubeadmCommand::Node {
         // kubeadm upgrades to what the cluster's copy says, which still has the old images' tags.
@@ -220,9 +225,9 @@ async fn converge_addons(
 
     // Only what the two images disagree on, so that the user's own edits mostly stay.
     let Some(old_node) = old_node else { return Ok(()) };
-    let Machine { node, effective, .. } = existing.machine(old_node)?;
-    let old = addons::from_image(spec, node, effective, events).await?;
-    let mut new = addons::from_image(spec, &release.source, effective, events).await?;
+    let KubeadmNode { node, effective, .. } = existing.machine(old_node)?;
+    let old = from_image::objects(spec, node, effective, events).await?;
+    let mut new = from_image::objects(spec, &release.source, effective, events).await?;
     new.retain(|object| !old.contains(object));
     let identity = |object: &Value| {
         ["/kind", "/metadata/namespace", "/metadata/name"].map(|at| object.pointer(at).cloned())
@@ -238,7 +243,7 @@ async fn converge_addons(
 }
 
 /// Unlike `kubeadm upgrade node`, this keeps the kubelet patches that only this node has.
-async fn configure_kubelet(machine: &Machine) -> Result<()> {
+async fn configure_kubelet(machine: &KubeadmNode) -> Result<()> {
     edits::upgrade_kubelet(&machine.node, KUBEADM).await?;
     // To kubeadm's upgrade, these members are somebody else's.
     if machine.spec.role == Role::Etcd {

@@ -5,18 +5,18 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
-use crate::deadline;
-use crate::error::{Hint, Result, eyre};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, eyre};
+use crate::base::script::script;
+use crate::base::wait::{self, Check};
 use crate::plan::usable::{self, Started};
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::RestartWorkers;
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::probe::{self, CrashScope};
 use crate::render::haproxy::has_api_proxy;
 use crate::render::paths::API_PROXY_DIRECTORY;
-use crate::script::script;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::common::probe::{self, Suspects};
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::RestartWorkers;
-use crate::wait::{self, Check};
 
 pub async fn restart(env: &Env, names: &[String]) -> Result<()> {
     let existing = Existing::read(env, names).await?;
@@ -27,7 +27,7 @@ async fn one(existing: &Existing<'_>, name: &str) -> Result<()> {
     if !existing.is_running(name) {
         return Err(eyre!("it is not running").hint(format!("run `kindrs start node {name}`")));
     }
-    let (api, Machine { node, spec, effective, .. }) =
+    let (api, KubeadmNode { node, spec, effective, .. }) =
         (existing.api().await?, existing.machine(name)?);
     let node_name = &effective.node_name;
     let proxies = async || {
@@ -60,7 +60,7 @@ async fn one(existing: &Existing<'_>, name: &str) -> Result<()> {
         })
     };
     let back = wait::until("the node", deadline::secs(120), Duration::from_millis(300), check);
-    probe::unless_crashing(&[node], Suspects::Units, back).await?;
+    probe::unless_crashing(&[node], CrashScope::Units, back).await?;
     existing.env.events().notice(format!("   restarted {name}"));
     Ok(())
 }

@@ -10,13 +10,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::deadline;
-use crate::error::{Hint, Result, eyre};
+use crate::base::deadline;
+use crate::base::error::{Hint, Result, eyre};
 use crate::kube::{Api, CORDONED, is_ready};
 use crate::plan::{Pods, usable};
-use crate::tasks::common::existing::Existing;
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId;
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId;
 
 const PAUSE: Duration = Duration::from_millis(400);
 

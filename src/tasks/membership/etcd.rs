@@ -2,12 +2,12 @@
 
 use futures::future::try_join_all;
 
-use crate::deadline;
-use crate::error::{Result, eyre};
+use crate::base::deadline;
+use crate::base::error::{Result, eyre};
 use crate::etcd::{Health, Local, Membership};
+use crate::provision::kubeadm_node::KubeadmNode;
 use crate::render::kubeadm::peer_url;
 use crate::state::{Cluster, Member};
-use crate::tasks::common::machine::Machine;
 
 /// The members on a cluster's nodes, each with its health.
 pub(super) struct Members<'a>(Vec<(&'a str, Local, Health)>);
@@ -43,7 +43,7 @@ impl<'a> Members<'a> {
     }
 
     /// Returns each member as `name=URL`, the new one included.
-    pub async fn add_learner(&self, new: &Machine) -> Result<Option<Vec<String>>> {
+    pub async fn add_learner(&self, new: &KubeadmNode) -> Result<Option<Vec<String>>> {
         let Some((_, etcd)) = self.without(new.name()).await? else { return Ok(None) };
         let own = peer_url(new.name());
         etcd.add_learner(&own).await?;

@@ -3,23 +3,22 @@
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
+use crate::base::error::Result;
+use crate::base::script::script;
+use crate::base::yaml;
 use crate::config::ClusterSpec;
-use crate::error::Result;
 use crate::node::Files;
 use crate::pipeline::Task;
+use crate::provision::credentials::Authorities;
+use crate::provision::ids::TaskId::{Configure, EtcdServers};
+use crate::provision::kubeadm_node::{KubeadmNode, Stage};
+use crate::provision::{Env, configs, probe};
 use crate::render::edits;
 use crate::render::kubeadm::etcd_endpoints;
 use crate::render::paths::MANIFESTS;
-use crate::script::script;
-use crate::tasks::common::credentials::Authorities;
-use crate::tasks::common::machine::{Machine, Stage};
-use crate::tasks::common::{configs, probe};
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{Configure, EtcdServers};
-use crate::yaml;
 
 pub async fn point(env: &Env, spec: &ClusterSpec, name: &str) -> Result<()> {
-    let machine = &Machine::read(spec, &env.cluster().await?.get(name)?.node).await?;
+    let machine = &KubeadmNode::read(spec, &env.cluster().await?.get(name)?.node).await?;
     let tasks = [Task::on(&[name], Configure), Task::on(&[name], EtcdServers).after(&[Configure])];
     let work = async |id, _: &str| match id {
         Configure => configs::rewrite(spec, machine, &Authorities::read(machine).await?).await,
@@ -29,7 +28,7 @@ pub async fn point(env: &Env, spec: &ClusterSpec, name: &str) -> Result<()> {
 }
 
 /// Changes only the list of members, in kubeadm's ConfigMap and in the manifest, so users' edits stay.
-async fn restart(spec: &ClusterSpec, machine: &Machine) -> Result<()> {
+async fn restart(spec: &ClusterSpec, machine: &KubeadmNode) -> Result<()> {
     let (node, endpoints) = (&machine.node, etcd_endpoints(spec));
     let point = |map: &mut Value| {
         let Some(Value::String(text)) = map.pointer_mut("/data/ClusterConfiguration") else {

@@ -3,25 +3,23 @@
 use serde_json::json;
 
 use super::etcd::Members;
+use crate::addons::{api_proxy, ingress, ports};
+use crate::base::error::{Hint, Result, eyre, message};
 use crate::config::{self, ClusterSpec, Role};
-use crate::error::{Hint, Result, eyre, message};
 use crate::image;
-use crate::pipeline::Task;
+use crate::pipeline::{PerNode, Task};
 use crate::plan::upgrade::KUBELET_SKEW;
+use crate::provision::control_plane::{self, Attempt};
+use crate::provision::credentials::Authorities;
+use crate::provision::env::unplanned;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::{self, *};
+use crate::provision::kubeadm_node::{KubeadmNode, Stage};
+use crate::provision::{Env, balancer, configs, kubelet, probe};
 use crate::render::{components, pod_routes};
-use crate::services::ports;
-use crate::tasks::bootstrap::control_plane::Attempt;
 use crate::tasks::bootstrap::new_nodes::{Extra, NewNodes};
 use crate::tasks::bootstrap::timers::Slack;
-use crate::tasks::bootstrap::{api_proxy, control_plane, kubelet};
-use crate::tasks::common::credentials::Authorities;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::handoff::PerNode;
-use crate::tasks::common::machine::{Machine, Stage};
-use crate::tasks::common::probe;
-use crate::tasks::common::{balancer, commit, configs, ingress};
-use crate::tasks::env::{Env, unplanned};
-use crate::tasks::ids::TaskId::{self, *};
+use crate::tasks::commit;
 
 struct Joining<'a> {
     existing: &'a Existing<'a>,
@@ -87,7 +85,7 @@ pub async fn finish(env: &Env, name: &String) -> Result<()> {
     joining
         .new
         .machines
-        .put(name, Machine::read(&existing.spec, &existing.cluster.get(name)?.node).await?)?;
+        .put(name, KubeadmNode::read(&existing.spec, &existing.cluster.get(name)?.node).await?)?;
     env.run(tasks, async |id, name| joining.work(id, name).await).await.map(drop)
 }
 
@@ -100,7 +98,7 @@ impl<'a> Joining<'a> {
 
     async fn work(&self, id: TaskId, name: &str) -> Result<()> {
         let Self { existing, new, attempt, .. } = self;
-        let suspects = attempt.suspects();
+        let crash_scope = attempt.crash_scope();
         let (spec, machine) = (&existing.spec, || new.machines.get(name));
         match id {
             Images => new.ensure_images(&existing.cluster.members).await,
@@ -135,7 +133,8 @@ impl<'a> Joining<'a> {
             Vote if machine()?.spec.role != spec.etcd_role() => Ok(()),
             Vote => {
                 let members = Members::survey(&existing.cluster, None).await?;
-                probe::unless_crashing(&[&machine()?.node], suspects, members.promote(name)).await
+                probe::unless_crashing(&[&machine()?.node], crash_scope, members.promote(name))
+                    .await
             }
             Components => {
                 control_plane::release(machine()?, &components::ALL, *attempt).await?;
@@ -144,7 +143,7 @@ impl<'a> Joining<'a> {
             Api => {
                 probe::unless_crashing(
                     &[&machine()?.node],
-                    suspects,
+                    crash_scope,
                     machine()?.await_api(Stage::Ready, false),
                 )
                 .await
@@ -169,7 +168,7 @@ impl<'a> Joining<'a> {
 
     /// The engine hands out the addresses of stopped and lost nodes again. kindnetd would take such a
     /// Node for its own, and give pods its range. A kubelet that returns reports its addresses anew.
-    async fn disown_addresses(&self, machine: &Machine) -> Result<()> {
+    async fn disown_addresses(&self, machine: &KubeadmNode) -> Result<()> {
         let api = self.existing.api().await?;
         let taken = configs::addresses(&self.existing.spec, &machine.node).await?;
         for node in api.nodes().await?.into_iter().filter_map(pod_routes::Node::view) {
@@ -182,7 +181,7 @@ impl<'a> Joining<'a> {
     }
 
     /// Returns etcd's members, for a node that becomes one.
-    async fn admit(&self, machine: &Machine) -> Result<Option<Vec<String>>> {
+    async fn admit(&self, machine: &KubeadmNode) -> Result<Option<Vec<String>>> {
         let existing = self.existing;
         let (api_version, version, role) =
             (&existing.control_plane().await?.version, &machine.version, machine.spec.role);

@@ -9,18 +9,18 @@ use kube::ResourceExt;
 
 use super::etcd::Members;
 use super::volumes;
-use crate::deadline;
-use crate::error::Result;
+use crate::base::deadline;
+use crate::base::error::Result;
+use crate::base::script::script;
 use crate::node::Files;
 use crate::pipeline::Task;
 use crate::plan::Volumes;
+use crate::provision::existing::Existing;
+use crate::provision::ids::TaskId::{Reinstate, Remove, Resign};
+use crate::provision::{Env, balancer};
 use crate::render::paths::LEAVING;
-use crate::script::script;
 use crate::state::{Group, Member, remove_members};
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::{balancer, commit};
-use crate::tasks::env::Env;
-use crate::tasks::ids::TaskId::{Reinstate, Remove, Resign};
+use crate::tasks::commit;
 
 /// `names` are workers or a single other node.
 pub async fn remove(env: &Env, names: &[String], fate: Volumes) -> Result<()> {

@@ -6,15 +6,15 @@ use k8s_openapi::api::core::v1::{Node as KubeNode, PersistentVolumeClaim, Pod};
 use kube::ResourceExt;
 use serde_json::json;
 
-use crate::deadline;
-use crate::error::Result;
+use crate::base::deadline;
+use crate::base::error::Result;
+use crate::base::wait::{self, Check};
 use crate::kube::{Api, container_of};
 use crate::plan::claims::{self, Leaving, Storage};
+use crate::provision::Env;
+use crate::provision::existing::Existing;
 use crate::render::paths::SHARED;
 use crate::state::shared;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::env::Env;
-use crate::wait::{self, Check};
 
 /// Refuses while these nodes hold the data of a claim.
 pub async fn check(env: &Env, names: &[String]) -> Result<()> {

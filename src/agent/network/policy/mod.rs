@@ -16,7 +16,7 @@ use super::node::{self, Node};
 use crate::agent::backoff::Backoff;
 use crate::agent::mirror::Mirror;
 use crate::agent::nft;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The image's entrypoint makes this file at each start of the node.
 const BOOTED: &str = "/run/kindnet/booted";

@@ -34,7 +34,7 @@ fn chains_with(more_pods: &[Value], specs: &[&str]) -> String {
     ];
     let namespace = |name| json!({ "metadata": { "name": name, "labels": { "team": name } } });
     let policy = |spec: &&str| {
-        let spec = crate::yaml::documents(spec).unwrap().remove(0);
+        let spec = crate::base::yaml::documents(spec).unwrap().remove(0);
         Policy::view(parse(json!({ "metadata": { "namespace": "shop" }, "spec": spec }))).unwrap()
     };
     let cluster = Cluster {

@@ -4,8 +4,8 @@ mod properties;
 use serde_json::json;
 
 use super::*;
+use crate::base::yaml;
 use crate::config::{self, KubeProxyMode, Overrides};
-use crate::yaml;
 
 const HA: &str = "nodes: [{}, {}, {role: worker}]\n";
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::error::message;
+use crate::base::error::message;
 
 /// A `kubeadmConfigPatches` field on one line.
 fn merges(patches: &[&str]) -> String {

@@ -15,7 +15,7 @@ fn patch() -> impl Strategy<Value = (BTreeMap<String, Option<String>>, bool)> {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded::config(64))]
+    #![proptest_config(crate::base::seeded::config(64))]
 
     #[test]
     fn what_a_config_says_is_what_kubeadm_reads(

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::base::error::{Hint, Result, WrapErr, eyre, with_cleanup};
 use crate::config::{ClusterSpec, patch};
 use crate::engine::ContainerSpec;
-use crate::error::{Hint, Result, WrapErr, eyre, with_cleanup};
 use crate::node::Node;
+use crate::provision::node_files;
 use crate::render::paths::{CONTAINERD_CONFIG, OWN, STATE};
 use crate::render::{containerd, edits};
 use crate::state::{Member, labels};
-use crate::tasks::common::node_files;
 
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where files do not depend on the image's other files, so a changed one can always stay.

@@ -5,19 +5,19 @@
 
 use futures::future::try_join_all;
 
-use crate::error::{Hint, Report, Result, eyre};
+use crate::base::error::{Hint, Report, Result, eyre};
+use crate::base::yaml;
 use crate::etcd::{Database, Directories, Local};
-use crate::pki::{Reissuer, Roots};
+use crate::pki::{self, Reissuer, Roots};
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::kubeadm_node::KubeadmNode;
 use crate::render::clone::{
     KUBELET_KEYS, certificate_files, is_encrypted, rekeyed, rekeyed_secret,
 };
 use crate::render::paths::CONFIG;
 use crate::snapshot::{Draft, LeftOut};
 use crate::state::Cluster;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::machine::Machine;
-use crate::tasks::env::Env;
-use crate::{pki, yaml};
 
 /// How much of the end of a login's certificate tells it from all others.
 const SIGNATURE_CHARS: usize = 160;
@@ -38,7 +38,7 @@ impl<'a> Keyless<'a> {
         let first = existing.control_plane().await?;
         let certificates = first.effective.certificates_dir.clone();
         let (roots, logins) = tokio::try_join!(own_roots(first), logins(first))?;
-        let member = async |machine: &Machine| {
+        let member = async |machine: &KubeadmNode| {
             let local = Local::of(&machine.node).await?;
             let directories = local.map(|local| Directories::of(Some(&local.pod)));
             Result::<_>::Ok(directories.map(|own| (machine.name().to_owned(), own)))
@@ -117,7 +117,7 @@ fn holds_credential(place: &str) -> Report {
 }
 
 /// Without those that the user mounts, which every cluster of this config has.
-async fn own_roots(Machine { node, spec, effective, .. }: &Machine) -> Result<Roots> {
+async fn own_roots(KubeadmNode { node, spec, effective, .. }: &KubeadmNode) -> Result<Roots> {
     let read = async |file: String| {
         let path = format!("{}/{file}", effective.certificates_dir);
         let text = if spec.is_mounted(&path) { None } else { node.read_text(&path).await? };
@@ -128,7 +128,7 @@ async fn own_roots(Machine { node, spec, effective, .. }: &Machine) -> Result<Ro
 }
 
 /// Traces of the admin's kubeconfig and of the bootstrap token, which steps may have copied.
-async fn logins(Machine { node, .. }: &Machine) -> Result<Vec<String>> {
+async fn logins(KubeadmNode { node, .. }: &KubeadmNode) -> Result<Vec<String>> {
     let (admin, config) = tokio::try_join!(
         node.read_from_image("/etc/kubernetes/admin.conf"),
         node.read_from_image(CONFIG)

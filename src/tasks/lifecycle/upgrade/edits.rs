@@ -9,19 +9,20 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::base::error::{Hint, Result, WrapErr, eyre};
+use crate::base::script::script;
+use crate::base::yaml;
 use crate::config::{ClusterSpec, Role};
-use crate::error::{Hint, Result, WrapErr, eyre};
+use crate::etcd;
 use crate::node::{Files, Node};
 use crate::plan::upgrade::Target;
+use crate::provision::configs;
+use crate::provision::credentials::Authorities;
+use crate::provision::existing::Existing;
+use crate::provision::kubeadm_node::KubeadmNode;
 use crate::render::edits;
 use crate::render::kubeadm::{self, Uploaded, UploadedEdits};
 use crate::render::paths::{BOOTSTRAP, CONFIG, MANIFESTS, OWN, UPGRADING, next};
-use crate::script::script;
-use crate::tasks::common::configs;
-use crate::tasks::common::credentials::Authorities;
-use crate::tasks::common::existing::Existing;
-use crate::tasks::common::machine::Machine;
-use crate::{etcd, yaml};
 
 const KUBELET: &str = "/var/lib/kubelet";
 const SETTINGS: &str = "config.yaml";
@@ -111,7 +112,7 @@ impl KubeletEdits {
 /// Restarts a kubelet with the flags of a changed spec. Its other settings stay as they are.
 pub async fn change_kubelet_flags(
     spec: &ClusterSpec,
-    machine: &Machine,
+    machine: &KubeadmNode,
     authorities: &Authorities,
 ) -> Result<()> {
     let node = &machine.node;
@@ -143,7 +144,7 @@ impl Edits {
         names: &[String],
     ) -> Result<BTreeMap<String, Self>> {
         let mut all = BTreeMap::new();
-        for Machine { node, .. } in existing.machines() {
+        for KubeadmNode { node, .. } in existing.machines() {
             if node.read_text(UPGRADING).await?.as_ref() == Some(&target.image) {
                 let recorded = Self::read(node).await?.filter(|it| it.image == target.image);
                 all.extend(recorded.map(|edits| (node.name().to_owned(), edits)));
@@ -218,7 +219,7 @@ async fn find_uploaded(
 /// A line for each edited static pod that the upgrade writes anew.
 async fn edited_pods(
     spec: &ClusterSpec,
-    machine: &Machine,
+    machine: &KubeadmNode,
     authorities: &Authorities,
     target: &Target,
     uploaded: &UploadedEdits,

@@ -1,0 +1,52 @@
+//! What a published port would find in the cluster.
+
+use futures::future::try_join_all;
+
+use super::relay::Relay;
+use crate::base::error::{Hint, Result, eyre};
+use crate::kube::escape;
+use crate::plan::available::text;
+use crate::plan::ports::{self, ServicePort};
+use crate::provision::Env;
+use crate::provision::existing::Existing;
+use crate::provision::probe::connects;
+use crate::state::Cluster;
+
+/// Whether any running node accepts a connection to this port.
+pub async fn is_served(cluster: &Cluster, port: u16) -> Result<bool> {
+    let running = cluster.nodes().filter(|member| member.is_running());
+    let tries = running.map(|member| connects(&member.node, member.name(), port));
+    Ok(try_join_all(tries).await?.contains(&true))
+}
+
+/// `port` is a number or a name.
+pub async fn relay_to(env: &Env, namespace: &str, name: &str, port: Option<&str>) -> Result<Relay> {
+    let existing = Existing::read(env, &[]).await?;
+    let (api, scope) = (existing.api().await?, format!("namespaces/{}", escape(namespace)));
+    let services = api.fetch_all(&format!("/api/v1/{scope}/services")).await?;
+    let Some(service) = services.iter().find(|service| service["metadata"]["name"] == name) else {
+        let names: Vec<_> =
+            services.iter().map(|service| text(&service["metadata"]["name"])).collect();
+        let hint = match names.is_empty() {
+            true => "create it first, or name its namespace with --namespace".to_owned(),
+            false => format!("that one has {}; --namespace names another", names.join(", ")),
+        };
+        return Err(eyre!("there is no Service {name:?} in the namespace {namespace:?}").hint(hint));
+    };
+    let slices = format!(
+        "/apis/discovery.k8s.io/v1/{scope}/endpointslices?labelSelector=kubernetes.io/service-name%3D{name}"
+    );
+    let ServicePort { number, target } =
+        ports::choose(service, &api.fetch_all(&slices).await?, port)?;
+    let effective = &existing.control_plane().await?.effective;
+    Ok(Relay {
+        namespace: namespace.to_owned(),
+        service: name.to_owned(),
+        port: number,
+        address: format!(
+            "{name}.{namespace}.svc.{}.:{target}",
+            effective.dns_domain.trim_end_matches('.')
+        ),
+        resolver: effective.dns_service,
+    })
+}

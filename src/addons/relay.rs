@@ -1,0 +1,86 @@
+//! A port of a node that leads to a Service.
+//!
+//! It goes by the Service's name in cluster DNS. So it serves every type, adds no object to the
+//! cluster, and outlasts the Service's pods and its address.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::Result;
+use crate::node::Files;
+use crate::state::Member;
+
+/// Above the ports that the kernel gives to outgoing connections, and those of NodePorts.
+pub const PORTS: RangeInclusive<u16> = 61000..=u16::MAX;
+const UNITS: &str = "/etc/systemd/system";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relay {
+    pub namespace: String,
+    pub service: String,
+    /// The Service's own.
+    pub port: u16,
+    /// The `host:port` to connect to.
+    pub address: String,
+    pub resolver: IpAddr,
+}
+
+fn settings(number: u16) -> String {
+    format!("/etc/kindrs/relay-{number}")
+}
+
+fn link(number: u16) -> String {
+    format!("{UNITS}/sockets.target.wants/kindrs-relay@{number}.socket")
+}
+
+async fn systemctl(member: &Member, verb: &str, number: u16, kinds: &[&str]) -> Result<()> {
+    let units = kinds.iter().map(|kind| format!("kindrs-relay@{number}.{kind}"));
+    member.node.command(["systemctl", verb]).args(units).run().await.map(drop)
+}
+
+impl Relay {
+    fn settings(&self) -> String {
+        format!("TARGET={}\n", self.address)
+    }
+
+    /// A stopped node opens it at its next start.
+    pub async fn open(&self, member: &Member, number: u16) -> Result<()> {
+        let socket = format!("{UNITS}/kindrs-relay@.socket");
+        let files = Files::new()
+            .file(&socket, 0o644, include_str!("../../templates/node/kindrs-relay@.socket"))
+            .file(
+                format!("{UNITS}/kindrs-relay@.service"),
+                0o644,
+                include_str!("../../templates/node/kindrs-relay@.service"),
+            )
+            .symlink(link(number), socket)
+            .file("/etc/kindrs/resolv.conf", 0o644, format!("nameserver {}\n", self.resolver))
+            .file(settings(number), 0o644, self.settings());
+        member.node.write(&files).await?;
+        if !member.is_running() {
+            return Ok(());
+        }
+        // A port that was deleted while the node was stopped may have had this number.
+        systemctl(member, "stop", number, &["socket", "service"]).await?;
+        systemctl(member, "start", number, &["socket"]).await
+    }
+
+    /// For a node that may be new, or have a new container.
+    pub async fn ensure_open(&self, member: &Member, number: u16) -> Result<()> {
+        if member.node.read_text(&settings(number)).await? == Some(self.settings()) {
+            return Ok(());
+        }
+        self.open(member, number).await
+    }
+}
+
+/// A stopped node keeps it, with nothing on the host that leads there.
+pub async fn close(member: &Member, number: u16) -> Result<()> {
+    if !member.is_running() || member.node.read(&settings(number)).await?.is_none() {
+        return Ok(());
+    }
+    systemctl(member, "stop", number, &["socket", "service"]).await?;
+    member.node.command(["rm", "-f", &link(number), &settings(number)]).run().await.map(drop)
+}

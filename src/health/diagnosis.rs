@@ -1,0 +1,151 @@
+//! Waiting for objects, and saying why one has not come to work.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use crate::base::error::{Report, Result, eyre, message};
+use crate::base::{deadline, secrets, wait};
+use crate::engine::last_lines;
+use crate::kube::{Api, escape};
+use crate::plan::available::{self, Kind, items, text};
+
+const EVENTS_SHOWN: usize = 6;
+const PODS_SHOWN: usize = 2;
+const LINES_SHOWN: usize = 10;
+
+/// An object that is not yet as it should be.
+pub struct NotReady {
+    pub title: String,
+    pub reason: String,
+    /// Whose events and pods may tell more. Null if there is none.
+    pub object: Value,
+    /// Whether more waiting is in vain.
+    pub is_final: bool,
+}
+
+impl NotReady {
+    pub fn new(title: impl ToString, reason: impl Into<String>, object: Value) -> Self {
+        Self { title: title.to_string(), reason: reason.into(), object, is_final: false }
+    }
+
+    async fn explain(&self, api: &Api, heading: String) -> Report {
+        let details = timeout(deadline::secs(20), details(api, &self.object)).await;
+        let details = details.unwrap_or_else(|_| Err(eyre!("the API does not answer")));
+        let details =
+            details.unwrap_or_else(|error| format!("\nNo events or logs: {}", message(&error)));
+        eyre!("{heading}{}", secrets::hide(&details))
+    }
+}
+
+/// The time that some work has.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub limit: Duration,
+    pub end: Instant,
+}
+
+impl Budget {
+    pub fn new(limit: Duration) -> Self {
+        // Any more would overflow the clock.
+        let limit = limit.min(Duration::from_secs(365 * 24 * 3600));
+        Self { limit, end: Instant::now() + limit }
+    }
+
+    pub fn left(&self) -> Duration {
+        self.end.saturating_duration_since(Instant::now())
+    }
+}
+
+/// Repeats `look` until nothing lacks. One that fails counts as unknown, and is repeated too.
+pub async fn until_all_ready(
+    api: &Api,
+    budget: Budget,
+    report: impl Fn(String),
+    mut look: impl AsyncFnMut() -> Result<Vec<NotReady>>,
+) -> Result<()> {
+    let mut lacks = vec![NotReady::new("the API", "it has not answered", Value::Null)];
+    let repeat = Box::pin(async {
+        loop {
+            let began = Instant::now();
+            lacks = look().await.unwrap_or_else(|error| {
+                vec![NotReady::new("the API", message(&error), Value::Null)]
+            });
+            lacks.sort_by_key(|lack| !lack.is_final);
+            let Some(first) = lacks.first().filter(|lack| !lack.is_final) else { return };
+            report(format!("{}: {}", first.title, first.reason));
+            sleep(wait::pause_after(began.elapsed())).await;
+        }
+    });
+    drop(timeout_at(budget.end, repeat).await);
+    let Some((first @ NotReady { title, reason, .. }, others)) = lacks.split_first() else {
+        return Ok(());
+    };
+    let mut heading = match first.is_final {
+        true => format!("{title}: {reason}"),
+        false => format!("gave up on {title} after {:?}: {reason}", budget.limit),
+    };
+    if !others.is_empty() {
+        let titles: Vec<_> = others.iter().map(|lack| lack.title.as_str()).collect();
+        heading.push_str(&format!("\nAlso waiting for {}", titles.join(", ")));
+    }
+    Err(first.explain(api, heading).await)
+}
+
+async fn details(api: &Api, object: &Value) -> Result<String> {
+    if object.is_null() {
+        return Ok(String::new());
+    }
+    let mut story = events(api, object, "Its events").await?;
+    let Some(namespace) = object["metadata"]["namespace"].as_str() else { return Ok(story) };
+    // Whatever keeps a Deployment from making pods is reported on its ReplicaSet.
+    if let Some(failure) = available::condition(object, "ReplicaFailure") {
+        story.push_str(&format!("\nIt cannot make pods: {}", text(&failure["message"])));
+    }
+    let pods = api.fetch_all(&Kind::Pod.path(Some(namespace))).await?;
+    let mut pods = available::pods_of(object, &pods);
+    pods.sort_by_key(|pod| available::lack(Kind::Pod, pod).is_none());
+    for pod in pods.into_iter().take(PODS_SHOWN) {
+        let name = text(&pod["metadata"]["name"]);
+        if pod["metadata"]["uid"] != object["metadata"]["uid"] {
+            story.push_str(&events(api, pod, &format!("Events of its pod {name}")).await?);
+        }
+        for container in ["initContainerStatuses", "containerStatuses"]
+            .iter()
+            .flat_map(|list| items(&pod["status"][list]))
+        {
+            let container = text(&container["name"]);
+            let path = format!(
+                "{}/{name}/log?container={container}&tailLines={LINES_SHOWN}",
+                Kind::Pod.path(Some(namespace))
+            );
+            // One that has never started has no log.
+            if let Ok(log) = api.fetch_text(&path).await {
+                story.push_str(&section(
+                    &format!("Last lines of {container} in {name}"),
+                    last_lines(&log).lines(),
+                ));
+            }
+        }
+    }
+    Ok(story)
+}
+
+async fn events(api: &Api, object: &Value, heading: &str) -> Result<String> {
+    let uid = escape(text(&object["metadata"]["uid"]));
+    let mut events =
+        api.fetch_all(&format!("/api/v1/events?fieldSelector=involvedObject.uid%3D{uid}")).await?;
+    events.sort_by_key(|event| {
+        event["lastTimestamp"].as_str().unwrap_or(text(&event["eventTime"])).to_owned()
+    });
+    let line = |event: &Value| {
+        format!("{}: {}", text(&event["reason"]), last_lines(text(&event["message"])))
+    };
+    Ok(section(heading, events[events.len().saturating_sub(EVENTS_SHOWN)..].iter().map(line)))
+}
+
+fn section(heading: &str, lines: impl Iterator<Item = impl std::fmt::Display>) -> String {
+    let lines: String = lines.map(|line| format!("\n  {line}")).collect();
+    if lines.is_empty() { lines } else { format!("\n{heading}:{lines}") }
+}

@@ -1,0 +1,15 @@
+//! The haproxy containers: the load balancer, and those that publish ports.
+
+use crate::base::error::Result;
+use crate::node::{Files, Node};
+use crate::render::paths::HAPROXY_CONFIG;
+
+pub async fn write_config(haproxy: &Node, config: &str) -> Result<()> {
+    haproxy.write(&Files::new().file(HAPROXY_CONFIG, 0o644, config)).await
+}
+
+/// Open connections live on.
+pub async fn reread_config(haproxy: &Node) -> Result<()> {
+    // A signal through the engine would mark the container as stopped by hand.
+    haproxy.command(["kill", "-s", "USR2", "1"]).run().await.map(drop)
+}
