@@ -17,7 +17,8 @@ setup:
 
 /// It leaves a line in `fills` for each time that it has run.
 const FILL: &str = r#"#!/bin/sh
-kubectl exec -i deployment/db -- sh -c 'cat >/data/rows' <rows.sql && echo "$KIND_CLUSTER_NAME $1" >>../fills
+# containerd drops the input of a command that has closed its output, so the shell has to outlast cat.
+kubectl exec -i deployment/db -- sh -c 'cat >/data/rows; exit' <rows.sql && echo "$KIND_CLUSTER_NAME $1" >>../fills
 "#;
 
 pub fn thing(name: &str, colour: &str) -> Value {
