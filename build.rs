@@ -7,6 +7,8 @@ use std::{env, fs, io};
 use sha2::{Digest, Sha256};
 
 const EMBEDDED: &str = "images";
+/// Names a static kindrs for Linux, which the program then carries for its nodes.
+const BUNDLED_AGENT: &str = "KINDRS_BUNDLED_AGENT";
 const INPUTS: [&str; 3] = [EMBEDDED, "src/agent", "src/image/build"];
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -30,7 +32,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     if env::var("CARGO_CFG_TARGET_ENV")? == "msvc" {
         println!("cargo::rustc-link-arg-bins=/STACK:{}", 16 << 20);
     }
-    fs::write(Path::new(&env::var("OUT_DIR")?).join("images.rs"), table + "]")?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("images.rs"), table + "]")?;
+    println!("cargo::rerun-if-env-changed={BUNDLED_AGENT}");
+    let agent = env::var_os(BUNDLED_AGENT).filter(|path| !path.is_empty());
+    fs::write(out.join("agent"), agent.map(fs::read).transpose()?.unwrap_or_default())?;
     println!("cargo::rustc-env=KINDRS_IMAGE_INPUTS={}", hex::encode(hash.finalize()));
     Ok(())
 }

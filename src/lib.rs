@@ -15,8 +15,8 @@ mod addons;
 #[cfg(target_os = "linux")]
 mod agent;
 mod base;
-mod cache;
 mod cli;
+mod clone;
 mod config;
 mod engine;
 mod etcd;
@@ -34,6 +34,7 @@ mod provision;
 mod render;
 mod setup;
 mod snapshot;
+mod speedups;
 mod state;
 mod tasks;
 mod ui;

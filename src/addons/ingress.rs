@@ -11,10 +11,10 @@ use crate::health::diagnosis::{Budget, NotReady, until_all_ready};
 use crate::health::ready::NotUsable;
 use crate::image;
 use crate::kube::Api;
+use crate::pipeline::Task;
 use crate::plan::available::{self, Kind, items};
 use crate::provision::Env;
 use crate::provision::containers::free_port;
-use crate::provision::ids::TaskId::{IngressImage, IngressPorts, IngressReady};
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::probe::connects;
 use crate::render::optional::TRAEFIK_IMAGE;
@@ -24,11 +24,18 @@ const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/traefi
 /// How many free ports are tried after the usual one.
 const FREE_PORTS: usize = 3;
 
+pub fn load_task<'a, C>() -> Task<'a, C> {
+    Task::new("ingress-image", "Loading Traefik").within(3600)
+}
+
+pub fn wait_task<'a, C>() -> Task<'a, C> {
+    Task::new("ingress", "Waiting for Traefik").waits().unbounded()
+}
+
 pub async fn load_image(env: &Env, spec: &ClusterSpec, planes: &[&KubeadmNode]) -> Result<()> {
     let nodes: Vec<_> = planes.iter().map(|machine| machine.node.clone()).collect();
-    let name =
-        image::ensure_traefik(&env.engine, &spec.extras, &env.progress(IngressImage)).await?;
-    let progress = env.quiet_progress(IngressImage);
+    let name = image::ensure_traefik(&env.engine, &spec.extras, &env.progress()).await?;
+    let progress = env.quiet_progress();
     image::load::under_name(&env.engine, &nodes, &name, TRAEFIK_IMAGE, &progress).await
 }
 
@@ -73,7 +80,7 @@ pub async fn publish(env: &Env, spec: &ClusterSpec, api: Option<&Api>) -> Result
     }
     let image = OnceCell::new();
     let open = async |route: Route| {
-        let (engine, progress) = (&env.engine, env.progress(IngressPorts));
+        let (engine, progress) = (&env.engine, env.progress());
         let image = image
             .get_or_try_init(|| image::ensure_haproxy(engine, &spec.extras, &progress))
             .await?;
@@ -149,7 +156,7 @@ pub async fn await_serving(env: &Env, spec: &ClusterSpec, planes: &[&KubeadmNode
         }
         Ok(Vec::from_iter(reason.map(|reason| NotReady::new("Traefik", reason, set))))
     };
-    let report = |text| env.events().status(IngressReady, text);
+    let report = |text| env.events().status(text);
     let waited = until_all_ready(api, Budget::new(env.wait), report, look).await;
     waited.map_err(|error| NotUsable(message(&error)).into())
 }

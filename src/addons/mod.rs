@@ -9,3 +9,4 @@ pub mod ports;
 pub mod reach;
 pub mod registry;
 pub mod relay;
+pub mod standard;

@@ -14,8 +14,8 @@ use crate::render::optional::{Addon, OWNER};
 async fn survey(addon: Addon, control_plane: &KubeadmNode) -> Result<Vec<(Value, Option<bool>)>> {
     let api = control_plane.api().await?;
     let one = async |object: Value| {
-        let labels = api.labels_of(&object).await?;
-        Ok((object, labels.map(|labels| labels.get(OWNER.0).is_some_and(|owner| owner == OWNER.1))))
+        let found = api.namesake(&object).await?;
+        Ok((object, found.map(|found| found["metadata"]["labels"][OWNER.0] == OWNER.1)))
     };
     try_join_all(addon.objects(&control_plane.version)?.into_iter().map(one)).await
 }

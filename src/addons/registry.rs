@@ -15,16 +15,20 @@ use crate::engine::{
 use crate::image;
 use crate::kube::Api;
 use crate::node::{Files, Node};
-use crate::pipeline::Events;
+use crate::pipeline::Task;
+use crate::provision::Env;
 use crate::render::registries::{HOSTING, PORT, Role, Server, hosting, servers};
 use crate::state::{HostSettings, labels};
 
-pub struct Setup<'a> {
-    pub engine: &'a Engine,
-    pub extras: &'a Extras,
-    pub host: &'a HostSettings,
-    pub events: &'a Events,
-    pub progress: image::Progress,
+pub fn task<'a, C>() -> Task<'a, C> {
+    Task::new("registry", "Starting the registry").within(3600)
+}
+
+struct Setup<'a> {
+    engine: &'a Engine,
+    extras: &'a Extras,
+    host: &'a HostSettings,
+    progress: image::Progress,
 }
 
 /// The containers that a config asks for and that do not run.
@@ -38,14 +42,15 @@ pub async fn stopped(engine: &Engine, extras: &Extras) -> Result<Vec<String>> {
     Ok(stopped)
 }
 
-pub async fn start(setup: &Setup<'_>) -> Result<()> {
+pub async fn start(env: &Env, extras: &Extras, host: &HostSettings) -> Result<()> {
+    let setup = &Setup { engine: &env.engine, extras, host, progress: env.progress() };
     let network = setup.engine.ensure_network(&setup.host.network).await?.name;
     for server in servers(setup.extras) {
         let started = converge(setup, &server, &network).await;
         match (started.wrap_err_with(|| format!("cannot start {}", server.container)), server.role)
         {
             // A cache needs its upstream in order to start, and nodes do without the cache.
-            (Err(error), Role::Cache { .. }) => setup.events.warn(format!(
+            (Err(error), Role::Cache { .. }) => env.events().warn(format!(
                 "pulls from {} are not cached: {}",
                 server.host,
                 message(&error)

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use kube::config::Kubeconfig;
 use kube::{Client, Config};
 
 use crate::base::error::{Hint, Result, WrapErr};
+
+pub const ADMIN: &str = "/etc/kubernetes/admin.conf";
+pub const KUBELET: &str = "/etc/kubernetes/kubelet.conf";
 
 /// Connects with the pod's service account, to `endpoint` (`host:port`) or else to the Service.
 pub fn connect(endpoint: Option<&str>) -> Result<Client> {
@@ -18,6 +22,36 @@ pub fn connect(endpoint: Option<&str>) -> Result<Client> {
         // Unlike the endpoint's name, this one is in the certificate whatever the user patched.
         config.tls_server_name = Some("kubernetes.default.svc".into());
     }
+    client(config)
+}
+
+/// Runs a controller with one of the node's kubeconfigs, once that exists. The controller starts anew
+/// when the file changes, as it does when certificates are renewed or the API moves.
+pub async fn run_as(
+    kubeconfig: &str,
+    controller: impl AsyncFn(Client) -> Result<()>,
+) -> Result<()> {
+    let changed = async |known: Option<Vec<u8>>| {
+        let pause = Duration::from_millis(if known.is_some() { 3000 } else { 500 });
+        while std::fs::read(kubeconfig).ok() == known {
+            tokio::time::sleep(pause).await;
+        }
+    };
+    loop {
+        changed(None).await;
+        let known = std::fs::read(kubeconfig).ok();
+        let mut config =
+            Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default())
+                .await?;
+        config.proxy_url = None;
+        tokio::select! {
+            ended = controller(client(config)?) => return ended,
+            () = changed(known) => {}
+        }
+    }
+}
+
+fn client(mut config: Config) -> Result<Client> {
     // A connection opened before kube-proxy has written its rules never completes.
     config.connect_timeout = Some(Duration::from_secs(3));
     // The callers retry, and sooner than the client would.

@@ -1,7 +1,10 @@
-//! The add-ons that run inside our node image: pod networking, NetworkPolicy and local volumes.
+//! What runs inside clusters. Pod networking, NetworkPolicy and local volumes run in pods of our node image.
+//! The other controllers run in the nodes of any image.
 
+mod announce;
 mod api;
 mod backoff;
+mod metrics_api;
 mod mirror;
 mod network;
 mod nft;
@@ -23,6 +26,10 @@ pub enum Command {
     Storage(storage::Options),
     /// Create or remove a volume's directory on this node
     Volume { job: Job, directory: Directory },
+    /// Give Services of type LoadBalancer their addresses, and answer for those of this node
+    Announce,
+    /// Offer the metrics API while metrics-server is ready
+    MetricsApi,
 }
 
 /// Runs until the work is done, or until the pod is told to end.
@@ -34,6 +41,8 @@ pub async fn run(command: Command) -> Result<()> {
             Command::Network(options) => network::run(options).await,
             Command::Storage(options) => storage::run(options).await,
             Command::Volume { job, directory } => job.run(&directory),
+            Command::Announce => announce::run().await,
+            Command::MetricsApi => metrics_api::run().await,
         }
     };
     tokio::select! {

@@ -1,6 +1,5 @@
 //! Deadlines, all stretched by one setting for slow hosts.
 
-use std::fmt;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -32,16 +31,9 @@ pub fn secs(secs: u64) -> Duration {
 }
 
 /// A wait ran out, so the answer is unknown.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Expired(String);
-
-impl fmt::Display for Expired {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Expired {}
 
 pub fn expired(limit: Duration, waiting_for: &str) -> Report {
     Report::new(Expired(format!("gave up after {}s of waiting for {waiting_for}", limit.as_secs())))

@@ -1,7 +1,5 @@
 //! Errors that keep the next step apart from the cause.
 
-use std::fmt;
-
 pub use color_eyre::eyre::{Report, Result, WrapErr, bail, ensure, eyre};
 use tokio_util::sync::CancellationToken;
 
@@ -24,22 +22,12 @@ impl<T> Hint for Result<T> {
 }
 
 /// A link in an error chain that holds a hint instead of a cause.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{text}")]
 struct Advice {
     text: String,
+    #[source]
     cause: Report,
-}
-
-impl fmt::Display for Advice {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl std::error::Error for Advice {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.cause.as_ref())
-    }
 }
 
 /// The chain of causes on one line, without the hints.

@@ -13,7 +13,7 @@ use crate::config::{
     Device, Flag, IngressPorts, KubernetesVersion, Loaded, Mount, NodeFlags, Overrides,
     PublishedPort,
 };
-use crate::ops::prepare::{CacheChoice, Recipe};
+use crate::ops::create::{CacheChoice, Recipe};
 use crate::plan::Volumes;
 
 pub const DEFAULT_NAME: &str = "kind";

@@ -11,9 +11,8 @@ use crate::base::error::{Result, ensure, message};
 use crate::config::{self, Loaded, Overrides};
 use crate::kubeconfig::entry_name;
 use crate::ops::Request;
-use crate::ops::create::OnFailure;
+use crate::ops::create::{OnFailure, Outcome, create};
 use crate::ops::engines::for_engine;
-use crate::ops::prepare::{Outcome, prepare};
 use crate::ops::preview::preview;
 
 #[derive(clap::Subcommand)]
@@ -116,7 +115,7 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
         ..Request::new(&engine, &executor, &name, args.kubeconfig.path())
     };
     let on_failure = OnFailure { retain: args.retain, logs: None };
-    match prepare(&request, args.start.recipe(loaded), on_failure).await? {
+    match create(&request, args.start.recipe(loaded), on_failure).await? {
         Outcome::Ready(timings) if args.timings => print(timings)?,
         Outcome::WaitExpired(error) if session.persona == Persona::Kind => {
             events.warn(message(&error))

@@ -9,8 +9,8 @@ use super::args;
 use super::images::Place;
 use super::session::Session;
 use crate::base::error::{Result, ensure};
+use crate::image::load::Images;
 use crate::ops::Request;
-use crate::ops::images::Images;
 use crate::ops::reload::Load;
 use crate::pipeline::Executor;
 

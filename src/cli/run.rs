@@ -1,7 +1,6 @@
 //! `run`.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::io::ErrorKind;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -39,16 +38,9 @@ pub struct Args {
 }
 
 /// Ends the program with this code, and without a message.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("exit code {0}")]
 pub struct Exit(pub u8);
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "exit code {}", self.0)
-    }
-}
-
-impl std::error::Error for Exit {}
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let name = args.name.filter(|name| !name.is_empty()).unwrap_or_else(fresh_name);

@@ -10,6 +10,11 @@ impl ClusterSpec {
         self.nodes.iter().filter(move |node| node.role == role)
     }
 
+    /// Returns the names of the nodes with these roles, in the order of the roles.
+    pub fn names_with(&self, roles: &[Role]) -> Vec<&str> {
+        roles.iter().flat_map(|role| self.with_role(*role)).map(|node| node.name.as_str()).collect()
+    }
+
     /// Nodes like the last one of their role, under the lowest free names. Ports and labels tell one
     /// node from the others, so those are left out.
     pub fn more_nodes(&self, role: Role, count: usize) -> Vec<NodeSpec> {

@@ -9,10 +9,10 @@ use bollard::models::{
 };
 use bollard::query_parameters as query;
 use futures::{StreamExt, TryStreamExt};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use time::OffsetDateTime;
 
 use super::logs::timestamp;
 use super::{ApiError, Engine, call, found, url_safe};
@@ -50,9 +50,9 @@ pub struct Container {
     pub labels: BTreeMap<String, String>,
     pub env: BTreeMap<String, String>,
     pub state: State,
-    pub created: Option<OffsetDateTime>,
+    pub created: Option<Timestamp>,
     /// The time of its latest start.
-    pub started: Option<OffsetDateTime>,
+    pub started: Option<Timestamp>,
     /// Whether the engine starts it again after a crash or a reboot.
     pub keeps_running: bool,
     /// The network that it was created on.
@@ -238,7 +238,7 @@ impl From<ContainerInspectResponse> for Container {
         let settings = details.network_settings.unwrap_or_default();
         let started =
             details.state.as_ref().and_then(|state| timestamp(state.started_at.as_ref()?));
-        let started = started.filter(|time| *time > OffsetDateTime::UNIX_EPOCH);
+        let started = started.filter(|time| *time > Timestamp::UNIX_EPOCH);
         let state = match details.state.and_then(|state| state.status) {
             // After a reboot, an old Podman says so of containers that have run.
             Some(Status::CREATED) if started.is_none() => State::Created,

@@ -1,7 +1,6 @@
 //! Creating containers, with the settings that each kind of engine needs.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use bollard::models::{self, ContainerCreateBody, HostConfig, PortBinding, PortMap};
 use bollard::query_parameters::CreateContainerOptions;
@@ -92,16 +91,9 @@ pub struct Bind {
 }
 
 /// Another container has this name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("a container named {0} already exists")]
 pub struct NameInUse(pub String);
-
-impl fmt::Display for NameInUse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a container named {} already exists", self.0)
-    }
-}
-
-impl std::error::Error for NameInUse {}
 
 impl Engine {
     /// Creates a container without starting it. Fails with [`NameInUse`] if the name is taken.

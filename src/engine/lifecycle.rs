@@ -1,6 +1,5 @@
 //! Starting, stopping and removing containers.
 
-use std::fmt;
 use std::time::Duration;
 
 use bollard::{models, query_parameters as query};
@@ -12,16 +11,9 @@ use crate::base::deadline;
 use crate::base::error::Result;
 
 /// A container could not start because a host port is taken. Holds the engine's words.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("a host port is in use: {0}")]
 pub struct PortInUse(pub String);
-
-impl fmt::Display for PortInUse {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a host port is in use: {}", self.0)
-    }
-}
-
-impl std::error::Error for PortInUse {}
 
 impl Engine {
     /// Fails with [`PortInUse`] when a published port is taken.

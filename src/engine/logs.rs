@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use bollard::query_parameters::LogsOptions;
 use futures::{StreamExt, TryStreamExt};
-use time::OffsetDateTime;
-use time::format_description::well_known::Rfc3339;
+use jiff::Timestamp;
 
 use super::container::short;
 use super::{Engine, call, call_within, url_safe};
@@ -40,7 +39,7 @@ impl Engine {
         let state = details.state.unwrap_or_default();
         // The start time is taken after the first lines may have been written; the last end is not.
         let since = state.finished_at.as_deref().and_then(timestamp);
-        let since = since.unwrap_or(OffsetDateTime::UNIX_EPOCH);
+        let since = since.unwrap_or(Timestamp::UNIX_EPOCH);
         let error = match tokio::time::timeout(limit, self.follow(id, since, &wanted)).await {
             Ok(Ok(true)) => return Ok(()),
             Ok(Ok(false)) => eyre!("{name} stopped while it was starting"),
@@ -60,7 +59,7 @@ impl Engine {
     async fn follow(
         &self,
         id: &str,
-        since: OffsetDateTime,
+        since: Timestamp,
         wanted: &(impl Fn(&str) -> bool + Sync),
     ) -> Result<bool> {
         let options = LogsOptions {
@@ -68,7 +67,7 @@ impl Engine {
             stderr: true,
             follow: true,
             timestamps: true,
-            since: since.unix_timestamp().max(0).try_into().unwrap_or(0),
+            since: since.as_second().max(0).try_into().unwrap_or(0),
             ..Default::default()
         };
         let what = format!("follow the log of container {}", short(id));
@@ -87,8 +86,8 @@ impl Engine {
     }
 }
 
-pub(super) fn timestamp(text: &str) -> Option<OffsetDateTime> {
-    OffsetDateTime::parse(text, &Rfc3339).ok()
+pub(super) fn timestamp(text: &str) -> Option<Timestamp> {
+    text.parse().ok()
 }
 
 /// The end of a program's output, fit for an error message.

@@ -142,19 +142,12 @@ fn call_within<T>(
 }
 
 /// An answer in which the engine said no.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{}", message.trim())]
 struct Refusal {
     status: u16,
     message: String,
 }
-
-impl std::fmt::Display for Refusal {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.message.trim())
-    }
-}
-
-impl std::error::Error for Refusal {}
 
 /// Keeps the engine's words and drops the client library's.
 fn plain(error: ApiError) -> Report {

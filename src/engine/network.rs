@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use bollard::models::{self, Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
@@ -24,6 +24,8 @@ const SUBNET_IN_USE: [&str; 3] = ["pool overlaps", "have overlapping", "already 
 pub struct Network {
     pub name: String,
     pub subnets: Vec<IpNet>,
+    /// An overlay has no gateway.
+    pub gateways: Vec<IpAddr>,
     pub ipv6: bool,
     pub mtu: Option<u32>,
 }
@@ -118,6 +120,7 @@ impl Engine {
         }
         Ok(twins.into_iter().next().map(|network| Network {
             name: name.to_owned(),
+            gateways: gateways(network.ipam.clone()),
             subnets: subnets(network.ipam),
             ipv6: network.enable_ipv6 == Some(true),
             mtu: network.options.and_then(|options| options.get(MTU)?.parse().ok()),
@@ -145,6 +148,16 @@ impl Engine {
 pub(super) fn subnets(ipam: Option<Ipam>) -> Vec<IpNet> {
     let pools = ipam.and_then(|ipam| ipam.config).unwrap_or_default();
     pools.into_iter().filter_map(|pool| pool.subnet?.parse().ok()).collect()
+}
+
+/// The engine names a gateway only if it was chosen, and else takes the subnet's first address.
+fn gateways(ipam: Option<Ipam>) -> Vec<IpAddr> {
+    let gateway = |pool: IpamConfig| {
+        let subnet: IpNet = pool.subnet?.parse().ok()?;
+        let first = subnet.hosts().find(|address| *address != subnet.network());
+        pool.gateway.and_then(|text| text.parse().ok()).or(first)
+    };
+    ipam.and_then(|ipam| ipam.config).into_iter().flatten().filter_map(gateway).collect()
 }
 
 /// A unique local /64 that depends only on the name, so that racing clients pick the same one.

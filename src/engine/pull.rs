@@ -1,7 +1,6 @@
 //! Pulling an image with the user's registry credentials.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::fs::File;
 use std::path::Path;
 use std::pin::Pin;
@@ -20,7 +19,8 @@ use crate::base::error::{Result, eyre, message};
 /// The key under which `docker login` stores credentials for images that name no registry.
 const DEFAULT_LOGIN: &str = "https://index.docker.io/v1/";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct PullError {
     pub kind: PullFailure,
     message: String,
@@ -35,14 +35,6 @@ pub enum PullFailure {
     /// The registry said no, or the name is wrong.
     Permanent,
 }
-
-impl fmt::Display for PullError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for PullError {}
 
 impl Engine {
     /// Tries once. `progress` gets the bytes downloaded and the total known so far.

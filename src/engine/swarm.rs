@@ -70,7 +70,7 @@ impl Engine {
             })
         };
         let subnets = wait::until(name, deadline::secs(30), PAUSE, allocated).await?;
-        Ok(Network { name: name.to_owned(), subnets, ipv6: false, mtu: None })
+        Ok(Network { name: name.to_owned(), subnets, gateways: Vec::new(), ipv6: false, mtu: None })
     }
 
     /// On a manager, which learns only after a while that containers have left. An absent one is fine.

@@ -1,15 +1,14 @@
 //! Waiting until a cluster is usable.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node as KubeNode, ServiceAccount};
-use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -19,10 +18,10 @@ use crate::base::wait;
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
 use crate::kube::{Api, is_tainted_as_down};
 use crate::node::Node;
+use crate::pipeline::Task;
 use crate::plan::usable::{self, Leader, Started, Starts};
 use crate::provision::Env;
-use crate::provision::ids::TaskId;
-use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::kubeadm_node::{API_SECS, KubeadmNode};
 use crate::provision::probe::{self, CrashScope};
 use crate::render::components::CONTROLLERS;
 use crate::render::kubeadm::Effective;
@@ -32,16 +31,24 @@ use crate::render::pod_routes;
 const NETWORK_ADDON: &str = "k8s-app=kindnet";
 
 /// The wait ran out, which leaves a cluster worth keeping.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct NotUsable(pub String);
 
-impl fmt::Display for NotUsable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
+const HEADING: &str = "Waiting until the cluster is usable";
+
+/// Describes the task that reaches a `Goal`.
+pub fn task<'a, C>() -> Task<'a, C> {
+    Task::new("ready", HEADING).waits().unbounded()
 }
 
-impl std::error::Error for NotUsable {}
+pub fn api_task<'a, C>() -> Task<'a, C> {
+    Task::new("api", "Waiting for the API").waits().within(API_SECS + 10)
+}
+
+pub fn etcd_task<'a, C>() -> Task<'a, C> {
+    Task::new("etcd-healthy", "Waiting for etcd").waits().within(API_SECS + 10).part_of(HEADING)
+}
 
 pub struct Goal<'a> {
     pub env: &'a Env,
@@ -112,8 +119,7 @@ pub async fn starts(
 ) -> Result<Starts> {
     let start = async |machine: &&KubeadmNode| {
         let started = machine.node.engine().inspect(machine.node.id()).await?.started;
-        let started = started.ok_or_else(|| eyre!("{} has never started", machine.name()))?;
-        let node = Timestamp::from_nanosecond(started.unix_timestamp_nanos())?;
+        let node = started.ok_or_else(|| eyre!("{} has never started", machine.name()))?;
         let components = restarted.get(machine.name()).copied().unwrap_or(node);
         Result::<_>::Ok((machine.effective.node_name.clone(), Started { node, components }))
     };
@@ -318,10 +324,7 @@ impl<'a> Watch<'a> {
         if let Ok(mut known) = self.missing.lock()
             && *known != missing
         {
-            self.goal
-                .env
-                .events()
-                .status(TaskId::Ready, missing.first().cloned().unwrap_or_default());
+            self.goal.env.events().status(missing.first().cloned().unwrap_or_default());
             *known = missing;
         }
     }

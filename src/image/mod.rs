@@ -10,7 +10,7 @@ mod share;
 use std::sync::Arc;
 
 pub use self::build::{
-    BuildOptions, Source, build, build_traefik, clear_downloads, downloads, is_ours,
+    Agent, BuildOptions, Source, build, build_traefik, clear_downloads, downloads, is_ours,
     offer_this_program, short_name, stale,
 };
 pub use self::find::{ensure_haproxy, ensure_node, ensure_registry, ensure_traefik};

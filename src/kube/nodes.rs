@@ -6,8 +6,8 @@ use k8s_openapi::api::core::v1::{Node, Taint};
 use kube::api::{DeleteParams, Patch, PatchParams};
 use serde_json::Value;
 
-use super::Api;
-use super::objects::persist;
+use super::api::{Api, unless_gone};
+use super::retry::retry;
 use crate::base::error::{Result, WrapErr};
 
 /// The annotation that tells our cordons from the user's, which we never lift.
@@ -41,9 +41,7 @@ impl Api {
 
     pub async fn node(&self, name: &str) -> Result<Option<Node>> {
         let nodes = self.node_api();
-        persist(|| nodes.get_opt(name))
-            .await
-            .wrap_err_with(|| format!("cannot read the node {name}"))
+        retry(|| nodes.get_opt(name)).await.wrap_err_with(|| format!("cannot read the node {name}"))
     }
 
     /// Waits until the node's kubelet has reported. The caller sets the bound.
@@ -60,34 +58,27 @@ impl Api {
     /// Applies a merge patch.
     pub async fn patch_node(&self, name: &str, patch: &Value) -> Result<()> {
         let (nodes, params, patch) = (self.node_api(), PatchParams::default(), Patch::Merge(patch));
-        let patched = persist(|| nodes.patch(name, &params, &patch)).await;
+        let patched = retry(|| nodes.patch(name, &params, &patch)).await;
         patched.map(drop).wrap_err_with(|| format!("cannot change the node {name}"))
     }
 
     /// Applies a merge patch that depends on what the node has, again if that changes meanwhile. An
     /// absent node is fine.
     pub async fn edit_node(&self, name: &str, patch: impl Fn(&Node) -> Value) -> Result<()> {
-        let (nodes, params) = (self.node_api(), PatchParams::default());
-        let mut attempts = 20;
-        while let Some(node) = self.node(name).await? {
+        let nodes = self.node_api();
+        let edit = async || {
+            let node = nodes.get(name).await?;
             let mut patch = patch(&node);
             patch["metadata"]["resourceVersion"] = node.metadata.resource_version.into();
-            let patch = Patch::Merge(patch);
-            match persist(|| nodes.patch(name, &params, &patch)).await {
-                Err(kube::Error::Api(status)) if status.code == 409 && attempts > 0 => {
-                    attempts -= 1
-                }
-                done => return done.map(drop).wrap_err(format!("cannot change the node {name}")),
-            }
-        }
-        Ok(())
+            nodes.patch(name, &PatchParams::default(), &Patch::Merge(patch)).await
+        };
+        unless_gone(retry(edit).await).wrap_err_with(|| format!("cannot change the node {name}"))
     }
 
     /// An absent node is fine.
     pub async fn delete_node(&self, name: &str) -> Result<()> {
         let (nodes, params) = (self.node_api(), DeleteParams::default());
-        let deleted =
-            persist(async || super::objects::unless_gone(nodes.delete(name, &params).await));
+        let deleted = retry(async || unless_gone(nodes.delete(name, &params).await));
         deleted.await.wrap_err_with(|| format!("cannot delete the node {name}"))
     }
 }

@@ -1,32 +1,21 @@
-//! Creating and deleting the objects of a manifest.
-
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+//! Creating, replacing and deleting the objects of a manifest.
 
 use futures::future::try_join_all;
-use kube::ResourceExt;
-use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, PostParams};
-use kube::core::Status;
-use serde_json::Value;
+use http::{Method, Request};
+use serde_json::{Value, json};
 
-use super::Api;
-use super::transport::REQUEST_SECS;
-use crate::base::deadline;
-use crate::base::error::{Result, WrapErr, eyre};
+use super::api::{Api, unless_gone};
+use super::paths::escape;
+use super::retry::retry;
+use crate::base::error::{Result, WrapErr};
 
-/// Asking the server would cost a round of discovery, and a namespace in the manifest proves nothing.
-const CLUSTER_SCOPED: [&str; 10] = [
-    "APIService",
-    "ClusterRole",
-    "ClusterRoleBinding",
-    "CSIDriver",
-    "CustomResourceDefinition",
-    "IngressClass",
-    "Namespace",
-    "PersistentVolume",
-    "PriorityClass",
-    "StorageClass",
-];
+/// An object's place in the API.
+struct Place {
+    collection: String,
+    path: String,
+    /// The object's kind and name, for messages.
+    title: String,
+}
 
 impl Api {
     /// Creates the objects that do not exist yet.
@@ -45,118 +34,59 @@ impl Api {
     }
 
     async fn create(&self, object: &Value) -> Result<()> {
-        let (api, object, what) = self.locate(object)?;
-        let params = PostParams::default();
-        match persist(|| api.create(&params, &object)).await {
+        let Place { collection, path, title } = self.locate(object).await?;
+        match self.send(Method::POST, &collection, object).await {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
             // A Service that exists is refused for its address before its name is looked at.
             Err(kube::Error::Api(status))
-                if status.code == 422 && api.get(&object.name_any()).await.is_ok() =>
+                if status.code == 422 && matches!(self.fetch(&path).await, Ok(Some(_))) =>
             {
                 Ok(())
             }
-            result => result.map(drop).wrap_err_with(|| format!("cannot create the {what}")),
+            result => result.wrap_err_with(|| format!("cannot create the {title}")),
         }
     }
 
     /// Puts the object in the place of its namesake. One that the user has deleted stays so.
     pub async fn replace(&self, object: &Value) -> Result<()> {
-        let (api, object, what) = self.locate(object)?;
-        let (name, params) = (object.name_any(), PostParams::default());
-        let replaced = persist(async || unless_gone(api.replace(&name, &params, &object).await));
-        replaced.await.wrap_err_with(|| format!("cannot replace the {what}"))
+        let Place { path, title, .. } = self.locate(object).await?;
+        unless_gone(self.send(Method::PUT, &path, object).await)
+            .wrap_err_with(|| format!("cannot replace the {title}"))
     }
 
-    /// The labels of the object's namesake in the cluster. None if there is no such object.
-    pub async fn labels_of(&self, object: &Value) -> Result<Option<BTreeMap<String, String>>> {
-        let (api, object, what) = self.locate(object)?;
-        let name = object.name_any();
-        let found = persist(|| api.get_opt(&name))
-            .await
-            .wrap_err_with(|| format!("cannot read the {what}"))?;
-        Ok(found.map(|found| found.labels().clone()))
+    /// Returns the cluster's object of the same kind and name, if it has one.
+    pub async fn namesake(&self, object: &Value) -> Result<Option<Value>> {
+        let Place { path, .. } = self.locate(object).await?;
+        retry(async || self.fetch(&path).await).await
     }
 
     /// Deletes the object's namesake, if there is one.
     pub async fn delete(&self, object: &Value) -> Result<()> {
-        let (api, object, what) = self.locate(object)?;
-        let (name, params) = (object.name_any(), DeleteParams::background());
-        let deleted = persist(async || unless_gone(api.delete(&name, &params).await));
-        deleted.await.wrap_err_with(|| format!("cannot delete the {what}"))
+        let Place { path, title, .. } = self.locate(object).await?;
+        let options = json!({"propagationPolicy": "Background"});
+        unless_gone(self.send(Method::DELETE, &path, &options).await)
+            .wrap_err_with(|| format!("cannot delete the {title}"))
     }
 
-    /// Also gives the object's kind and name, for messages.
-    fn locate(&self, object: &Value) -> Result<(kube::Api<DynamicObject>, DynamicObject, String)> {
-        let object: DynamicObject = serde_json::from_value(object.clone())?;
-        let types = object.types.as_ref().ok_or_else(|| eyre!("an add-on object has no kind"))?;
-        let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
-        let client = self.client.clone();
-        let api = if CLUSTER_SCOPED.contains(&types.kind.as_str()) {
-            kube::Api::all_with(client, &resource)
-        } else {
-            let namespace = object.metadata.namespace.as_deref().unwrap_or("default");
-            kube::Api::namespaced_with(client, namespace, &resource)
+    async fn locate(&self, object: &Value) -> Result<Place> {
+        let text = |at| object.pointer(at).and_then(Value::as_str);
+        let name = text("/metadata/name").unwrap_or_default();
+        let collection = self
+            .type_of(object)
+            .await?
+            .collection(text("/metadata/namespace").unwrap_or("default"));
+        let path = format!("{collection}/{}", escape(name));
+        let title = format!("{} {name}", text("/kind").unwrap_or_default());
+        Ok(Place { collection, path, title })
+    }
+
+    async fn send(&self, method: Method, path: &str, body: &Value) -> kube::Result<()> {
+        let request = async || {
+            let request = Request::builder().method(&method).uri(path);
+            let request =
+                request.header("content-type", "application/json").body(body.to_string().into());
+            self.client.request_text(request.map_err(kube::Error::HttpError)?).await
         };
-        let what = format!("{} {}", types.kind, object.name_any());
-        Ok((api, object, what))
-    }
-}
-
-pub(super) fn unless_gone<T>(result: kube::Result<T>) -> kube::Result<()> {
-    match result {
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-        other => other.map(drop),
-    }
-}
-
-fn is_final(refusal: &Status) -> bool {
-    // A new server says so of every address, until it has seen its own ServiceCIDR.
-    let lacks_range = refusal.message.contains("does not match the current range");
-    refusal.code < 500 && !matches!(refusal.code, 404 | 429) && !lacks_range
-}
-
-/// Repeats a request that a server still starting, or an etcd election, may have spoilt.
-pub(super) async fn persist<T, F>(request: impl Fn() -> F) -> kube::Result<T>
-where
-    F: Future<Output = kube::Result<T>>,
-{
-    let began = Instant::now();
-    for pause in [50, 100, 200, 400, 800, 1600, 3200] {
-        match request().await {
-            Err(kube::Error::Api(status)) if is_final(&status) => {
-                return Err(kube::Error::Api(status));
-            }
-            Err(_) if began.elapsed() < deadline::secs(REQUEST_SECS) => {
-                tokio::time::sleep(Duration::from_millis(pause)).await;
-            }
-            done => return done,
-        }
-    }
-    request().await
-}
-
-#[cfg(test)]
-mod tests {
-    use std::cell::Cell;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn of_invalid_objects_only_a_service_ahead_of_its_range_is_sent_again() {
-        for (message, passes) in [
-            (
-                "failed to allocate IP 10.96.0.10: the provided network does not match the current range",
-                true,
-            ),
-            ("spec.ports: Required value", false),
-        ] {
-            let is_first = Cell::new(true);
-            let refusal =
-                || kube::Error::Api(Status::failure(message, "Invalid").with_code(422).into());
-            let sent =
-                persist(async || if is_first.replace(false) { Err(refusal()) } else { Ok(()) })
-                    .await;
-            assert_eq!(sent.is_ok(), passes, "{message}");
-        }
+        retry(request).await.map(drop)
     }
 }

@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use kube::api::DeleteParams;
 use serde_json::json;
 
-use super::Api;
-use super::objects::{persist, unless_gone};
+use super::api::{Api, unless_gone};
+use super::retry::retry;
 use crate::base::error::{Result, WrapErr};
 
 impl Api {
@@ -25,7 +25,7 @@ impl Api {
         });
         let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let params = Default::default();
-        let evicted = persist(async || {
+        let evicted = retry(async || {
             let answer = pods
                 .create_subresource::<_, serde_json::Value>("eviction", &name, &params, &eviction);
             match answer.await {
@@ -45,7 +45,7 @@ impl Api {
         let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let params =
             DeleteParams { grace_period_seconds: at_once.then_some(0), ..Default::default() };
-        let deleted = persist(async || unless_gone(pods.delete(&name, &params).await));
+        let deleted = retry(async || unless_gone(pods.delete(&name, &params).await));
         deleted.await.wrap_err_with(|| format!("cannot delete the pod {namespace}/{name}"))
     }
 }

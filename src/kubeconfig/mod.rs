@@ -4,6 +4,7 @@ mod document;
 mod entry;
 mod file;
 mod splice;
+mod temporary;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 use self::document::Document;
 pub use self::entry::{Entry, entry_name};
+pub use self::temporary::Temporary;
 use crate::base::error::{Hint, Result, WrapErr, combine, eyre};
 use crate::base::os;
 

@@ -6,6 +6,8 @@ use crate::base::error::{Report, hints, message};
 use crate::base::secrets;
 
 /// What went wrong, then what to try. The text is for people, and may change.
+#[derive(thiserror::Error)]
+#[error("{0}")]
 pub struct Error(String);
 
 impl Error {
@@ -15,17 +17,9 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 // A test that returns an error shows it in this form.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
-
-impl std::error::Error for Error {}

@@ -12,9 +12,10 @@ use self::job::{Background, Job};
 use crate::base::error::{Hint, eyre, unless_interrupted};
 use crate::config::{self, Overrides};
 use crate::image;
+use crate::image::load::Images;
+use crate::ops::create::{CacheChoice, Recipe};
 use crate::ops::engines::for_engine;
-use crate::ops::images::{Images, TargetNodes};
-use crate::ops::prepare::{CacheChoice, Recipe};
+use crate::ops::images::TargetNodes;
 use crate::ops::throwaway::{Throwaway, fresh_name};
 
 /// Says what a [`Cluster`] is to be like. By default it is one node with a new name.
@@ -129,7 +130,7 @@ impl Cluster {
 
     /// A file whose only context is this cluster.
     pub fn kubeconfig(&self) -> &Path {
-        &self.inner.kubeconfig
+        &self.inner.kubeconfig.path
     }
 
     /// Copies an image from the engine into every node.

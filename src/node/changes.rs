@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::Node;
 use crate::base::error::{Result, WrapErr};
-use crate::render::paths::PREPARED;
+use crate::render::paths::{AGENT, PREPARED};
 
 /// What the engine, an image's entrypoint or kindrs gives each container.
-const MADE_ANEW: [&str; 22] = [
+const MADE_ANEW: [&str; 23] = [
     "/.dockerenv",
     "/dev",
     "/proc",
@@ -30,6 +30,7 @@ const MADE_ANEW: [&str; 22] = [
     "/usr/lib/modules",
     "/usr/local/lib/kubeadm",
     "/mnt/kindrs-roster",
+    AGENT,
     PREPARED,
 ];
 

@@ -2,18 +2,17 @@
 
 use std::cell::RefCell;
 
+use super::create::{Recipe, create};
 use super::doctor;
 use super::mount_sources::MountSources;
 use super::perform::perform;
-use super::prepare::{Recipe, prepare};
-use super::setup::{Update, entry, update};
 use super::transaction::Request;
 use crate::addons::{addresses, registry};
 use crate::base::error::Result;
 use crate::config::{ClusterSpec, Loaded};
 use crate::plan::apply::Wanted;
 use crate::plan::{self, Planner, Step, Volumes};
-use crate::setup::survey;
+use crate::setup::{Update, entry, survey, update};
 use crate::state::{Cluster, Depth, Lock, Observed, observe};
 use crate::tasks::lifecycle::power;
 
@@ -95,13 +94,13 @@ pub async fn apply(
         setup.steps.iter().try_for_each(|step| show(&entry(step)))?;
         if !options.dry_run {
             let recipe = Recipe::Config { spec: spec.clone(), setup, cache: Default::default() };
-            prepare(request, recipe, Default::default()).await?.into_result()?;
+            create(request, recipe, Default::default()).await?.into_result()?;
         }
         return Ok(true);
     }
     let delete_volumes = options.volumes == Volumes::Delete;
     let wishes = Update { dry_run: options.dry_run, prune: options.prune, delete_volumes };
-    Ok(Box::pin(update(request, &setup, &inputs, &steps, wishes, &show)).await? || differs)
+    Ok(Box::pin(update(&request.env(), &setup, &inputs, &steps, wishes, &show)).await? || differs)
 }
 
 /// Adds to a config what it leaves to the cluster.

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::prepare::Recipe;
+use super::create::Recipe;
 use super::throwaway::Throwaway;
 use crate::base::error::{Hint, Result, eyre, unless_interrupted, with_cleanup};
-use crate::cache;
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::pipeline::Executor;
+use crate::speedups::{cache, prepared_images};
 use crate::state::Cluster;
 
 /// Only a running cluster can give a seed, so this makes one and deletes it.
@@ -25,9 +25,12 @@ pub async fn fill(engine: &Engine, executor: &Executor, spec: ClusterSpec) -> Re
     let mut seen = BTreeSet::new();
     for member in opened.nodes().filter(|m| seen.insert((&m.engine_name, &m.container.image))) {
         let (engine, name) = (member.node.engine(), &member.container.image);
-        let Some(image) = cache::is_worth_preparing(engine, name).await? else { continue };
+        let Some(image) = prepared_images::is_worth_preparing(engine, name).await? else {
+            continue;
+        };
         executor.events.notice(format!("Preparing {name} ..."));
-        unless_interrupted(&executor.interrupt, cache::prepare(engine, &image, name)).await?;
+        unless_interrupted(&executor.interrupt, prepared_images::prepare(engine, &image, name))
+            .await?;
     }
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! The images in a cluster's nodes: loading, listing and deleting them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use futures::future::{join_all, try_join_all};
 use serde::Serialize;
@@ -9,8 +8,8 @@ use serde::Serialize;
 use crate::base::error::{Hint, Result, all_ok, ensure, eyre};
 use crate::engine::Engine;
 use crate::image::Progress;
-use crate::image::load;
 use crate::image::load::inventory::{self, Inventory, Scope};
+use crate::image::load::{self, Images};
 use crate::node::Node;
 use crate::state::Cluster;
 
@@ -20,12 +19,6 @@ pub struct TargetNodes {
     pub(super) nodes: Vec<Node>,
     engine: Engine,
     scope: Scope,
-}
-
-#[derive(Clone, Copy)]
-pub enum Images<'a> {
-    Engine(&'a [String]),
-    Archives(&'a [PathBuf]),
 }
 
 /// One version of an image.
@@ -65,13 +58,7 @@ impl TargetNodes {
 
     /// Returns the names that the nodes know them by.
     pub async fn load(&self, images: Images<'_>, progress: &Progress) -> Result<BTreeSet<String>> {
-        let names = match images {
-            Images::Engine(references) => {
-                load::docker_images(&self.engine, &self.nodes, references, progress).await?
-            }
-            Images::Archives(paths) => load::archives(&self.nodes, paths, progress).await?,
-        };
-        inventory::mark(&self.nodes, &names, self.scope).await.map(|()| names)
+        load::into_nodes(&self.engine, &self.nodes, images, self.scope, progress).await
     }
 
     async fn inventories(&self) -> Result<Vec<(&Node, Inventory)>> {

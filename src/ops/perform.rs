@@ -2,16 +2,19 @@
 
 use futures::future::try_join_all;
 
+use crate::addons::registry;
 use crate::base::error::{Result, bail};
 use crate::config::ClusterSpec;
 use crate::plan::{Removal, Step, Volumes, quorum};
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId;
 use crate::provision::{Env, balancer, endpoint};
+use crate::speedups::{self, Occasion, Speedups};
 use crate::state::{Depth, HostSettings, observe, remove_members};
+use crate::tasks::commit;
+use crate::tasks::create::Unfinished;
 use crate::tasks::lifecycle::{power, reconfigure, replace, restore, settle};
-use crate::tasks::membership::{drain, etcd_servers, join, leave, volumes};
-use crate::tasks::{bootstrap, commit};
+use crate::tasks::membership::join::Joining;
+use crate::tasks::membership::{drain, etcd_servers, leave, volumes};
 
 /// Each step reads the containers anew, as earlier ones may have replaced them.
 pub async fn perform(env: &Env, step: &Step) -> Result<()> {
@@ -28,7 +31,7 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
                 None => Ok(()),
             }
         }
-        Step::FinishCreation => bootstrap::finish(env).await,
+        Step::FinishCreation => Box::pin(finish_creation(env)).await,
         Step::MarkFinished(names) => {
             let cluster = env.cluster().await?;
             try_join_all(cluster.named(names)?.iter().map(|member| member.mark_finished()))
@@ -49,14 +52,14 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
         Step::Reconfigure { spec, .. } => reconfigure::reconfigure(env, spec).await,
         Step::StartRegistries { extras, .. } => {
             let host = HostSettings::of(&env.cluster().await?.control_plane()?.container);
-            reconfigure::start_registries(env, extras, &host).await
+            env.once(registry::task(), async || registry::start(env, extras, &host).await).await
         }
         Step::CreateBalancer(_) => balancer::create(env).await,
         Step::RemoveBalancer(name) => remove_members([env.cluster().await?.get(name)?]).await,
         Step::PointAtBalancer => endpoint::point_all(&Existing::read(env, &[]).await?).await,
         Step::PointApiServer { spec, name } => etcd_servers::point(env, spec, name).await,
-        Step::Join { spec, names } => join::join(env, spec, names).await,
-        Step::FinishJoin(name) => join::finish(env, name).await,
+        Step::Join { spec, names } => Box::pin(join(env, spec, names)).await,
+        Step::FinishJoin(name) => Joining::finish(env, name).await,
         Step::SetSchedulable { name, schedulable } => {
             let mut spec = env.cluster().await?.stored().await?;
             spec.set_schedulable(name, *schedulable);
@@ -84,7 +87,28 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
     }
 }
 
+async fn finish_creation(env: &Env) -> Result<()> {
+    let unfinished = Unfinished::take_over(env).await?;
+    let siblings = unfinished.siblings();
+    let mut sequence = unfinished.sequence();
+    sequence.extensions.push(&siblings);
+    speedups::undo_earlier(&mut sequence);
+    sequence.run(env, unfinished.host.clone()).await?.into_result().map(drop)
+}
+
+async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()> {
+    // A cluster that was made without the cache stays so.
+    let has_prepared = env.cluster().await?.nodes().any(|node| node.prepared().next().is_some());
+    let speedups = Speedups::choose(Occasion::Join { uses_cache: env.uses_cache && has_prepared })?;
+    let joining = Joining::begin(env, spec, names).await?;
+    let siblings = joining.siblings();
+    let (mut graph, groundwork) = joining.graph();
+    let mut extensions = speedups.extend_groundwork(&mut graph, groundwork);
+    extensions.push(&siblings);
+    joining.run(graph, extensions).await
+}
+
 async fn commit_spec(env: &Env, spec: &ClusterSpec) -> Result<()> {
     let existing = Existing::read(env, &[]).await?;
-    env.once(TaskId::Commit, async || commit::commit(&existing, spec).await).await
+    env.once(commit::task(), async || commit::commit(&existing, spec).await).await
 }

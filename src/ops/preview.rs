@@ -16,7 +16,7 @@ use crate::render::kubeadm::{self, Facts};
 use crate::render::paths::{BOOTSTRAP, CONFIG, HAPROXY_CONFIG};
 use crate::render::{containerd, haproxy, managed};
 use crate::state::HostSettings;
-use crate::tasks::bootstrap;
+use crate::tasks::create::{Sequence, add_optional_addons};
 
 /// Addresses, tokens and hashes in it are placeholders.
 #[derive(Serialize)]
@@ -69,11 +69,14 @@ pub fn preview(Loaded { spec, setup, .. }: &Loaded, wait: Option<Duration>) -> R
     let at = Placement { host: &host, subnets: &[], run: "" };
     let default = KubernetesVersion::DEFAULT.likely();
     let version = |node| tagged_version(node).unwrap_or(default.clone());
+    let mut sequence = Sequence::new(spec);
+    sequence.work.replace(sequence.base.lock, async |_, _| Ok(()));
+    add_optional_addons(&mut sequence, true);
     let mut preview = Preview {
         name: spec.name.to_string(),
         nodes: Vec::new(),
         containers: Vec::new(),
-        steps: bootstrap::summaries(spec, wait != Some(Duration::ZERO))?,
+        steps: sequence.summaries(wait != Some(Duration::ZERO))?,
         files: Vec::new(),
         setup: setup.steps.iter().map(|step| step.action.to_string()).collect(),
         warnings: warnings(spec, spec.nodes.iter().map(version).collect())?,
@@ -94,7 +97,7 @@ pub fn preview(Loaded { spec, setup, .. }: &Loaded, wait: Option<Duration>) -> R
     }
     if spec.has_load_balancer() {
         preview.containers.push(summary(spec, &containers::load_balancer(spec, "haproxy", &at)));
-        let (node, content) = (spec.load_balancer_name(), haproxy::balancer(spec)?);
+        let (node, content) = (spec.load_balancer_name(), haproxy::balancer(spec, None)?);
         preview.files.push(File { node, path: HAPROXY_CONFIG, content });
     }
     Ok(preview)

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indicatif::HumanBytes;
-use time::OffsetDateTime;
+use jiff::Timestamp;
 
 use super::delete;
 use crate::base::error::{Hint, Result, combine, eyre};
 use crate::engine::{Container, Engine, State};
 use crate::pipeline::Events;
+use crate::speedups::cache;
 use crate::state::{Cluster, Depth, Lock, labels, observe, shared};
-use crate::{cache, image, kubeconfig, plan, snapshot};
+use crate::{image, kubeconfig, plan, snapshot};
 
 #[derive(Clone, Copy)]
 pub struct Prune<'a> {
@@ -133,7 +134,8 @@ impl Prune<'_> {
     async fn reason(&self, cluster: &Cluster) -> Result<Option<String>> {
         let now = observe(self.engine, &cluster.name, Depth::Containers).await?;
         let newest = cluster.containers().filter_map(|container| container.created).max();
-        let age = newest.and_then(|at| Duration::try_from(OffsetDateTime::now_utc() - at).ok());
+        let age =
+            newest.and_then(|at| Duration::try_from(Timestamp::now().duration_since(at)).ok());
         Ok(plan::prune::reason(&now, age, self.older_than))
     }
 

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
-use super::images::{Images, TargetNodes};
+use super::images::TargetNodes;
 use super::transaction::Request;
 use crate::base::error::{Result, message};
 use crate::image::Progress;
+use crate::image::load::Images;
 use crate::node::Node;
 use crate::tasks::lifecycle::rollout;
 

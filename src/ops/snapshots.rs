@@ -48,7 +48,7 @@ pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
                 tx.first().is_some_and(|first| !first.nodes.is_empty() && !first.never_served());
             return Err(match tx.roll_back().await {
                 Ok(()) if had_cluster && !tx.has_begun(|step| *step == Step::CommitRestore) => {
-                    error.hint("the cluster is as it was before; restart any program that has watched it meanwhile")
+                    error.hint("the cluster is as it was before")
                 }
                 Ok(()) => error,
                 Err(also) => error.hint(format!(

@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::create::OnFailure;
-use super::prepare::{Recipe, prepare};
+use super::create::{OnFailure, Recipe, create};
 use super::transaction::Request;
 use super::{delete, logs};
 use crate::base::error::{Hint, Result, WrapErr, eyre, message, with_cleanup};
 use crate::engine::Engine;
+use crate::kubeconfig::Temporary;
 use crate::pipeline::Executor;
 use crate::setup::aim_at;
 use crate::state::Cluster;
@@ -18,9 +17,8 @@ use crate::tasks::Reapers;
 
 pub struct Throwaway {
     pub name: String,
-    pub kubeconfig: PathBuf,
+    pub kubeconfig: Temporary,
     reapers: Reapers,
-    _home: TempDir,
 }
 
 /// A name that no other cluster has.
@@ -37,13 +35,11 @@ impl Throwaway {
         recipe: Recipe,
         logs: Option<&Path>,
     ) -> Result<Self> {
-        let home = tempfile::Builder::new().prefix("kindrs-run-").tempdir();
-        let home = home.wrap_err("cannot make a temporary directory")?;
-        let kubeconfig = std::path::absolute(home.path().join("kubeconfig"))?;
-        let this = Self { name, kubeconfig, reapers: Reapers::default(), _home: home };
-        let request = Request::new(engine, executor, &this.name, Some(&this.kubeconfig));
+        let kubeconfig = Temporary::new("kindrs-run-")?;
+        let this = Self { name, kubeconfig, reapers: Reapers::default() };
+        let request = Request::new(engine, executor, &this.name, Some(&this.kubeconfig.path));
         let request = Request { reapers: Some(&this.reapers), ..request };
-        let outcome = match prepare(&request, recipe, OnFailure { retain: false, logs }).await {
+        let outcome = match create(&request, recipe, OnFailure { retain: false, logs }).await {
             Ok(outcome) => outcome,
             Err(error) => return with_cleanup(Err(error), this.reapers.dismiss().await),
         };
@@ -59,7 +55,7 @@ impl Throwaway {
 
     /// Makes this cluster the only one that the program finds.
     pub fn aim(&self, command: &mut Command) {
-        aim_at(command, &self.name, &self.kubeconfig);
+        aim_at(command, &self.name, &self.kubeconfig.path);
     }
 
     /// Saves what it can, and returns where.
@@ -72,7 +68,7 @@ impl Throwaway {
     pub async fn delete(&self, engine: &Engine) -> Result<()> {
         let name = &self.name;
         // The test may have spoilt its kubeconfig, which goes anyway.
-        let nowhere = self.kubeconfig.with_file_name("none");
+        let nowhere = self.kubeconfig.path.with_file_name("none");
         let deleted = delete::delete(engine, name, Some(&nowhere)).await.map(drop);
         deleted
             .wrap_err(format!("cannot delete cluster {name:?}"))

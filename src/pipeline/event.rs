@@ -3,7 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::graph::{Id, Summary};
+use super::graph::Summary;
+
+tokio::task_local! {
+    /// The name of the task whose body is running.
+    pub(super) static CURRENT_TASK: &'static str;
+}
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -58,7 +63,19 @@ impl Events {
         self.send(Event::Warning(text.into()));
     }
 
-    pub fn status(&self, task: impl Id, text: impl Into<String>) {
-        self.send(Event::Status { task: task.info().name, text: text.into() });
+    /// Says what the calling task is doing now.
+    pub fn status(&self, text: impl Into<String>) {
+        self.status_sender()(text.into());
+    }
+
+    /// Returns a function that does what `status` does, from any thread. Outside a task it does nothing.
+    pub fn status_sender(&self) -> impl Fn(String) + Send + Sync + use<> {
+        let events = self.clone();
+        let current = CURRENT_TASK.try_with(|task| *task).ok();
+        move |text| {
+            if let Some(task) = current {
+                events.send(Event::Status { task, text });
+            }
+        }
     }
 }

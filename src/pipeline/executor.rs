@@ -6,8 +6,9 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
-use super::event::{Event, Events, Outcome};
-use super::graph::{Graph, Id, Job};
+use super::event::{CURRENT_TASK, Event, Events, Outcome};
+use super::graph::{Graph, Job};
+use super::task::Task;
 use super::timings::{Span, Timings};
 use crate::base::deadline;
 use crate::base::error::{Report, Result, combine, eyre};
@@ -40,25 +41,20 @@ impl Executor {
 
     /// After a failure, tasks that have begun still reach their remaining nodes and no other task
     /// starts. The error names every job that failed. Nothing is running when this returns.
-    ///
-    /// `work` gets the task and its node's name, which is empty for a task that runs once.
-    pub async fn run<I: Id>(
-        &self,
-        graph: &Graph<I>,
-        work: impl AsyncFn(I, &str) -> Result<()>,
-    ) -> Result<Timings> {
-        self.events.send(Event::Planned(graph.summaries()));
+    pub async fn run<C>(&self, graph: &Graph<'_, C>, context: &C) -> Result<Timings> {
+        let jobs = graph.jobs()?;
+        self.events.send(Event::Planned(graph.summarize(&jobs)));
         let begin = Instant::now();
         let failed = CancellationToken::new();
-        let mut states = vec![State::Pending; graph.jobs.len()];
+        let mut states = vec![State::Pending; jobs.len()];
         let mut begun = Vec::new();
-        let mut spans = vec![None; graph.jobs.len()];
+        let mut spans = vec![None; jobs.len()];
         let mut errors = Vec::new();
         let mut running = FuturesUnordered::new();
         let mut working = 0;
         loop {
-            for (index, job) in graph.jobs.iter().enumerate() {
-                let task = job.task.info();
+            for (index, job) in jobs.iter().enumerate() {
+                let task = &graph.tasks[job.task];
                 let due = states[index] == State::Pending
                     && job.needs.iter().all(|&need| states[need] == State::Ended(Outcome::Done))
                     && (task.waits || working < self.pool)
@@ -68,16 +64,16 @@ impl Executor {
                     states[index] = State::Running;
                     begun.push(job.task);
                     working += usize::from(!task.waits);
-                    let (failed, work) = (&failed, &work);
+                    let failed = &failed;
                     running.push(async move {
                         let start = begin.elapsed();
-                        (index, start, self.run_job(job, work, failed).await)
+                        (index, start, self.run_job(task, job, context, failed).await)
                     });
                 }
             }
             let Some((index, start, result)) = running.next().await else { break };
-            let job = &graph.jobs[index];
-            let task = job.task.info();
+            let job = &jobs[index];
+            let task = &graph.tasks[job.task];
             let outcome = match result {
                 Some(Ok(())) => Outcome::Done,
                 Some(Err(error)) => {
@@ -87,7 +83,8 @@ impl Executor {
                 }
                 None => Outcome::Cancelled,
             };
-            let (node, end) = (job.node.clone(), begin.elapsed());
+            let node = job.node.clone();
+            let end = begin.elapsed();
             states[index] = State::Ended(outcome);
             working -= usize::from(!task.waits);
             let needs = job.needs.clone();
@@ -103,16 +100,17 @@ impl Executor {
         Ok(Timings::new(spans.into_iter().flatten().collect()))
     }
 
-    /// `None` means that the job was cancelled.
-    async fn run_job<I: Id>(
+    /// Returns `None` if the job was cancelled.
+    async fn run_job<C>(
         &self,
-        job: &Job<I>,
-        work: &impl AsyncFn(I, &str) -> Result<()>,
+        task: &Task<'_, C>,
+        job: &Job,
+        context: &C,
         failed: &CancellationToken,
     ) -> Option<Result<()>> {
-        let task = job.task.info();
         self.events.send(Event::Started { task: task.name, node: job.node.clone() });
-        let work = Box::pin(work(job.task, job.node.as_deref().unwrap_or_default()));
+        let work = task.body.as_ref()?.call(context, job.node.as_deref().unwrap_or_default());
+        let work = CURRENT_TASK.scope(task.name, work);
         let interrupt_grace = if task.waits { Duration::ZERO } else { INTERRUPT_GRACE };
         tokio::select! {
             result = deadline::within(task.deadline, "this step to end", work) => Some(result),
@@ -140,76 +138,68 @@ mod tests {
 
     use super::*;
     use crate::base::error::{bail, message};
-    use crate::pipeline::graph::{Info, Task};
 
-    #[derive(Clone, Copy, PartialEq)]
-    enum Named {
-        First,
-        Second,
-        Last,
-        Waiting,
-        Hurried,
-    }
-    use Named::*;
-
-    impl Id for Named {
-        fn info(self) -> Info {
-            let name = ["a", "b", "c", "Waiting", "Hurried"][self as usize];
-            let deadline = Duration::from_millis(if self == Hurried { 1 } else { 60_000 });
-            Info { name, description: name, deadline, waits: self == Waiting }
-        }
+    fn workers(count: usize) -> Vec<String> {
+        (0..count).map(|n| format!("w{n}")).collect()
     }
 
-    fn on(workers: usize, id: Named) -> Task<Named> {
-        Task::on(&(0..workers).map(|n| format!("w{n}")).collect::<Vec<_>>(), id)
+    fn task<'a>(name: &'static str) -> Task<'a> {
+        Task::new(name, name)
     }
 
-    async fn run(
-        tasks: Vec<Task<Named>>,
-        work: impl AsyncFn(Named, &str) -> Result<()>,
-    ) -> Result<Timings> {
+    async fn run(graph: Graph<'_>) -> Result<Timings> {
         let executor =
             Executor { events: Events::new(drop), interrupt: Default::default(), pool: 2 };
-        executor.run(&Graph::new(tasks).unwrap(), work).await
+        executor.run(&graph, &()).await
     }
 
     #[tokio::test]
     async fn the_pool_is_bounded() {
-        let (active, seen) = (Cell::new(0), RefCell::new(Vec::new()));
-        let work = async |_, _: &str| {
+        let active = Cell::new(0);
+        let seen = RefCell::new(Vec::new());
+        let mut graph = Graph::default();
+        graph.add(task("a").each(workers(7), async |_| {
             active.set(active.get() + 1);
             seen.borrow_mut().push(active.get());
             tokio::task::yield_now().await;
             active.set(active.get() - 1);
             Ok(())
-        };
-        run(vec![on(7, First)], work).await.unwrap();
+        }));
+        run(graph).await.unwrap();
         let seen = seen.take();
         assert_eq!((seen.len(), seen.iter().max()), (7, Some(&2)));
     }
 
     #[tokio::test]
     async fn a_node_does_not_wait_for_its_siblings() {
-        let (log, release) = (RefCell::new(Vec::new()), tokio::sync::Notify::new());
+        let log = RefCell::new(Vec::new());
+        let release = tokio::sync::Notify::new();
         // w0 ends its first task only once w1 has ended its second.
-        let work = async |id: Named, node: &str| {
-            match (id, node) {
-                (First, "w0") => release.notified().await,
-                (Second, _) => release.notify_one(),
+        let work = async |node: &str| {
+            let task = CURRENT_TASK.get();
+            match (task, node) {
+                ("a", "w0") => release.notified().await,
+                ("b", _) => release.notify_one(),
                 _ => {}
             }
-            log.borrow_mut().push(format!("{} {node}", id.info().name));
+            log.borrow_mut().push(format!("{task} {node}"));
             Ok(())
         };
-        let second = on(2, Second).after_own(&[First]);
-        run(vec![on(2, First), second, Task::once(Last).after(&[Second])], work).await.unwrap();
+        let mut graph = Graph::default();
+        let first = graph.add(task("a").each(workers(2), &work));
+        let second = graph.add(task("b").each(workers(2), &work).after_own(first));
+        graph.add(task("c").once(async || work("").await).after(second));
+        run(graph).await.unwrap();
         assert_eq!(log.take(), ["a w1", "b w1", "a w0", "b w0", "c "]);
     }
 
     #[tokio::test]
     async fn every_failure_is_reported_and_dependents_never_start() {
-        let tasks = vec![on(5, First), on(5, Second).after_own(&[First])];
-        let text = message(&run(tasks, async |_, node| bail!("{node} broke")).await.unwrap_err());
+        let fail = async |node: &str| bail!("{node} broke");
+        let mut graph = Graph::default();
+        let first = graph.add(task("a").each(workers(5), fail));
+        graph.add(task("b").each(workers(5), fail).after_own(first));
+        let text = message(&run(graph).await.unwrap_err());
         for n in 0..5 {
             assert!(text.contains(&format!("a failed on w{n}: w{n} broke")), "{text}");
         }
@@ -218,23 +208,16 @@ mod tests {
 
     #[tokio::test]
     async fn a_failure_cancels_waits() {
-        let work = async |id, _: &str| match id {
-            Waiting => std::future::pending().await,
-            _ => bail!("no"),
-        };
-        let result = run(vec![Task::once(Waiting), Task::once(First)], work).await;
-        assert_eq!(message(&result.unwrap_err()), "a failed: no");
+        let mut graph = Graph::default();
+        graph.add(task("waiting").waits().once(std::future::pending));
+        graph.add(task("a").once(async || bail!("no")));
+        assert_eq!(message(&run(graph).await.unwrap_err()), "a failed: no");
     }
 
     #[tokio::test]
     async fn a_deadline_ends_a_task() {
-        let result =
-            run(vec![Task::once(Hurried)], async |_, _| std::future::pending().await).await;
-        assert!(message(&result.unwrap_err()).starts_with("Hurried failed: gave up"));
-    }
-
-    #[test]
-    fn a_dependency_must_come_first() {
-        assert!(Graph::new([on(1, First).after(&[Second]), on(1, Second)]).is_err());
+        let mut graph = Graph::default();
+        graph.add(task("Hurried").within(0).once(std::future::pending));
+        assert!(message(&run(graph).await.unwrap_err()).starts_with("Hurried failed: gave up"));
     }
 }

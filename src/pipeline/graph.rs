@@ -1,79 +1,22 @@
-//! Tasks, and the graph of (task, node) jobs that they expand to.
+//! A graph of tasks, and the (task, node) jobs that it expands to.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::base::deadline;
+use super::task::{Edge, Handle, Task};
 use crate::base::error::{Result, ensure};
 
-/// Tells a task from the others in its graph.
-pub trait Id: Copy + PartialEq {
-    fn info(self) -> Info;
-}
-
-#[derive(Clone, Copy)]
-pub struct Info {
-    /// For `--timings` and `--dry-run`.
-    pub name: &'static str,
-    pub description: &'static str,
-    pub deadline: Duration,
-    /// A task that mostly waits takes no place in the pool, where it could starve the work it waits
-    /// for, and it is cancelled when another task fails.
-    pub waits: bool,
-}
-
-impl Info {
-    pub fn within(self, secs: u64) -> Self {
-        Self { deadline: deadline::secs(secs), ..self }
-    }
-
-    /// For a task that has a bound of its own, with a better error than the executor's.
-    pub fn unbounded(self) -> Self {
-        Self { deadline: Duration::MAX, ..self }
-    }
-}
-
-pub struct Task<I> {
-    id: I,
-    /// `None` runs it once for the whole cluster.
-    nodes: Option<Vec<String>>,
-    after: Vec<I>,
-    after_own: Vec<I>,
-}
-
-impl<I: Id> Task<I> {
-    pub fn once(id: I) -> Self {
-        Self { id, nodes: None, after: Vec::new(), after_own: Vec::new() }
-    }
-
-    /// Runs for each of these nodes.
-    pub fn on(nodes: &[impl AsRef<str>], id: I) -> Self {
-        let nodes = Some(nodes.iter().map(|node| node.as_ref().to_owned()).collect());
-        Self { nodes, ..Self::once(id) }
-    }
-
-    pub fn id(&self) -> I {
-        self.id
-    }
-
-    /// Runs after these tasks have ended on all their nodes.
-    pub fn after(mut self, tasks: &[I]) -> Self {
-        self.after.extend(tasks);
-        self
-    }
-
-    /// Runs on a node after these tasks have ended on that node.
-    pub fn after_own(mut self, tasks: &[I]) -> Self {
-        self.after_own.extend(tasks);
-        self
-    }
+pub struct Graph<'a, C = ()> {
+    pub(super) tasks: Vec<Task<'a, C>>,
 }
 
 /// One task on one node.
-pub(super) struct Job<I> {
-    pub task: I,
+pub(super) struct Job {
+    /// An index into the graph's tasks.
+    pub task: usize,
     pub node: Option<String>,
+    /// Indexes into the list of jobs.
     pub needs: Vec<usize>,
 }
 
@@ -82,56 +25,154 @@ pub(super) struct Job<I> {
 pub struct Summary {
     pub id: &'static str,
     pub description: &'static str,
-    /// Empty for a task that runs once for the whole cluster.
+    #[serde(skip)]
+    pub heading: Option<&'static str>,
+    /// The list is empty for a task that runs once for the whole cluster.
     pub nodes: Vec<String>,
     pub after: Vec<&'static str>,
 }
 
-pub struct Graph<I> {
-    pub(super) jobs: Vec<Job<I>>,
+impl<C> Default for Graph<'_, C> {
+    fn default() -> Self {
+        Self { tasks: Vec::new() }
+    }
 }
 
-impl<I: Id> Graph<I> {
-    /// A task may depend only on earlier ones, so a graph cannot hold a cycle.
-    pub fn new(tasks: impl IntoIterator<Item = Task<I>>) -> Result<Self> {
-        let (mut jobs, mut known) = (Vec::<Job<I>>::new(), Vec::new());
-        for Task { id, nodes, after, after_own } in tasks {
-            let name = id.info().name;
-            ensure!(!known.contains(&id), "the graph has two tasks named {name}");
-            for need in after.iter().chain(&after_own) {
-                let needed = need.info().name;
-                ensure!(
-                    known.contains(need),
-                    "task {name} needs {needed}, which does not precede it"
-                );
-            }
-            known.push(id);
-            for node in nodes.map_or(vec![None], |nodes| nodes.into_iter().map(Some).collect()) {
-                let needed = |job: &Job<I>| {
-                    after.contains(&job.task) || (after_own.contains(&job.task) && job.node == node)
-                };
-                let needs = (0..jobs.len()).filter(|&earlier| needed(&jobs[earlier])).collect();
-                jobs.push(Job { task: id, node, needs });
-            }
+impl<'a, C> Graph<'a, C> {
+    /// Of the tasks that could start, the one that was added first gets a place in the pool.
+    pub fn add(&mut self, mut task: Task<'a, C>) -> Handle {
+        let handle = Handle(self.tasks.len());
+        for edge in task.before.drain(..) {
+            self.tasks[edge.other.0].after.push(Edge { other: handle, ..edge });
         }
-        Ok(Self { jobs })
+        self.tasks.push(task);
+        handle
     }
 
-    /// The tasks that have something to run on.
-    pub fn summaries(&self) -> Vec<Summary> {
-        let summary = |jobs: &[Job<I>]| {
-            let mut needs: Vec<_> = jobs.iter().flat_map(|job| &job.needs).copied().collect();
-            // What a needed job waits for itself goes without saying.
-            let indirect: Vec<_> = needs.iter().flat_map(|&need| &self.jobs[need].needs).collect();
-            needs.retain(|need| !indirect.contains(&need));
-            needs.sort_unstable();
-            let mut after: Vec<_> =
-                needs.iter().map(|&job| self.jobs[job].task.info().name).collect();
-            after.dedup();
-            let Info { name: id, description, .. } = jobs[0].task.info();
-            let nodes = jobs.iter().filter_map(|job| job.node.clone()).collect();
-            Summary { id, description, nodes, after }
+    /// Leaves a task out. Those that follow it still follow all that precedes it.
+    pub fn skip(&mut self, task: Handle) {
+        self.tasks[task.0].nodes = Some(Vec::new());
+    }
+
+    /// Gives a task another body.
+    pub fn replace(&mut self, task: Handle, body: impl AsyncFn(&C, &str) -> Result<()> + 'a) {
+        self.tasks[task.0].body = Some(Box::new(body));
+    }
+
+    pub(super) fn jobs(&self) -> Result<Vec<Job>> {
+        self.check()?;
+        let mut jobs = Vec::new();
+        for (task, Task { nodes, .. }) in self.tasks.iter().enumerate() {
+            let job = |node| Job { task, node, needs: Vec::new() };
+            match nodes {
+                Some(nodes) => jobs.extend(nodes.iter().cloned().map(Some).map(job)),
+                None => jobs.push(job(None)),
+            }
+        }
+        for index in 0..jobs.len() {
+            let Job { task, node, .. } = &jobs[index];
+            jobs[index].needs = Vec::from_iter(self.needs(*task, node.as_deref(), &jobs));
+        }
+        Ok(jobs)
+    }
+
+    /// Returns the jobs that a task waits for on a node. An edge to a task that has no job there leads
+    /// on to that task's own dependencies.
+    fn needs(&self, task: usize, node: Option<&str>, jobs: &[Job]) -> BTreeSet<usize> {
+        let mut needs = BTreeSet::new();
+        for &Edge { other: Handle(other), is_per_node } in &self.tasks[task].after {
+            let node = node.filter(|_| is_per_node);
+            let is_needed = |job: &Job| {
+                job.task == other && node.zip(job.node.as_deref()).is_none_or(|(a, b)| a == b)
+            };
+            let found: Vec<_> = (0..jobs.len()).filter(|&job| is_needed(&jobs[job])).collect();
+            if found.is_empty() {
+                needs.extend(self.needs(other, node, jobs));
+            }
+            needs.extend(found);
+        }
+        needs
+    }
+
+    /// Refuses a cycle, and a task that has work to do and no body.
+    fn check(&self) -> Result<()> {
+        for Task { name, nodes, body, .. } in &self.tasks {
+            let is_empty = nodes.as_ref().is_some_and(Vec::is_empty);
+            ensure!(is_empty || body.is_some(), "the task {name} has no body");
+        }
+        let mut left: BTreeSet<_> = (0..self.tasks.len()).collect();
+        let is_free = |task: usize, left: &BTreeSet<usize>| {
+            self.tasks[task].after.iter().all(|edge| !left.contains(&edge.other.0))
         };
-        self.jobs.chunk_by(|a, b| a.task == b.task).map(summary).collect()
+        while let Some(&free) = left.iter().find(|&&task| is_free(task, &left)) {
+            left.remove(&free);
+        }
+        let names: Vec<_> = left.iter().map(|&task| self.tasks[task].name).collect();
+        ensure!(names.is_empty(), "these tasks wait for a cycle: {}", names.join(", "));
+        Ok(())
+    }
+
+    /// Describes the tasks that have something to run on.
+    pub fn summaries(&self) -> Result<Vec<Summary>> {
+        Ok(self.summarize(&self.jobs()?))
+    }
+
+    pub(super) fn summarize(&self, all: &[Job]) -> Vec<Summary> {
+        let summary = |jobs: &[Job]| {
+            let needs: BTreeSet<_> = jobs.iter().flat_map(|job| &job.needs).collect();
+            // What a needed job waits for itself goes without saying.
+            let indirect: BTreeSet<_> = needs.iter().flat_map(|&&need| &all[need].needs).collect();
+            let direct = needs.difference(&indirect);
+            let mut after: Vec<_> = direct.map(|&&job| self.tasks[all[job].task].name).collect();
+            after.dedup();
+            let Task { name: id, description, heading, .. } = self.tasks[jobs[0].task];
+            let nodes = jobs.iter().filter_map(|job| job.node.clone()).collect();
+            Summary { id, description, heading, nodes, after }
+        };
+        all.chunk_by(|a, b| a.task == b.task).map(summary).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::error::message;
+
+    fn task(name: &'static str, nodes: &[&str]) -> Task<'static> {
+        Task::new(name, name).each(nodes, async |_| Ok(()))
+    }
+
+    fn order(graph: &Graph<'_>) -> Vec<String> {
+        let line = |one: Summary| format!("{} after {}", one.id, one.after.join(" "));
+        graph.summaries().unwrap().into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn an_edge_leads_through_a_task_that_has_nothing_to_do() {
+        let mut graph = Graph::default();
+        let first = graph.add(task("first", &["a"]));
+        let skipped = graph.add(task("skipped", &["a"]).after(first));
+        let elsewhere = graph.add(task("elsewhere", &["b"]).after_own(skipped));
+        let milestone = graph.add(Task::milestone("milestone").after_own(elsewhere));
+        graph.add(task("last", &["a"]).after_own(milestone));
+        graph.add(task("inserted", &["c"]).before(milestone));
+        graph.skip(skipped);
+        let expected = [
+            "first after ",
+            "elsewhere after first",
+            "last after first inserted",
+            "inserted after ",
+        ];
+        assert_eq!(order(&graph), expected);
+    }
+
+    #[test]
+    fn a_cycle_and_a_missing_body_are_refused() {
+        let mut graph = Graph::default();
+        let first = graph.add(task("first", &["a"]));
+        graph.add(task("second", &[]).after(first).before(first));
+        assert!(message(&graph.summaries().unwrap_err()).ends_with("cycle: first, second"));
+        graph.add(Task::new("third", ""));
+        assert_eq!(message(&graph.summaries().unwrap_err()), "the task third has no body");
     }
 }

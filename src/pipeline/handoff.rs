@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use crate::base::error::{Result, eyre};
+use crate::base::error::{Report, Result, eyre};
 
 pub struct Handoff<T>(OnceLock<T>);
 
@@ -19,9 +19,16 @@ impl<T> Handoff<T> {
     }
 
     pub fn get(&self) -> Result<&T> {
-        let name = std::any::type_name::<T>();
-        self.0.get().ok_or_else(|| eyre!("a task needed {name} too early; this is a bug in kindrs"))
+        self.0.get().ok_or_else(too_early::<T>)
     }
+
+    pub fn into_inner(self) -> Result<T> {
+        self.0.into_inner().ok_or_else(too_early::<T>)
+    }
+}
+
+fn too_early<T>() -> Report {
+    eyre!("a task needed {} too early; this is a bug in kindrs", std::any::type_name::<T>())
 }
 
 /// One for each node.

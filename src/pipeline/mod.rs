@@ -6,10 +6,12 @@ mod graph;
 mod handoff;
 #[cfg(test)]
 mod properties;
+mod task;
 mod timings;
 
 pub use event::{Event, Events, Outcome};
 pub use executor::Executor;
-pub use graph::{Graph, Id, Info, Summary, Task};
+pub use graph::{Graph, Summary};
 pub use handoff::{Handoff, PerNode};
+pub use task::{Handle, Task};
 pub use timings::Timings;

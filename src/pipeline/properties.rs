@@ -62,17 +62,6 @@ impl World {
     }
 }
 
-/// A task's index, and whether it mostly waits.
-#[derive(Clone, Copy, PartialEq)]
-struct Numbered(usize, bool);
-
-impl Id for Numbered {
-    fn info(self) -> Info {
-        let (name, deadline) = (IDS[self.0], std::time::Duration::from_secs(60));
-        Info { name, description: name, deadline, waits: self.1 }
-    }
-}
-
 proptest! {
     #![proptest_config(crate::base::seeded::config(512))]
 
@@ -86,17 +75,19 @@ proptest! {
         pool in 1..5usize,
     ) {
         let earlier = |of: usize, kind| (0..of).filter(|&on| edges[of][on] == kind).collect::<Vec<_>>();
-        let id = |task: usize| Numbered(task, waits[task]);
-        let ids = |tasks: Vec<usize>| tasks.into_iter().map(id).collect::<Vec<_>>();
-        let tasks = (0..IDS.len()).map(|task| {
-            Task::on(&NODES, id(task)).after_own(&ids(earlier(task, 1))).after(&ids(earlier(task, 2)))
-        });
-        let graph = Graph::new(tasks).unwrap();
         let interrupt = CancellationToken::new();
         let executor = Executor { events: Events::new(drop), interrupt: interrupt.clone(), pool };
         let world = World { script, interrupter, interrupt, seen: Mutex::default() };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let run = executor.run(&graph, async |task, node| world.work(task.0, node).await);
+        let mut graph = Graph::default();
+        let handles = |tasks: Vec<usize>| tasks.into_iter().map(Handle);
+        for (index, name) in IDS.into_iter().enumerate() {
+            let task = Task::new(name, name).on(NODES);
+            let task = task.run(async move |world: &World, node| world.work(index, node).await);
+            let task = task.after_own(handles(earlier(index, 1))).after(handles(earlier(index, 2)));
+            graph.add(if waits[index] { task.waits() } else { task });
+        }
+        let run = executor.run(&graph, &world);
         let error = runtime.block_on(run).err().map(|e| message(&e));
 
         let (mut alive, mut done) = (BTreeSet::new(), BTreeSet::new());

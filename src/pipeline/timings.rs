@@ -23,6 +23,18 @@ impl Timings {
         Self { spans }
     }
 
+    /// Adds a run that began when this one had ended.
+    pub fn followed_by(mut self, later: Self) -> Self {
+        let count = self.spans.len();
+        let last = (0..count).max_by_key(|&index| self.spans[index].end);
+        let end = last.map_or(Duration::ZERO, |last| self.spans[last].end);
+        self.spans.extend(later.spans.into_iter().map(|span| {
+            let needs = span.needs.iter().map(|need| need + count).chain(last).collect();
+            Span { start: span.start + end, end: span.end + end, needs, ..span }
+        }));
+        self
+    }
+
     /// From the job that ended last, back through the dependency that each one waited for longest.
     fn critical_path(&self) -> Vec<&Span> {
         let last = self.spans.iter().max_by_key(|span| span.end);

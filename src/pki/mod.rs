@@ -5,9 +5,9 @@ mod der;
 mod keys;
 mod reissue;
 
+use jiff::Timestamp;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use time::OffsetDateTime;
 use x509_parser::certificate::X509Certificate;
 use x509_parser::pem::Pem;
 
@@ -82,8 +82,9 @@ pub fn embedded(kubeconfig: &str) -> Result<(String, Credential)> {
 }
 
 /// When the first certificate in `pem` expires.
-pub fn expiry(pem: &[u8]) -> Result<OffsetDateTime> {
-    with_certificate(pem, |cert| cert.validity().not_after.to_datetime())
+pub fn expiry(pem: &[u8]) -> Result<Timestamp> {
+    let second = with_certificate(pem, |cert| cert.validity().not_after.timestamp())?;
+    Ok(Timestamp::from_second(second).unwrap_or(Timestamp::MAX))
 }
 
 /// The hash by which `kubeadm join` recognises a CA.

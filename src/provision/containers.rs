@@ -1,4 +1,4 @@
-//! The containers that a spec asks for, and getting one started.
+//! The containers that a spec asks for.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 
@@ -6,21 +6,16 @@ use ipnet::IpNet;
 use rand::Rng;
 
 use super::Env;
-use crate::base::error::{self, Hint, Result, eyre};
+use crate::base::error::{Hint, Result, eyre};
 use crate::config::{
     ClusterSpec, HostPort, IpFamily, Mount, NodeSpec, PortMapping, Propagation, Protocol, Role,
 };
 use crate::engine::{
-    Bind, Container, ContainerSpec, Engine, NameInUse, Network, Port, PortInUse, Privileges,
-    Volume, VolumeMount,
+    Bind, Container, ContainerSpec, Engine, Network, Port, Privileges, Volume, VolumeMount,
 };
-use crate::node::Node;
 use crate::render::kubeadm::API_PORT;
 use crate::render::paths::SHARED;
 use crate::state::{Group, HostSettings, NETWORK_VARIABLE, Roster, labels, shared};
-
-/// How often free ports are chosen anew when someone else takes one first.
-const PORT_ATTEMPTS: usize = 5;
 
 /// Nodes mount their engine's roster only so that `docker volume prune` leaves it.
 const ROSTER: &str = "/mnt/kindrs-roster";
@@ -202,47 +197,8 @@ impl Draft {
         }
     }
 
-    pub async fn create(&self, engine: &Engine) -> Result<Node> {
-        let container = self.with_ports(|address| Some(free_port(address)));
-        match engine.create_container(&container).await {
-            Err(error) if error::is::<NameInUse>(&error) => {
-                Err(error.hint("remove that container, or choose another --name"))
-            }
-            created => Ok(Node::new(engine.clone(), created?, container.name)),
-        }
-    }
-
-    /// Creates the container, lets `fill` write into it, and starts it.
-    pub async fn launch(
-        &self,
-        engine: &Engine,
-        fill: impl AsyncFn(&Node) -> Result<()>,
-    ) -> Result<Node> {
-        let node = self.create(engine).await?;
-        fill(&node).await?;
-        self.start(node, fill).await
-    }
-
-    /// If a port that was free has been taken, the container is made and filled anew.
-    pub async fn start(
-        &self,
-        mut node: Node,
-        fill: impl AsyncFn(&Node) -> Result<()>,
-    ) -> Result<Node> {
-        let engine = &node.engine().clone();
-        let may_choose = self.ports.iter().any(|port| port.host_port == HostPort::Free);
-        let mut attempts = if may_choose { PORT_ATTEMPTS } else { 1 };
-        loop {
-            attempts -= 1;
-            match engine.start(node.id()).await {
-                Err(error) if attempts > 0 && error::is::<PortInUse>(&error) => {
-                    engine.remove(node.id()).await?
-                }
-                started => return started.map(|()| node),
-            }
-            node = self.create(engine).await?;
-            fill(&node).await?;
-        }
+    pub fn has_free_ports(&self) -> bool {
+        self.ports.iter().any(|port| port.host_port == HostPort::Free)
     }
 }
 

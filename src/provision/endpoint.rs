@@ -6,7 +6,6 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use super::existing::Existing;
-use super::ids::TaskId::{EndpointFiles, EndpointObjects};
 use super::kubeadm_node::KubeadmNode;
 use crate::base::error::Result;
 use crate::config::ClusterSpec;
@@ -21,13 +20,12 @@ const SHARED_FILES: [&str; 4] =
 
 pub async fn point_all(existing: &Existing<'_>) -> Result<()> {
     let names: Vec<_> = existing.machines().iter().map(KubeadmNode::name).collect();
-    let tasks =
-        [Task::on(&names, EndpointFiles), Task::once(EndpointObjects).after(&[EndpointFiles])];
-    let work = async |id, name: &str| match id {
-        EndpointFiles => point_files(existing, existing.machine(name)?).await,
-        _ => point_objects(&existing.spec, existing.control_plane().await?).await,
-    };
-    existing.env.run(tasks, work).await.map(drop)
+    let task = Task::new("endpoint-files", "Pointing nodes at the API");
+    let on_node = async |name: &str| point_files(existing, existing.machine(name)?).await;
+    existing.env.each(task, names, on_node).await?;
+    let task = Task::new("endpoint-objects", "Pointing add-ons at the API");
+    let in_api = async || point_objects(&existing.spec, existing.control_plane().await?).await;
+    existing.env.once(task, in_api).await
 }
 
 async fn point_files(existing: &Existing<'_>, machine: &KubeadmNode) -> Result<()> {

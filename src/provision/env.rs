@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ids::TaskId;
 use crate::base::error::Result;
 use crate::base::verbose;
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::image;
-use crate::pipeline::{Events, Executor, Graph, Task, Timings};
+use crate::pipeline::{Events, Executor, Graph, Handoff, Task};
 use crate::state::Cluster;
 
 #[derive(Clone)]
@@ -48,47 +47,47 @@ impl Env {
         }
     }
 
-    pub async fn run(
-        &self,
-        tasks: impl IntoIterator<Item = Task<TaskId>>,
-        work: impl AsyncFn(TaskId, &str) -> Result<()>,
-    ) -> Result<Timings> {
-        self.executor.run(&Graph::new(tasks)?, work).await
+    pub async fn run(&self, graph: Graph<'_>) -> Result<()> {
+        self.executor.run(&graph, &()).await.map(drop)
     }
 
-    /// Runs one task on each of these nodes.
+    /// Runs a single task on each of these nodes.
     pub async fn each(
         &self,
-        id: TaskId,
-        names: &[impl AsRef<str>],
-        work: impl AsyncFn(&str) -> Result<()>,
+        task: Task<'_>,
+        names: impl IntoIterator<Item = impl AsRef<str>>,
+        body: impl AsyncFn(&str) -> Result<()>,
     ) -> Result<()> {
-        self.run([Task::on(names, id)], async |_, name| work(name).await).await.map(drop)
+        let mut graph = Graph::default();
+        graph.add(task.each(names, body));
+        self.run(graph).await
     }
 
-    pub async fn once(&self, id: TaskId, work: impl AsyncFn() -> Result<()>) -> Result<()> {
-        self.run([Task::once(id)], async |_, _| work().await).await.map(drop)
+    /// Runs a single task, and returns what its body does.
+    pub async fn once<T>(&self, task: Task<'_>, body: impl AsyncFn() -> Result<T>) -> Result<T> {
+        let result = Handoff::default();
+        let mut graph = Graph::default();
+        graph.add(task.once(async || body().await.map(|value| result.put(value))));
+        self.run(graph).await?;
+        result.into_inner()
     }
 
-    pub fn progress(&self, task: TaskId) -> image::Progress {
+    /// Shows the progress of work on images as the calling task's status.
+    pub fn progress(&self) -> image::Progress {
         let events = self.events().clone();
+        let status = events.status_sender();
         Arc::new(move |report| match report {
             image::Report::Notice(text) => events.notice(text),
-            image::Report::Status(text) => events.status(task, text),
+            image::Report::Status(text) => status(text),
         })
     }
 
-    /// Shows notices only with `-v`.
-    pub fn quiet_progress(&self, task: TaskId) -> image::Progress {
-        let loud = self.progress(task);
+    /// Like `progress`, but shows notices only with `-v`.
+    pub fn quiet_progress(&self) -> image::Progress {
+        let loud = self.progress();
         Arc::new(move |report| match report {
             image::Report::Notice(text) => tracing::debug!(target: verbose::STEPS, "{text}"),
             status => loud(status),
         })
     }
-}
-
-/// For the arm of a `match` that stands for the tasks which are not in the graph.
-pub fn unplanned(id: TaskId) -> Result<()> {
-    Err(crate::base::error::eyre!("the task {id:?} has no work here; this is a bug in kindrs"))
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 use semver::Version;
 use tokio::sync::OnceCell;
 
-use super::ids::API_SECS;
 use super::probe::{self, CrashScope};
 use crate::base::error::{Hint, Result, eyre, message};
 use crate::base::script::script;
@@ -17,6 +16,9 @@ use crate::kube::Api;
 use crate::node::Node;
 use crate::render::kubeadm::{self, Effective};
 use crate::render::paths::{BOOTSTRAP, CHECK, HOLD, MANIFESTS, STUBS};
+
+/// How long an API server or a member of etcd gets to come up.
+pub const API_SECS: u64 = 180;
 
 pub struct KubeadmNode {
     pub node: Node,

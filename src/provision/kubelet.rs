@@ -1,7 +1,5 @@
 //! Getting a kubelet registered. It holds its credentials already, so none runs `kubeadm join`.
 
-use std::time::Duration;
-
 use ipnet::IpNet;
 use serde_json::json;
 
@@ -14,10 +12,6 @@ use crate::config::ClusterSpec;
 use crate::kube::Api;
 use crate::render::marks;
 use crate::render::paths::HOLD;
-
-/// A control plane's kubelet that takes longer is backing off from an API that was not there, and a
-/// new one registers sooner.
-const PATIENCE: Duration = Duration::from_millis(2500);
 
 pub async fn configure(machine: &KubeadmNode) -> Result<()> {
     if machine.effective.skips("kubelet-start") {
@@ -35,19 +29,9 @@ pub async fn release(worker: &KubeadmNode) -> Result<()> {
 pub async fn await_node(
     KubeadmNode { node, effective, .. }: &KubeadmNode,
     api: &Api,
-    started_before_api: bool,
 ) -> Result<()> {
     let registered = async {
-        let mut registered = std::pin::pin!(api.await_node(&effective.node_name));
-        if !started_before_api {
-            registered.await;
-        } else if tokio::time::timeout(PATIENCE.mul_f64(deadline::scale()), &mut registered)
-            .await
-            .is_err()
-        {
-            node.command(["systemctl", "restart", "kubelet"]).run().await?;
-            registered.await;
-        }
+        api.await_node(&effective.node_name).await;
         Ok(())
     };
     let registered =

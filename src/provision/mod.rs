@@ -1,6 +1,7 @@
 //! Making and configuring nodes: their containers, files, credentials and kubeadm runs.
 
 pub mod access;
+pub mod agent;
 pub mod balancer;
 pub mod configs;
 pub mod containers;
@@ -9,10 +10,13 @@ pub mod credentials;
 pub mod endpoint;
 pub mod env;
 pub mod existing;
+pub mod extension;
 pub mod haproxy;
-pub mod ids;
+pub mod images;
 pub mod kubeadm_node;
 pub mod kubelet;
+pub mod launch;
+pub mod new_nodes;
 pub mod node_files;
 pub mod probe;
 

@@ -4,13 +4,40 @@ use crate::base::error::{Hint, Result, eyre};
 use crate::config::{ClusterSpec, ContainerdPatches};
 use crate::node::{Files, Node};
 use crate::pipeline::Events;
-use crate::render::paths::{CHECK, CONTAINERD_CONFIG, LIFECYCLE, LIMITS, SPEC, STUBS};
+use crate::render::paths::{CHECK, CONTAINERD_CONFIG, LIFECYCLE, LIMITS, SPEC};
 use crate::render::{containerd, managed, registries};
 use crate::state::stored;
 
-const UNIT: &str = "/etc/systemd/system/kindrs-node.service";
-const ANNOUNCE_UNIT: &str = "/etc/systemd/system/kindrs-announce.service";
-const POD_RANGE_UNIT: &str = "/etc/systemd/system/kindrs-pod-range.service";
+/// Lists a node's file, with its mode and the template that it is a copy of.
+macro_rules! template {
+    ($path:expr, $mode:literal, $name:literal) => {
+        ($path, $mode, include_str!(concat!("../../templates/node/", $name)))
+    };
+}
+
+const SUPPORT_FILES: [(&str, u32, &str); 16] = [
+    template!("/sbin/init", 0o755, "init"),
+    template!(CHECK, 0o755, "check"),
+    template!(LIFECYCLE, 0o755, "lifecycle"),
+    template!("/kind/kindrs/lifecycle.d/address.sh", 0o644, "lifecycle.d/address.sh"),
+    template!("/kind/kindrs/lifecycle.d/halt.sh", 0o644, "lifecycle.d/halt.sh"),
+    template!("/kind/kindrs/lifecycle.d/kubelet.sh", 0o644, "lifecycle.d/kubelet.sh"),
+    template!("/kind/kindrs/lifecycle.d/network.sh", 0o644, "lifecycle.d/network.sh"),
+    template!("/kind/kindrs/lifecycle.d/system.sh", 0o644, "lifecycle.d/system.sh"),
+    template!("/kind/kindrs/pod-range", 0o755, "pod-range"),
+    template!("/kind/kindrs/shims/containerd-shim-runc-v2", 0o755, "shim"),
+    template!("/etc/systemd/system/kindrs-node.service", 0o644, "kindrs-node.service"),
+    template!("/etc/systemd/system/kindrs-pod-range.service", 0o644, "kindrs-pod-range.service"),
+    template!("/etc/systemd/system/kubelet.service.d/20-kindrs.conf", 0o644, "kubelet.conf"),
+    template!("/etc/systemd/system/containerd.service.d/20-kindrs.conf", 0o644, "containerd.conf"),
+    template!(
+        "/etc/systemd/system/cri-containerd-.scope.d/20-kindrs.conf",
+        0o644,
+        "container.conf"
+    ),
+    // The last file wins, and an image may have its own.
+    template!("/etc/systemd/journald.conf.d/zz-kindrs.conf", 0o644, "journald.conf"),
+];
 
 /// These are masked, since they would change settings that a node shares with its host. systemd clears
 /// the host's `binfmt_misc` as it halts, if the node has that mounted.
@@ -25,57 +52,21 @@ const HOST_WIDE: [&str; 6] = [
 
 /// Scripts and units. They hold no state, so a newer kindrs may write them again.
 pub fn support_files(node: &Node) -> Files {
-    let files = Files::new()
-        .file("/sbin/init", 0o755, include_str!("../../templates/node/init"))
-        .file(CHECK, 0o755, include_str!("../../templates/node/check"))
-        .file(LIFECYCLE, 0o755, include_str!("../../templates/node/lifecycle"))
-        .file(UNIT, 0o644, include_str!("../../templates/node/kindrs-node.service"))
-        .symlink("/etc/systemd/system/multi-user.target.wants/kindrs-node.service", UNIT)
-        .file("/kind/kindrs/announce", 0o755, include_str!("../../templates/node/announce"))
-        .file(ANNOUNCE_UNIT, 0o644, include_str!("../../templates/node/kindrs-announce.service"))
-        .symlink(
-            "/etc/systemd/system/multi-user.target.wants/kindrs-announce.service",
-            ANNOUNCE_UNIT,
-        )
-        .file("/kind/kindrs/pod-range", 0o755, include_str!("../../templates/node/pod-range"))
-        .file(POD_RANGE_UNIT, 0o644, include_str!("../../templates/node/kindrs-pod-range.service"))
-        .symlink(
-            "/etc/systemd/system/multi-user.target.wants/kindrs-pod-range.service",
-            POD_RANGE_UNIT,
-        )
-        .file(
-            "/kind/kindrs/shims/containerd-shim-runc-v2",
-            0o755,
-            include_str!("../../templates/node/shim"),
-        )
-        .file(
-            "/etc/systemd/system/kubelet.service.d/20-kindrs.conf",
-            0o644,
-            include_str!("../../templates/node/kubelet.conf"),
-        )
-        .file(
-            "/etc/systemd/system/containerd.service.d/20-kindrs.conf",
-            0o644,
-            include_str!("../../templates/node/containerd.conf"),
-        )
-        .file(
-            "/etc/systemd/system/cri-containerd-.scope.d/20-kindrs.conf",
-            0o644,
-            include_str!("../../templates/node/container.conf"),
-        )
-        .file(
-            // The last file wins, and an image may have its own.
-            "/etc/systemd/journald.conf.d/zz-kindrs.conf",
-            0o644,
-            include_str!("../../templates/node/journald.conf"),
-        )
-        .file(format!("{STUBS}/systemctl"), 0o755, "#!/bin/sh\n");
+    let copy = |files: Files, (path, mode, text)| files.file(path, mode, text);
+    let files = SUPPORT_FILES.into_iter().fold(Files::new(), copy);
+    let files = ["kindrs-node.service", "kindrs-pod-range.service"].into_iter().fold(files, enable);
     let files = HOST_WIDE.iter().fold(files, |files, path| files.symlink(path, "/dev/null"));
     if node.engine().facts().cgroup_v2 {
         return files;
     }
     let unit = include_str!("../../templates/node/kindrs-devices.service");
     files.file("/etc/systemd/system/kindrs-devices.service", 0o644, unit)
+}
+
+/// Has systemd start this unit at each boot.
+pub fn enable(files: Files, unit: &str) -> Files {
+    let link = format!("/etc/systemd/system/multi-user.target.wants/{unit}");
+    files.symlink(link, format!("/etc/systemd/system/{unit}"))
 }
 
 /// The support files, the spec, and what follows from that.

@@ -1,15 +1,18 @@
 //! Waiting on a node, and noticing when the wait is in vain.
 
+use jiff::Timestamp;
+
 use crate::base::deadline;
 use crate::base::error::{Hint, Report, Result, eyre};
 use crate::base::script::script;
-use crate::engine::State;
+use crate::engine::{Container, State};
 use crate::etcd::{Gateway, Local};
 use crate::node::Node;
 use crate::render::paths::CHECK;
 
 /// The status with which the node's `check` script says "not yet".
 const NOT_YET: i64 = 75;
+const BOOT_SECS: u64 = 90;
 
 /// One round of a check: its output, or `None` if it did not come true within a few seconds.
 pub async fn attempt(node: &Node, check: &[&str]) -> Result<Option<String>> {
@@ -93,6 +96,13 @@ async fn first_crash(nodes: &[&Node], crash_scope: CrashScope) -> Report {
     }
 }
 
+/// Whether a command in this running node could disturb its boot, which `await_boot` would wait for.
+pub fn may_be_booting(node: &Node, container: &Container) -> bool {
+    let is_recent =
+        |start| Timestamp::now().duration_since(start).unsigned_abs() < deadline::secs(BOOT_SECS);
+    node.engine().facts().cgroup_v2 && container.started.is_some_and(is_recent)
+}
+
 /// Waits until a container that has just started may be given commands.
 pub async fn await_boot(node: &Node) -> Result<()> {
     // On cgroup v2, an earlier exec would land in the root cgroup and keep controllers from its children.
@@ -100,7 +110,7 @@ pub async fn await_boot(node: &Node) -> Result<()> {
         line.contains("detected cgroup v1")
             || (line.contains("Reached target") && line.contains("Multi-User System"))
     };
-    node.engine().await_log_line(node.id(), booted, deadline::secs(90)).await
+    node.engine().await_log_line(node.id(), booted, deadline::secs(BOOT_SECS)).await
 }
 
 /// Waits for a booted node's containerd, and returns the names of the images that it holds.

@@ -3,6 +3,7 @@
 use askama::Template;
 
 use super::FileSet;
+use super::closed_api::ClosedApi;
 use super::kubeadm::API_PORT;
 use super::paths::{API_PROXY_CONFIG, API_PROXY_DIRECTORY, MANIFESTS};
 use crate::base::deadline;
@@ -20,6 +21,7 @@ struct Balancer<'a> {
     control_planes: Vec<&'a str>,
     /// For one node's own use.
     local: bool,
+    closed: Option<&'a ClosedApi>,
     spans_engines: bool,
     ipv6: bool,
     prefer: &'static str,
@@ -53,15 +55,20 @@ fn families(spec: &ClusterSpec) -> (bool, &'static str) {
     (family != IpFamily::Ipv4, if family == IpFamily::Ipv6 { "ipv6" } else { "ipv4" })
 }
 
-pub fn balancer(spec: &ClusterSpec) -> Result<String> {
-    before_control_planes(spec, false)
+pub fn balancer(spec: &ClusterSpec, closed: Option<&ClosedApi>) -> Result<String> {
+    before_control_planes(spec, false, closed)
 }
 
-fn before_control_planes(spec: &ClusterSpec, local: bool) -> Result<String> {
+fn before_control_planes(
+    spec: &ClusterSpec,
+    local: bool,
+    closed: Option<&ClosedApi>,
+) -> Result<String> {
     let (ipv6, prefer) = families(spec);
     let config = Balancer {
         control_planes: spec.control_planes().map(|node| node.name.as_str()).collect(),
         local,
+        closed,
         spans_engines: spec.spans_engines(),
         ipv6,
         prefer,
@@ -95,7 +102,7 @@ pub(super) fn api_proxy_files(spec: &ClusterSpec, node: &NodeSpec) -> Result<Fil
         return Ok(FileSet::new());
     }
     Ok(FileSet::from([
-        (API_PROXY_CONFIG.into(), (0o644, before_control_planes(spec, true)?.into())),
+        (API_PROXY_CONFIG.into(), (0o644, before_control_planes(spec, true, None)?.into())),
         (format!("{MANIFESTS}/api-proxy.yaml"), (0o600, ApiProxyPod.render()?.into())),
     ]))
 }

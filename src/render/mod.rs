@@ -3,12 +3,12 @@
 pub mod addons;
 pub mod check;
 pub mod clone;
+pub mod closed_api;
 pub mod cni;
 pub mod components;
 pub mod containerd;
 pub mod edits;
 pub mod endpoint;
-pub mod first_pods;
 pub mod haproxy;
 pub mod kubeadm;
 pub mod managed;
@@ -18,7 +18,6 @@ pub mod paths;
 pub mod pod_ranges;
 pub mod pod_routes;
 pub mod registries;
-pub mod seed;
 pub mod volumes;
 
 use std::collections::BTreeMap;

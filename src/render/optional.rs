@@ -14,7 +14,7 @@ pub const TRAEFIK_IMAGE: &str = "kindrs.local/traefik:local";
 /// Tells these objects from namesakes that the user has installed.
 pub const OWNER: (&str, &str) = ("app.kubernetes.io/managed-by", "kindrs");
 pub const METRICS_UNIT: &str = "/etc/systemd/system/kindrs-metrics.service";
-const METRICS_API: &str = include_str!("../../templates/addons/metrics-api.yml");
+pub const METRICS_API: &str = include_str!("../../templates/addons/metrics-api.yml");
 
 /// What a control plane needs to keep metrics-server's APIService in step with its pod.
 pub fn metrics_files() -> FileSet {
@@ -22,8 +22,6 @@ pub fn metrics_files() -> FileSet {
     let files = [
         (METRICS_UNIT, 0o644, include_str!("../../templates/node/kindrs-metrics.service")),
         ("/etc/systemd/system/multi-user.target.d/kindrs-metrics.conf", 0o644, wanted),
-        ("/kind/kindrs/metrics-api", 0o755, include_str!("../../templates/node/metrics-api")),
-        ("/kind/kindrs/metrics-api.yml", 0o644, METRICS_API),
     ];
     files.map(|(path, mode, text)| (path.to_owned(), (mode, text.into()))).into()
 }

@@ -14,6 +14,9 @@ pub const CNI_CONFIGS: &str = "/etc/cni/net.d";
 /// Followed by the name of a prepared image's volume: where nodes have that mounted.
 pub const PREPARED: &str = "/usr/lib/kindrs/prepared/";
 
+/// The directory of the copy of kindrs that runs controllers in a node.
+pub const AGENT: &str = "/usr/local/lib/kindrs-agent";
+
 /// Where every node of a cluster has the same volume, for claims that pods on several nodes use.
 pub const SHARED: &str = "/var/local-path-shared";
 
@@ -32,6 +35,8 @@ pub const OWN: &str = "/kind/kindrs";
 pub const SPEC: &str = "/kind/kindrs/spec.json";
 pub const CHECK: &str = "/kind/kindrs/check";
 pub const LIFECYCLE: &str = "/kind/kindrs/lifecycle";
+/// `lifecycle` runs the scripts in this directory at each boot, before the kubelet starts.
+pub const BOOT_SCRIPTS: &str = "/kind/kindrs/boot.d";
 /// Programs that do nothing, which a script can put first in its PATH.
 pub const STUBS: &str = "/kind/kindrs/stubs";
 /// A link to `MANAGER_LOGIN`, by which the script `load-component` holds the controller manager.
@@ -57,6 +62,8 @@ pub const SERVICE_ADDRESSES: &str = "/kind/kindrs/service-addresses";
 // Markers of work in progress. They are emptied to end it, as the engine cannot delete a file.
 /// From a node's creation until it is part of the cluster.
 pub const UNFINISHED: &str = "/kind/kindrs/unfinished";
+/// nftables rules that keep the API from the host, until a restore can no longer be undone.
+pub const CLOSED_API: &str = "/kind/kindrs/closed-api.nft";
 /// From the end of a node's drain until its container is removed.
 pub const LEAVING: &str = "/kind/kindrs/leaving";
 /// What worked before nodes were stopped, until a command has waited for it to come back.

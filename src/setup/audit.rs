@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 
-use super::{Installer, chart, tags};
+use super::installer::Installer;
+use super::{chart, tags};
 use crate::base::error::{Result, WrapErr, bail, eyre, message, unless_interrupted};
 use crate::base::script::script;
 use crate::config::setup::{Action, SetupStep};

@@ -16,31 +16,24 @@ use crate::base::{secrets, verbose};
 use crate::config::setup::{Program, Run, Setup};
 use crate::engine::last_lines;
 use crate::health::diagnosis::Budget;
+use crate::kubeconfig::Temporary;
 use crate::provision::Env;
 
 /// How long a program gets to end once it is asked to. The executor allows a second more.
 const GRACE: Duration = Duration::from_secs(3);
 const TAIL_BYTES: u64 = 64 << 10;
 
-#[derive(Clone, Copy)]
 pub(super) struct Host<'a> {
     pub env: &'a Env,
     pub directory: &'a Path,
     /// None before the cluster exists.
-    pub kubeconfig: Option<&'a Path>,
+    pub kubeconfig: Option<Temporary>,
 }
 
 /// The program is not installed.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0} was not found")]
 pub(super) struct Missing(String);
-
-impl std::fmt::Display for Missing {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} was not found", self.0)
-    }
-}
-
-impl std::error::Error for Missing {}
 
 /// All that a program has started. Dropping this kills them, unless they are wanted.
 struct Remains {
@@ -66,7 +59,7 @@ impl<'a> Host<'a> {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.directory).stdin(Stdio::null()).kill_on_drop(true);
-        if let Some(path) = self.kubeconfig {
+        if let Some(Temporary { path, .. }) = &self.kubeconfig {
             variables::aim_at(&mut command, &self.env.name, path);
         }
         command

@@ -17,10 +17,9 @@ use crate::config::ClusterSpec;
 use crate::config::setup::*;
 use crate::engine::Image;
 use crate::image;
-use crate::pipeline::Handoff;
+use crate::pipeline::Task;
 use crate::plan::setup::{Inputs, ObjectId};
-use crate::provision::Env;
-use crate::provision::ids::TaskId;
+use crate::provision::{Env, images};
 
 /// Below one path.
 const MAX_FILES: usize = 100_000;
@@ -36,7 +35,7 @@ pub async fn survey(env: &Env, setup: &Setup) -> Result<Vec<Inputs>> {
     if setup.steps.is_empty() {
         return Ok(Vec::new());
     }
-    let (host, found) = (Host::new(env, setup), Handoff::default());
+    let host = Host::new(env, setup);
     let survey = async || {
         if setup.steps.iter().any(|step| matches!(step.action, Action::Chart(_))) {
             chart::require_helm(&host).await?;
@@ -50,33 +49,26 @@ pub async fn survey(env: &Env, setup: &Setup) -> Result<Vec<Inputs>> {
             });
             follows_command |= matches!(step.action, Action::Run(_));
         }
-        found.put(all);
-        Ok(())
+        Ok(all)
     };
-    env.once(TaskId::Inputs, survey).await?;
-    found.get().cloned()
+    env.once(Task::new("inputs", "Reading the setup's inputs").within(3600), survey).await
 }
 
 /// What tells apart a spec's node images, which are pulled or built if need be.
 pub async fn node_images(env: &Env, spec: &ClusterSpec) -> Result<Vec<String>> {
-    let found = Handoff::default();
     let ensure = async || {
         let mut ids = Vec::new();
         for name in spec.nodes.iter().map(|node| node.image.as_deref()).collect::<BTreeSet<_>>() {
-            let name =
-                image::ensure_node(&env.engine, name, &spec.extras, &env.progress(TaskId::Images))
-                    .await?;
+            let name = image::ensure_node(&env.engine, name, &spec.extras, &env.progress()).await?;
             ids.push(image::identity(
                 &name,
                 &find_image(env, &name).await?,
                 &env.engine.facts().arch,
             ));
         }
-        found.put(ids);
-        Ok(())
+        Ok(ids)
     };
-    env.once(TaskId::Images, ensure).await?;
-    found.get().cloned()
+    env.once(images::task(), ensure).await
 }
 
 pub(super) async fn read(env: &Env, host: &Host<'_>, step: &SetupStep) -> Result<Reading> {

@@ -1,9 +1,8 @@
 //! Applying manifests.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::Read;
-use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -12,14 +11,13 @@ use crate::base::error::{Hint, Result, WrapErr, all_ok, bail, ensure, eyre};
 use crate::base::{deadline, yaml};
 use crate::health::diagnosis::Budget;
 use crate::health::workloads::Workloads;
-use crate::kube::{Api, ResourceType, is_transient};
+use crate::kube::{Api, retry_for};
 use crate::plan::available::{self, Kind, Subject, namespace_of};
 use crate::plan::setup::{self, Created, ObjectId, Stage};
 
 /// Of one file, one URL or one program's output.
 pub(super) const MAX_BYTES: usize = 32 << 20;
 const AT_ONCE: usize = 16;
-const PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) fn text(source: impl Read) -> Result<String> {
     let mut bytes = Vec::new();
@@ -101,12 +99,12 @@ struct Located<'a> {
 
 /// `namespace` is for an object that names none.
 async fn locate<'a>(api: &Api, objects: &[&'a Value], namespace: &str) -> Result<Vec<Located<'a>>> {
-    let (mut types, mut seen, mut all) = (BTreeMap::new(), BTreeSet::new(), Vec::new());
+    let mut seen = BTreeSet::new();
+    let mut all = Vec::new();
     for &object in objects.iter().rev() {
-        let (version, mut id) =
-            (available::text(&object["apiVersion"]), ObjectId::of(object, namespace));
-        let known: &mut Vec<ResourceType> = types.entry(version).or_default();
-        let found = find_type(api, known, version, &id.kind)
+        let mut id = ObjectId::of(object, namespace);
+        let found = api
+            .type_of(object)
             .await
             .wrap_err_with(|| format!("cannot apply the {} {}", id.kind, id.name))?;
         id.namespace.take_if(|_| !found.is_namespaced());
@@ -129,7 +127,7 @@ async fn send(
             // It still has to be valid.
             false => api.try_apply(path, object).await.map(|_| None),
         };
-        let uid = persist(budget.left().min(deadline::secs(60)), request).await;
+        let uid = retry_for(budget.left().min(deadline::secs(60)), request).await;
         let uid = uid.wrap_err_with(|| format!("cannot apply the {id}"))?;
         created.borrow_mut().extend(uid.map(|uid| Created {
             id: id.clone(),
@@ -162,42 +160,6 @@ pub(super) async fn any_differs(api: &Api, objects: &[&Value], namespace: &str) 
         }
     }
     Ok(false)
-}
-
-/// Discovery lags a moment behind a new CRD.
-async fn find_type(
-    api: &Api,
-    known: &mut Vec<ResourceType>,
-    version: &str,
-    kind: &str,
-) -> Result<ResourceType> {
-    let (began, mut is_first) = (Instant::now(), true);
-    loop {
-        if let Some(found) = known.iter().find(|known| known.kind() == kind) {
-            return Ok(found.clone());
-        }
-        if began.elapsed() > deadline::secs(5) {
-            return Err(eyre!("the cluster has no {kind} in {version}")
-                .hint("check the spelling, or install its CRD in this step or an earlier one"));
-        }
-        if !std::mem::take(&mut is_first) {
-            tokio::time::sleep(PAUSE).await;
-        }
-        *known = persist(deadline::secs(30), async || api.types_in(version).await).await?;
-    }
-}
-
-/// Repeats a request for as long as its failure may pass.
-pub(super) async fn persist<T>(limit: Duration, request: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        match request().await {
-            Err(error) if is_transient(&error) && began.elapsed() < limit => {
-                tokio::time::sleep(PAUSE).await
-            }
-            done => return done,
-        }
-    }
 }
 
 #[cfg(test)]

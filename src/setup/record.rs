@@ -9,8 +9,9 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 
+use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, eyre};
-use crate::kube::Api;
+use crate::kube::{Api, retry_for};
 use crate::plan::available::text;
 use crate::plan::setup::Record;
 use crate::provision::Env;
@@ -66,8 +67,7 @@ pub(super) async fn store(api: &Api, record: &Record) -> Result<()> {
         "metadata": {"namespace": "kube-system", "name": NAME},
         "data": encode(record)?,
     });
-    let budget = crate::base::deadline::secs(60);
-    super::manifests::persist(budget, async || api.apply(&path(), &map).await)
+    retry_for(deadline::secs(60), async || api.apply(&path(), &map).await)
         .await
         .wrap_err("cannot record the setup's progress")
 }

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Installer, chart, inputs, manifests};
+use super::installer::Installer;
+use super::{chart, inputs, manifests};
 use crate::base::deadline;
 use crate::base::error::{Result, WrapErr};
 use crate::base::wait::{self, Check};
 use crate::config::setup::Action;
-use crate::kube::escape;
+use crate::kube::{escape, retry_for};
 use crate::plan::available::text;
 use crate::plan::setup::{self, Created, Inputs, ObjectId, Release};
 
@@ -135,7 +136,7 @@ impl Installer<'_> {
                 Item::Object(object) => {
                     let api = self.existing.api().await?;
                     let delete = async || api.delete_at(&object.path, &object.uid).await;
-                    manifests::persist(deadline::secs(60), delete).await
+                    retry_for(deadline::secs(60), delete).await
                 }
             };
             removed.wrap_err_with(|| format!("cannot remove the {leftover}"))?;

@@ -32,7 +32,7 @@ const OTHER_CLUSTER: [&str; 21] = [
 ];
 
 /// What programs need to run on this machine and to reach its engine and network, on Unix and Windows.
-const BASE: [&str; 35] = [
+const BASE: [&str; 37] = [
     "PATH",
     "HOME",
     "USER",
@@ -54,6 +54,8 @@ const BASE: [&str; 35] = [
     "KIND_EXPERIMENTAL_*",
     "KINDRS_TIMEOUT_SCALE",
     "KINDRS_NO_CACHE",
+    "KINDRS_SPEEDUPS",
+    "KINDRS_AGENT",
     "KINDRS_ENGINE_SOCKET",
     "KINDRS_MARK_*",
     "APPDATA",

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::Path;
 
 use futures::future::try_join_all;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::manifest::{
     FORMAT, OBJECTS, PINS, ROOTS, SHARED, SPEC, SavedImage, WORKLOADS, root_file, volume_file,

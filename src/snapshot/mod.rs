@@ -14,8 +14,6 @@ pub mod transfer;
 mod unfinished;
 mod volume;
 
-use std::fmt;
-
 pub use self::draft::{Draft, LeftOut};
 pub use self::manifest::Manifest;
 use self::manifest::{OBJECTS, SPEC, WORKLOADS, check_name};
@@ -46,20 +44,9 @@ pub struct Contents {
     pub workloads: Option<String>,
 }
 
-#[derive(Debug)]
-pub struct Damaged(String, Report);
-
-impl fmt::Display for Damaged {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the snapshot {:?} is damaged", self.0)
-    }
-}
-
-impl std::error::Error for Damaged {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.1.as_ref())
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("the snapshot {0:?} is damaged")]
+pub struct Damaged(String, #[source] Report);
 
 /// Each snapshot's name and the volume that stands for it.
 async fn listed(engine: &Engine) -> Result<Vec<(String, Volume)>> {

@@ -1,6 +1,6 @@
 //! Volumes and images that no snapshot needs, finished or not.
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use jiff::{SignedDuration, Timestamp};
 
 use super::manifest::PINS;
 use crate::base::error::Result;

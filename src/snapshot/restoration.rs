@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::io::Seek;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::{Snapshot, Source};

@@ -12,6 +12,7 @@ pub const NETWORK_VARIABLE: &str = "KIND_EXPERIMENTAL_DOCKER_NETWORK";
 const PODMAN_NETWORK_VARIABLE: &str = "KIND_EXPERIMENTAL_PODMAN_NETWORK";
 const SNAPSHOTTER_VARIABLE: &str = "KIND_EXPERIMENTAL_CONTAINERD_SNAPSHOTTER";
 
+#[derive(Clone)]
 pub struct HostSettings {
     pub network: String,
     /// The name of the volume that the nodes share.

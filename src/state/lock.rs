@@ -1,7 +1,6 @@
 //! One command at a time changes a cluster. The lock is a container's name, so it holds for every
 //! client of the engine, and it is freed even when its holder is killed.
 
-use std::fmt;
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinHandle;
@@ -22,16 +21,9 @@ pub struct Lock {
 }
 
 /// Another command holds the lock of this cluster.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("another kindrs command is changing cluster {0:?}")]
 struct Taken(String);
-
-impl fmt::Display for Taken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "another kindrs command is changing cluster {:?}", self.0)
-    }
-}
-
-impl std::error::Error for Taken {}
 
 fn container_name(cluster: &str) -> String {
     format!("{cluster}_lock")

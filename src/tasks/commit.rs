@@ -9,9 +9,10 @@ use crate::base::error::{Hint, Result, eyre};
 use crate::base::script::script;
 use crate::config::ClusterSpec;
 use crate::node::{Files, Node};
+use crate::pipeline::Task;
 use crate::provision::existing::Existing;
 use crate::provision::kubeadm_node::KubeadmNode;
-use crate::provision::{Env, node_files};
+use crate::provision::{Env, agent, node_files};
 use crate::render::optional::METRICS_UNIT;
 use crate::render::paths::{
     API_PROXY_CONFIG, CONTAINERD_CONFIG, LIFECYCLE, REGISTRY_LOGINS, SERVICE_ADDRESSES, TRUSTED_CAS,
@@ -19,15 +20,20 @@ use crate::render::paths::{
 use crate::render::{FileSet, containerd, managed, marks, registries};
 
 /// What makes a running node take notice of a changed file.
-const FOLLOW_UPS: [(&str, &[&str]); 7] = [
+const FOLLOW_UPS: [(&str, &[&str]); 8] = [
     (CONTAINERD_CONFIG, &["systemctl", "restart", "containerd"]),
     (TRUSTED_CAS, &[LIFECYCLE, "trust"]),
     (TRUSTED_CAS, &["systemctl", "restart", "containerd"]),
     (REGISTRY_LOGINS, &["systemctl", "restart", "kubelet"]),
     (API_PROXY_CONFIG, &script!("reload-api-proxy")),
+    (SERVICE_ADDRESSES, &["systemctl", "daemon-reload"]),
     (SERVICE_ADDRESSES, &["systemctl", "restart", "kindrs-announce"]),
     (METRICS_UNIT, &script!("switch-metrics")),
 ];
+
+pub fn task<'a>() -> Task<'a> {
+    Task::new("commit", "Updating labels, taints and files").within(600)
+}
 
 /// Gives nodes the labels, taints and files of `spec`, and then stores it.
 pub async fn commit(existing: &Existing<'_>, spec: &ClusterSpec) -> Result<()> {
@@ -95,6 +101,9 @@ pub async fn files(
         }
         if registries::all(&before.extras).is_empty() {
             registries::check_containerd(after, &node.read_from_image(CONTAINERD_CONFIG).await?)?;
+        }
+        if is.contains_key(SERVICE_ADDRESSES) || is.contains_key(METRICS_UNIT) {
+            agent::install(after, node).await?;
         }
         if existing.is_running(node.name()) {
             update(node, is, gone).await

@@ -1,7 +1,7 @@
 //! Carrying out the steps of a plan. A step becomes tasks, which the executor runs.
 
-pub mod bootstrap;
 pub mod commit;
+pub mod create;
 pub mod lifecycle;
 pub mod membership;
 mod reaper;

@@ -58,7 +58,7 @@ impl Ui {
                     .line(format_args!("{} {text}", style().yellow().bold().apply_to("WARNING:")));
             }
             Event::Warning(_) => {}
-            Event::Planned(steps) => *progress = Progress::new(steps),
+            Event::Planned(steps) => *progress = Progress::new(screen, steps),
             Event::Started { task, node } => progress.started(screen, task, node),
             Event::Status { task, text } => progress.status(screen, task, text),
             Event::Ended { task, node, outcome, took } => {

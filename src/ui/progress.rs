@@ -1,5 +1,6 @@
-//! One line for each step: redrawn on a terminal, printed at its start and end elsewhere.
+//! One line for each heading, or with `-v` for each task: redrawn on a terminal, and printed elsewhere.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
@@ -15,8 +16,11 @@ pub(super) struct Progress {
     lines: Vec<Line>,
 }
 
+#[derive(Default)]
 struct Line {
-    step: Summary,
+    title: &'static str,
+    tasks: Vec<&'static str>,
+    jobs: usize,
     began: Option<Instant>,
     bar: Option<ProgressBar>,
     running: Vec<String>,
@@ -28,23 +32,23 @@ struct Line {
 }
 
 impl Progress {
-    pub fn new(steps: Vec<Summary>) -> Self {
-        let line = |step| Line {
-            step,
-            began: None,
-            bar: None,
-            running: Vec::new(),
-            done: 0,
-            failed: false,
-            closed: false,
-            status_shown: None,
-            status: String::new(),
-        };
-        Self { lines: steps.into_iter().map(line).collect() }
+    pub fn new(screen: &Screen, tasks: Vec<Summary>) -> Self {
+        let mut lines = Vec::<Line>::new();
+        for task in tasks {
+            let title = if screen.verbosity > 0 { Some(task.description) } else { task.heading };
+            let Some(title) = title else { continue };
+            let index = lines.iter().position(|line| line.title == title).unwrap_or(lines.len());
+            if index == lines.len() {
+                lines.push(Line { title, ..Line::default() });
+            }
+            lines[index].tasks.push(task.id);
+            lines[index].jobs += task.nodes.len().max(1);
+        }
+        Self { lines }
     }
 
     fn line(&mut self, task: &str) -> Option<&mut Line> {
-        self.lines.iter_mut().find(|line| line.step.id == task)
+        self.lines.iter_mut().find(|line| line.tasks.contains(&task))
     }
 
     pub fn started(&mut self, screen: &Screen, task: &str, node: Option<String>) {
@@ -78,7 +82,9 @@ impl Progress {
         took: Duration,
     ) {
         let Some(line) = self.line(task) else { return };
-        line.running.retain(|name| Some(name) != node.as_ref());
+        if let Some(index) = line.running.iter().position(|name| Some(name) == node.as_ref()) {
+            line.running.remove(index);
+        }
         line.done += usize::from(outcome == Outcome::Done);
         line.failed |= outcome == Outcome::Failed;
         if let Some(node) = node.filter(|_| screen.verbosity > 0) {
@@ -104,29 +110,28 @@ impl Progress {
 
 impl Line {
     fn is_complete(&self) -> bool {
-        self.done == self.step.nodes.len().max(1)
+        self.done == self.jobs
     }
 
     fn open(&mut self, screen: &Screen) {
         self.began = Some(Instant::now());
         let Some(live) = &screen.live else {
-            return screen.line(format_args!(" • {} ...", self.step.description));
+            return screen.line(format_args!(" • {} ...", self.title));
         };
         let look = ProgressStyle::with_template(
             " {spinner:.cyan} {prefix} {elapsed:.dim}  {wide_msg:.dim}",
         );
         let look =
             look.unwrap_or_else(|_| ProgressStyle::default_spinner()).tick_chars("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏ ");
-        let bar = live
-            .add(ProgressBar::new_spinner().with_style(look).with_prefix(self.step.description));
+        let bar = live.add(ProgressBar::new_spinner().with_style(look).with_prefix(self.title));
         bar.enable_steady_tick(Duration::from_millis(100));
         self.bar = Some(bar);
     }
 
     fn draw_nodes(&self) {
-        let Some(bar) = self.bar.as_ref().filter(|_| !self.step.nodes.is_empty()) else { return };
-        let names: Vec<_> = self.running.iter().map(|name| without_cluster(name)).collect();
-        bar.set_message(format!("{}/{}  {}", self.done, self.step.nodes.len(), names.join(", ")));
+        let Some(bar) = &self.bar else { return };
+        let names: BTreeSet<_> = self.running.iter().map(|name| without_cluster(name)).collect();
+        bar.set_message(Vec::from_iter(names).join(", "));
     }
 
     fn close(&mut self, screen: &Screen) {
@@ -136,6 +141,10 @@ impl Line {
             bar.finish_and_clear();
             live.remove(&bar);
         }
+        // A log has the line already, and the next one says that the step has passed.
+        if screen.live.is_none() && screen.verbosity == 0 && !self.failed {
+            return;
+        }
         let (mark, note) = match (self.failed, self.is_complete()) {
             (true, _) => (style().red().apply_to("✗"), "failed".to_owned()),
             (_, true) => {
@@ -144,7 +153,7 @@ impl Line {
             _ => (style().dim().apply_to("-"), "cancelled".to_owned()),
         };
         let note = style().dim().apply_to(format!("({note})"));
-        screen.line(format_args!(" {mark} {} {note}", self.step.description));
+        screen.line(format_args!(" {mark} {} {note}", self.title));
     }
 }
 

@@ -3,12 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use tempfile::TempPath;
 use tokio::process::Command;
 
 use super::container::Staged;
 use super::{elf, tool};
 use crate::base::error::{Hint, Result, eyre};
 
+const VARIABLE: &str = "KINDRS_AGENT";
+/// The static kindrs for Linux that a release for another system carries. Other builds have none.
+static BUNDLED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/agent"));
 static IS_KINDRS: AtomicBool = AtomicBool::new(false);
 
 /// Says that this process is kindrs itself, and no program that uses the library.
@@ -16,26 +20,57 @@ pub fn offer_this_program() {
     IS_KINDRS.store(true, Ordering::Relaxed);
 }
 
-/// The program, with the loader and libraries that it uses here. They may be newer than the image's.
-pub async fn files(named: Option<&Path>, arch: &str) -> Result<Vec<Staged>> {
-    let program = match named {
-        Some(path) => std::path::absolute(path)?,
-        None if !IS_KINDRS.load(Ordering::Relaxed) => tool::find("kindrs").ok_or_else(|| {
-            eyre!("node images hold a copy of the kindrs program, and PATH has none")
-                .hint("install kindrs, or name a node image that the engine has")
-        })?,
-        // Unlike its path, this still works after the program has been replaced on disk.
-        None if cfg!(target_os = "linux") => format!("/proc/{}/exe", std::process::id()).into(),
-        None => std::env::current_exe()?,
-    };
-    let name = named.map_or("this kindrs".into(), |path| path.display().to_string());
-    elf::check(&program, &name, arch).hint(format!(
-        "node images hold a copy of kindrs; name one for Linux on {arch} with `kindrs build node-image --agent PATH`"
-    ))?;
-    // ldd fails on a static or foreign program, which then gets the image's libraries.
-    let listing = tool::run(Command::new("ldd").arg(&program)).await.unwrap_or_default();
-    let files = libraries(&listing).into_iter().chain([("kindrs", program)]);
-    Ok(files.map(|(name, source)| Staged { name: format!("agent/{name}"), source }).collect())
+/// A kindrs for Linux.
+pub struct Agent {
+    /// Each file's name, and its place on this machine. A program that is not static comes with the loader
+    /// and the libraries that it uses here, which may be newer than a node's.
+    pub files: Vec<(String, PathBuf)>,
+    _unpacked: Option<TempPath>,
+}
+
+impl Agent {
+    pub async fn find(named: Option<&Path>, arch: &str) -> Result<Self> {
+        let from_environment = std::env::var_os(VARIABLE).filter(|path| !path.is_empty());
+        let named = named.or(from_environment.as_deref().map(Path::new));
+        let unpacked = (named.is_none() && !BUNDLED.is_empty()).then(unpack_bundled).transpose()?;
+        let program = match named.or(unpacked.as_deref()) {
+            Some(path) => std::path::absolute(path)?,
+            None if !IS_KINDRS.load(Ordering::Relaxed) => {
+                tool::find("kindrs").ok_or_else(|| {
+                    eyre!("nodes need a copy of the kindrs program, and PATH has none")
+                        .hint(format!("install kindrs, or name it in {VARIABLE}"))
+                })?
+            }
+            // Unlike its path, this still works after the program has been replaced on disk.
+            None if cfg!(target_os = "linux") => format!("/proc/{}/exe", std::process::id()).into(),
+            None => std::env::current_exe()?,
+        };
+        let name = named.map_or("this kindrs".into(), |path| path.display().to_string());
+        elf::check(&program, &name, arch).hint(format!(
+            "nodes need a copy of kindrs; name a static one for Linux on {arch} in {VARIABLE}"
+        ))?;
+        // ldd fails on a static or foreign program, which then gets the image's libraries.
+        let listing = tool::run(Command::new("ldd").arg(&program)).await.unwrap_or_default();
+        let files = libraries(&listing).into_iter().chain([("kindrs", program)]);
+        Ok(Self {
+            files: files.map(|(name, source)| (name.to_owned(), source)).collect(),
+            _unpacked: unpacked,
+        })
+    }
+
+    pub(super) fn staged(&self) -> Vec<Staged> {
+        let stage = |(name, source): &(String, PathBuf)| Staged {
+            name: format!("agent/{name}"),
+            source: source.clone(),
+        };
+        self.files.iter().map(stage).collect()
+    }
+}
+
+fn unpack_bundled() -> Result<TempPath> {
+    let path = tempfile::NamedTempFile::new()?.into_temp_path();
+    std::fs::write(&path, BUNDLED)?;
+    Ok(path)
 }
 
 /// Reads ldd's output. The loader is the one entry that is asked for by its path.

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 
 use semver::Version;
 
-pub use self::agent::offer_this_program;
+pub use self::agent::{Agent, offer_this_program};
 use self::cache::Cache;
 pub use self::cache::{clear_downloads, downloads};
 use self::container::{BuildContainer, Staged};
@@ -130,7 +130,8 @@ impl Builder<'_> {
             (None, Source::Tarball(_)) => "kindrs/node".to_owned(),
         };
         self.check_host(&base, &format!("{name} {}", Recipe::Server(HAPROXY).tag())).await?;
-        let mut staged = agent::files(options.agent.as_deref(), arch).await?;
+        let agent = Agent::find(options.agent.as_deref(), arch).await?;
+        let mut staged = agent.staged();
 
         // Kubernetes is fetched first, as that is where a user's mistake shows.
         let scratch = self.cache.scratch()?;

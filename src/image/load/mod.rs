@@ -20,6 +20,7 @@ use futures::future::{join_all, try_join_all};
 use self::archive::Archive;
 use self::catalog::Packed;
 pub use self::follow::follow;
+use self::inventory::Scope;
 pub use self::name::normalize;
 use self::store::Store;
 use super::Progress;
@@ -35,9 +36,30 @@ struct Wanted {
     names: BTreeSet<String>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Images<'a> {
+    Engine(&'a [String]),
+    Archives(&'a [PathBuf]),
+}
+
+/// Loads images and marks them as loaded. Returns the names that the nodes know them by.
+pub async fn into_nodes(
+    engine: &Engine,
+    nodes: &[Node],
+    images: Images<'_>,
+    scope: Scope,
+    progress: &Progress,
+) -> Result<BTreeSet<String>> {
+    let names = match images {
+        Images::Engine(references) => docker_images(engine, nodes, references, progress).await?,
+        Images::Archives(paths) => archives(nodes, paths, progress).await?,
+    };
+    inventory::mark(nodes, &names, scope).await.map(|()| names)
+}
+
 /// Copies images from the engine, and returns their names in the nodes. A node that fails does not
 /// stop the others.
-pub async fn docker_images(
+async fn docker_images(
     engine: &Engine,
     nodes: &[Node],
     references: &[String],
@@ -82,7 +104,7 @@ async fn copy(
 }
 
 /// Copies the images in Docker or OCI archives, which may be gzipped or be pipes. Returns their names.
-pub async fn archives(
+async fn archives(
     nodes: &[Node],
     paths: &[PathBuf],
     progress: &Progress,

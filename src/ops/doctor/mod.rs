@@ -19,8 +19,9 @@ use super::engines;
 use crate::base::error::{Hint, Report, Result, combine, eyre, hints, message};
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
+use crate::kubeconfig;
 use crate::pipeline::Events;
-use crate::{cache, kubeconfig};
+use crate::speedups::cache;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use futures::FutureExt;
 use futures::future::{join_all, select_ok};
-use time::OffsetDateTime;
+use jiff::Timestamp;
 
 pub use report::Status;
 use report::{Backend, Certificate, EtcdMember, NodeStatus};
@@ -189,7 +189,7 @@ async fn certificates(member: &Member) -> Vec<Certificate> {
         }
         _ => &[],
     };
-    let read = async |path: &'static str| -> Result<Option<OffsetDateTime>> {
+    let read = async |path: &'static str| -> Result<Option<Timestamp>> {
         let Some(mut bytes) = member.node.read(path).await? else { return Ok(None) };
         if path.ends_with(".conf") {
             bytes = pki::embedded(&String::from_utf8_lossy(&bytes))?.1.cert.into_bytes();

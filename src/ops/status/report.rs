@@ -3,9 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde::Serialize;
-use time::OffsetDateTime;
 
 use crate::base::count::count;
 use crate::ops::faults::rules::Fault;
@@ -72,8 +71,7 @@ pub(super) struct Certificate {
 }
 
 impl Certificate {
-    pub fn new(node: &str, path: &'static str, expires: OffsetDateTime) -> Self {
-        let expires = Timestamp::from_second(expires.unix_timestamp()).unwrap_or(Timestamp::MAX);
+    pub fn new(node: &str, path: &'static str, expires: Timestamp) -> Self {
         Self { node: node.to_owned(), path, expires }
     }
 }
@@ -211,7 +209,7 @@ mod tests {
     #[test]
     fn an_expired_certificate_makes_a_cluster_unhealthy() {
         let judge = |days| {
-            let expires = OffsetDateTime::now_utc() + time::Duration::days(days);
+            let expires = Timestamp::now() + jiff::SignedDuration::from_hours(24 * days);
             let certificates = vec![Certificate::new("a", "/a.crt", expires)];
             Status::judge("c".into(), vec![], vec![], vec![], certificates, vec![]).healthy
         };

@@ -1,7 +1,7 @@
 //! A cluster's objects under other keys. Neither cluster then accepts what the other's objects hold.
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::stored::{PROTOBUF, edit_json, edit_texts, is_encrypted, split_key};

@@ -7,31 +7,40 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 
 use crate::base::deadline;
-use crate::base::error::{Result, WrapErr, with_cleanup};
+use crate::base::error::{Result, WrapErr, message, with_cleanup};
 use crate::health::diagnosis::Budget;
 use crate::health::workloads::Workloads;
 use crate::node::Files;
+use crate::pipeline::Task;
 use crate::plan::available::Subject;
 use crate::provision::Env;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId;
 use crate::render::paths::WORKLOADS;
 use crate::state::{Cluster, Group, Member};
 
-/// Adds what works now to the record. Without an API, nothing is known to work.
+/// Returns the workloads that work now. None does while no control plane runs.
+pub(super) async fn working(env: &Env, cluster: &Cluster) -> Result<Vec<Subject>> {
+    if !cluster.group(Group::ControlPlane).any(Member::is_running) {
+        return Ok(Vec::new());
+    }
+    let ask = async { Workloads::of(&Existing::read(env, &[]).await?).await?.available().await };
+    deadline::within(deadline::secs(15), "the API", ask).await
+}
+
+/// Adds what works now to the record. A cluster whose API is down can still be stopped.
 pub async fn record(env: &Env) -> Result<()> {
-    let ask = async {
-        let existing = Existing::read(env, &[]).await?;
-        let available = Workloads::of(&existing).await?.available().await?;
-        Ok((existing, available))
-    };
-    let Ok((existing, available)) = deadline::within(deadline::secs(10), "the API", ask).await
-    else {
+    let cluster = env.cluster().await?;
+    let working = working(env, &cluster).await.unwrap_or_else(|error| {
+        let cause = message(&error);
+        env.events().warn(format!("cannot tell which workloads have to come back: {cause}"));
+        Vec::new()
+    });
+    if working.is_empty() {
         return Ok(());
-    };
-    let mut subjects = recorded(&existing.cluster).await?;
-    subjects.extend(available);
-    write(&existing.cluster, serde_json::to_string(&subjects)?).await
+    }
+    let mut subjects = recorded(&cluster).await?;
+    subjects.extend(working);
+    write(&cluster, serde_json::to_string(&subjects)?).await
 }
 
 /// Waits for what was recorded, and ends the record. While a node is down, its pods cannot come back.
@@ -54,10 +63,10 @@ pub async fn await_recorded(env: &Env) -> Result<()> {
 pub async fn await_all(env: &Env, subjects: &[Subject]) -> Result<()> {
     let existing = Existing::read(env, &[]).await?;
     let wait = async || {
-        let report = |text| env.events().status(TaskId::Workloads, text);
+        let report = |text| env.events().status(text);
         Workloads::of(&existing).await?.await_all(subjects, Budget::new(env.wait), report).await
     };
-    env.once(TaskId::Workloads, wait).await
+    env.once(Task::new("workloads", "Waiting for the workloads").waits().unbounded(), wait).await
 }
 
 /// Ends the record.

@@ -6,10 +6,14 @@ use crate::base::error::{Hint, Result, all_ok, eyre};
 use crate::base::script::script;
 use crate::config::Role;
 use crate::etcd::{Database, Directories, Local};
+use crate::pipeline::Task;
 use crate::plan::upgrade::{Precaution, Target, etcd_precaution};
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::UpgradeEtcd;
-use crate::provision::kubeadm_node::{KubeadmNode, Stage};
+use crate::provision::kubeadm_node::{API_SECS, KubeadmNode, Stage};
+
+pub(super) fn swap_task<'a>() -> Task<'a> {
+    Task::new("etcd", "Upgrading etcd").waits().within(API_SECS + 10)
+}
 
 /// The members that need this precaution.
 async fn members_needing<'a>(
@@ -84,5 +88,5 @@ pub(super) async fn swap_together(
         let planes = existing.running_control_planes();
         try_join_all(planes.iter().map(|plane| plane.await_api(Stage::Ready, true))).await.map(drop)
     };
-    existing.env.once(UpgradeEtcd, swap).await
+    existing.env.once(swap_task(), swap).await
 }

@@ -10,12 +10,11 @@ use crate::base::error::{Hint, Result, all_ok, eyre};
 use crate::base::script::script;
 use crate::engine::State;
 use crate::etcd;
-use crate::pipeline::{Handoff, Task};
+use crate::pipeline::{Graph, Task};
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::{Boot, Durable, EndPods, Start, Stop};
 use crate::provision::kubeadm_node::KubeadmNode;
-use crate::provision::{Env, balancer, node_files, probe};
-use crate::state::{Group, Member};
+use crate::provision::{Env, balancer, launch, node_files, probe};
+use crate::state::{Cluster, Group, Member};
 
 pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
     let cluster = env.cluster().await?;
@@ -23,28 +22,21 @@ pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
     try_join_all(members.iter().map(|member| member.thaw())).await?;
     let servers: Vec<_> =
         members.iter().filter(|m| m.group.is_server()).map(|m| m.name()).collect();
-    let tasks = [
-        Task::on(&servers, Durable),
-        Task::once(EndPods).after(&[Durable]),
-        Task::on(names, Stop).after(&[EndPods]),
-    ];
-    let emptied = Handoff::default();
-    let work = async |id, name: &str| match id {
-        Durable => ensure_durable(cluster.get(name)?).await,
-        EndPods => {
-            emptied.put(shutdown::end_pods(env, &members).await);
-            Ok(())
-        }
-        _ => emptied.get()?.halt(cluster.get(name)?).await,
-    };
-    env.run(tasks, work).await.map(drop)
+    check_durable_in(env, &cluster, servers).await?;
+    let task = Task::new("end-pods", "Ending pods").waits().unbounded();
+    let emptied = env.once(task, async || Ok(shutdown::end_pods(env, &members).await)).await?;
+    let task = Task::new("stop", "Stopping containers").waits();
+    env.each(task, names, async |name| emptied.halt(cluster.get(name)?).await).await
 }
 
 /// Waits for the nodes that a killed `stop` has left halting, as the engine still calls them running.
 /// With no `names`, all are meant.
 pub async fn finish_halts(env: &Env, names: &[String]) -> Result<()> {
     let cluster = env.cluster().await?;
-    let finish = async |Member { node, .. }: &Member| {
+    let finish = async |Member { node, container, .. }: &Member| {
+        if probe::may_be_booting(node, container) && probe::await_boot(node).await.is_err() {
+            return Ok(());
+        }
         let ask = node.command(script!("is-halting")).deadline(deadline::secs(10));
         match ask.output().await.is_ok_and(|output| output.code == 0) {
             true => node.engine().stop(node.id(), deadline::secs(30)).await,
@@ -58,8 +50,12 @@ pub async fn finish_halts(env: &Env, names: &[String]) -> Result<()> {
 }
 
 pub async fn check_durable(env: &Env, names: &[String]) -> Result<()> {
-    let cluster = env.cluster().await?;
-    env.each(Durable, names, async |name| ensure_durable(cluster.get(name)?).await).await
+    check_durable_in(env, &env.cluster().await?, names.iter().map(String::as_str).collect()).await
+}
+
+async fn check_durable_in(env: &Env, cluster: &Cluster, names: Vec<&str>) -> Result<()> {
+    let task = Task::new("durable", "Checking that etcd is on disk").hidden();
+    env.each(task, names, async |name| ensure_durable(cluster.get(name)?).await).await
 }
 
 async fn ensure_durable(Member { node, .. }: &Member) -> Result<()> {
@@ -87,7 +83,10 @@ pub async fn start(env: &Env, names: &[String]) -> Result<()> {
     let (spec, members) = (&cluster.spec().await?, cluster.named(names)?);
     let start = async |member: &Member| {
         if member.group == Group::LoadBalancer && !member.is_up() {
-            balancer::configure(&member.node, spec).await?;
+            // An unfinished restore keeps the API closed.
+            if cluster.set_aside.is_empty() {
+                balancer::configure(&member.node, spec).await?;
+            }
             member.mark_finished().await?;
         } else if member.is_node() && !member.is_up() {
             member.node.write(&node_files::support_files(&member.node)).await?;
@@ -103,12 +102,13 @@ pub async fn start(env: &Env, names: &[String]) -> Result<()> {
     };
     let booting: Vec<_> =
         members.iter().filter(|m| m.is_node() && !m.is_up()).map(|m| m.name()).collect();
-    let tasks = [Task::on(names, Start), Task::on(&booting, Boot).after_own(&[Start])];
-    let work = async |id, name: &str| match id {
-        Start => start(cluster.get(name)?).await,
-        _ => boot(cluster.get(name)?).await.map(drop),
-    };
-    env.run(tasks, work).await.map(drop)
+    let mut graph = Graph::default();
+    let started =
+        graph.add(launch::start_task().each(names, async |name| start(cluster.get(name)?).await));
+    let task =
+        launch::boot_task().each(booting, async |name| boot(cluster.get(name)?).await.map(drop));
+    graph.add(task.after_own(started));
+    env.run(graph).await
 }
 
 /// Published ports run while all of their cluster does.

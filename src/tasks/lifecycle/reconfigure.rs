@@ -3,16 +3,13 @@
 use super::upgrade::edits::change_kubelet_flags;
 use crate::addons::{api_proxy, ingress, optional, registry};
 use crate::base::error::{Result, with_cleanup};
-use crate::config::{ApiProxy, ClusterSpec, Extras};
+use crate::config::{ApiProxy, ClusterSpec};
+use crate::pipeline::Task;
 use crate::provision::credentials::Authorities;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::{
-    self, Commit, IngressImage, IngressReady, Registry, RestartKubelets,
-};
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::{Env, endpoint};
 use crate::render::optional::Addon;
-use crate::state::HostSettings;
 use crate::tasks::commit;
 
 /// The spec is stored last, so the next `apply` repeats what was cut short.
@@ -30,9 +27,9 @@ pub async fn reconfigure(env: &Env, spec: &ClusterSpec) -> Result<()> {
         endpoint::point_all(after).await?;
     } else if switch.is_some() {
         let running: Vec<_> = after.running().collect();
-        env.once(TaskId::ApiProxy, async || api_proxy::load(env, spec, &running).await).await?;
+        env.once(api_proxy::task(), async || api_proxy::load(env, spec, &running).await).await?;
     }
-    env.once(Commit, async || commit::files(after, old, spec).await).await?;
+    env.once(commit::task(), async || commit::files(after, old, spec).await).await?;
     if switch == Some(ApiProxy::PerNode) {
         endpoint::point_all(after).await?;
     }
@@ -45,7 +42,8 @@ pub async fn reconfigure(env: &Env, spec: &ClusterSpec) -> Result<()> {
     commit::store(env, spec).await?;
     if spec.extras.ingress.is_some() && old.extras.ingress != spec.extras.ingress {
         let planes = after.running_control_planes();
-        env.once(IngressReady, async || ingress::await_serving(env, spec, &planes).await).await?;
+        env.once(ingress::wait_task(), async || ingress::await_serving(env, spec, &planes).await)
+            .await?;
     }
     Ok(())
 }
@@ -64,7 +62,8 @@ async fn switch_addons(
     };
     if had.is_none() && has.is_some() {
         let planes = existing.running_control_planes();
-        env.once(IngressImage, async || ingress::load_image(env, new, &planes).await).await?;
+        env.once(ingress::load_task(), async || ingress::load_image(env, new, &planes).await)
+            .await?;
     }
     for addon in only_in(new, old) {
         optional::install(addon, existing.control_plane().await?, env.events()).await?;
@@ -84,16 +83,5 @@ async fn restart_kubelets(existing: &Existing<'_>) -> Result<()> {
     let change = async |name: &str| {
         change_kubelet_flags(&existing.spec, existing.machine(name)?, &authorities).await
     };
-    existing.env.each(RestartKubelets, &names, change).await
-}
-
-pub async fn start_registries(env: &Env, extras: &Extras, host: &HostSettings) -> Result<()> {
-    let setup = registry::Setup {
-        engine: &env.engine,
-        extras,
-        host,
-        events: env.events(),
-        progress: env.progress(Registry),
-    };
-    env.once(Registry, async || registry::start(&setup).await).await
+    existing.env.each(Task::new("kubelet", "Restarting kubelets"), &names, change).await
 }

@@ -5,10 +5,9 @@ use crate::base::error::Result;
 use crate::base::script::script;
 use crate::config::Role;
 use crate::node::Files;
-use crate::pipeline::{PerNode, Task};
+use crate::pipeline::{Graph, PerNode, Task};
 use crate::provision::credentials::{self, Authorities, ETCD_CERTIFICATES};
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::{KubeletCerts, Reload, ServerCerts};
 use crate::provision::{Env, configs};
 use crate::render::paths::CONFIG;
 
@@ -18,46 +17,42 @@ pub async fn renew(env: &Env, names: &[String]) -> Result<()> {
     let spec = &existing.spec;
     let authorities =
         Authorities::read(existing.machine(existing.cluster.control_plane()?.name())?).await?;
-    let tasks = [
-        Task::on(&existing.targets_with(&[Role::ControlPlane, Role::Etcd]), ServerCerts),
-        Task::on(names, KubeletCerts),
-        Task::on(names, Reload).after_own(&[ServerCerts, KubeletCerts]),
-    ];
-    let restarted = PerNode::new(names);
-    let work = async |id, name: &str| {
-        let machine = existing.machine(name)?;
-        let node = &machine.node;
-        match id {
-            ServerCerts if machine.spec.role == Role::Etcd => {
-                for certificate in ETCD_CERTIFICATES {
-                    machine.kubeadm(CONFIG, &["certs", "renew", certificate]).await?;
-                }
-                Ok(())
+    let renew_server = async |name: &str| {
+        let server = existing.machine(name)?;
+        if server.spec.role == Role::Etcd {
+            for certificate in ETCD_CERTIFICATES {
+                server.kubeadm(CONFIG, &["certs", "renew", certificate]).await?;
             }
-            ServerCerts => {
-                machine.kubeadm(CONFIG, &["certs", "renew", "all"]).await?;
-                node.write(&credentials::with_etcd_client(
-                    spec,
-                    machine,
-                    &authorities,
-                    Files::new(),
-                )?)
-                .await
-            }
-            KubeletCerts => {
-                let addresses = configs::addresses(spec, node).await?;
-                node.write(&credentials::for_kubelet(machine, &authorities.cluster, &addresses)?)
-                    .await
-            }
-            // etcd and the API server pick up new files by themselves, so the API stays up throughout.
-            _ => {
-                let now =
-                    node.command(script!("restart-kubelet")).args(["controllers"]).run().await?;
-                restarted.put(name, now.trim().parse()?)
-            }
+            return Ok(());
         }
+        server.kubeadm(CONFIG, &["certs", "renew", "all"]).await?;
+        let files = credentials::with_etcd_client(spec, server, &authorities, Files::new())?;
+        server.node.write(&files).await
     };
-    env.run(tasks, work).await?;
+    let renew_kubelet = async |name: &str| {
+        let machine = existing.machine(name)?;
+        let addresses = configs::addresses(spec, &machine.node).await?;
+        machine
+            .node
+            .write(&credentials::for_kubelet(machine, &authorities.cluster, &addresses)?)
+            .await
+    };
+    let restarted = PerNode::new(names);
+    // etcd and the API server pick up new files by themselves, so the API stays up throughout.
+    let restart = async |name: &str| {
+        let command = existing.machine(name)?.node.command(script!("restart-kubelet"));
+        let now = command.args(["controllers"]).run().await?;
+        restarted.put(name, now.trim().parse()?)
+    };
+    let mut graph = Graph::default();
+    let servers = existing.targets_with(&[Role::ControlPlane, Role::Etcd]);
+    let task = Task::new("control-plane-certs", "Renewing control plane certificates");
+    let servers = graph.add(task.each(servers, renew_server));
+    let task = Task::new("kubelet-certs", "Renewing kubelet certificates");
+    let kubelets = graph.add(task.each(names, renew_kubelet));
+    let task = Task::new("reload", "Restarting kubelets and controllers");
+    graph.add(task.each(names, restart).after_own([servers, kubelets]));
+    env.run(graph).await?;
     let times = names.iter().map(|name| Ok((name.as_str(), *restarted.get(name)?)));
     settle::await_usable_since(&existing, times.collect::<Result<_>>()?).await
 }

@@ -14,12 +14,13 @@ use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, eyre};
 use crate::base::script::script;
 use crate::config::ClusterSpec;
-use crate::engine::{Bind, Container};
+use crate::engine::{Bind, Container, Engine};
 use crate::node::{Files, Node, is_made_anew};
-use crate::provision::containers::{self, Draft, Placement};
-use crate::provision::ids::TaskId::Replace;
+use crate::pipeline::Task;
+use crate::provision::containers::{self, Draft};
 use crate::provision::kubeadm_node::KubeadmNode;
-use crate::provision::{Env, balancer, node_files, probe};
+use crate::provision::launch::{Contents, Site};
+use crate::provision::{Env, agent, balancer, node_files, probe};
 use crate::render::managed;
 use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, MANIFESTS, SHARED, STATE};
 use crate::state::{Cluster, Group, HostSettings, Member, REPLACED, labels};
@@ -36,7 +37,8 @@ pub async fn replace(
     if spec.has_load_balancer() && !cluster.stored().await?.has_load_balancer() {
         env.events().notice("The control plane restarts, to give its port to a load balancer.");
     }
-    env.each(Replace, &[name], async |name| {
+    let task = Task::new("replace", "Replacing the container").unbounded();
+    env.each(task, [name], async |name| {
         swap(env, &cluster, spec, cluster.get(name)?, release).await
     })
     .await
@@ -49,25 +51,13 @@ async fn swap(
     old: &Member,
     release: Option<&Release>,
 ) -> Result<()> {
-    let (engine, name, host) =
-        (old.node.engine(), old.name(), &HostSettings::of(&cluster.control_plane()?.container));
+    let engine = old.node.engine();
+    let name = old.name();
     let image = match release {
-        Some(release) => release.image_on(engine, &env.progress(Replace)).await?,
+        Some(release) => release.image_on(engine, &env.progress()).await?,
         None => containers::same_image(engine, &old.container).await?,
     };
-    let subnets = &containers::network(env, spec, host).await?.subnets;
-    let mut draft =
-        containers::named(spec, name, &image, &Placement { host, subnets, run: &env.run });
-    let balancer = cluster.group(Group::LoadBalancer).filter(|_| old.is_node());
-    let taken: Vec<_> =
-        balancer.flat_map(|m| &m.container.ports).filter_map(|p| p.host_port).collect();
-    draft.keep_ports(&old.container, &taken);
-    take_over_volume(&mut draft, &old.container);
-    if draft.container.mounts_from.is_none() {
-        draft.container.binds.extend(old.prepared());
-    } else {
-        draft.container.volume_mounts.retain(|mount| mount.path != SHARED);
-    }
+    let site = Site::open(env, spec, HostSettings::of(&cluster.control_plane()?.container)).await?;
     check_new_mounts(spec, old).await?;
     let merge = match release {
         Some(release) => Some(Merge::find(spec, old, &release.source).await?),
@@ -80,11 +70,7 @@ async fn swap(
 
     super::shutdown::end_pods(env, &[old]).await.halt(old).await?;
     engine.rename(old.node.id(), &format!("{name}{REPLACED}")).await?;
-    let fill = async |new: &Node| match old.is_node() {
-        true => fill(env, spec, old, new, merge.as_ref()).await,
-        false => balancer::configure(new, spec).await,
-    };
-    let new = draft.launch(engine, fill).await?;
+    let new = site.launch(name, &image, &Successor { env, cluster, spec, old, merge }).await?;
     if old.is_node() {
         probe::await_boot(&new).await?;
         probe::images(&new).await?;
@@ -92,6 +78,41 @@ async fn swap(
     engine.keep_running(new.id()).await?;
     commit::store(env, spec).await?;
     engine.remove(old.node.id()).await
+}
+
+/// The contents of a container that takes the place of another.
+struct Successor<'a> {
+    env: &'a Env,
+    cluster: &'a Cluster,
+    spec: &'a ClusterSpec,
+    old: &'a Member,
+    merge: Option<Merge>,
+}
+
+impl Contents for Successor<'_> {
+    type Filled = Node;
+
+    fn edit_container(&self, _: &Engine, draft: &mut Draft) -> Result<()> {
+        let Self { cluster, old, .. } = self;
+        let balancer = cluster.group(Group::LoadBalancer).filter(|_| old.is_node());
+        let ports = balancer.flat_map(|member| &member.container.ports);
+        draft.keep_ports(&old.container, &Vec::from_iter(ports.filter_map(|port| port.host_port)));
+        take_over_volume(draft, &old.container);
+        if draft.container.mounts_from.is_none() {
+            draft.container.binds.extend(old.prepared());
+        } else {
+            draft.container.volume_mounts.retain(|mount| mount.path != SHARED);
+        }
+        Ok(())
+    }
+
+    async fn fill(&self, new: &Node) -> Result<Node> {
+        match self.old.is_node() {
+            true => fill(self.env, self.spec, self.old, new, self.merge.as_ref()).await?,
+            false => balancer::configure(new, self.spec).await?,
+        }
+        Ok(new.clone())
+    }
 }
 
 /// Refuses a mount in the place of the node's own files, as the new container could not get those.
@@ -153,7 +174,8 @@ async fn fill(
     if spec.has_load_balancer() && old.group == Group::ControlPlane {
         files = with_elections(files, &KubeadmNode::read(spec, new).await?).await?;
     }
-    new.write(&files).await
+    new.write(&files).await?;
+    agent::install(spec, new).await
 }
 
 /// For a control plane that is no longer the only one.

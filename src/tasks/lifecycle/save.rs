@@ -5,14 +5,10 @@ mod keyless;
 use futures::future::join_all;
 
 use self::keyless::Keyless;
-use crate::base::deadline;
+use super::comeback;
 use crate::base::error::{Result, all_ok, message, unless_interrupted, with_cleanup};
-use crate::health::workloads::Workloads;
-use crate::pipeline::Handoff;
-use crate::plan::available::Subject;
+use crate::pipeline::Task;
 use crate::provision::Env;
-use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId;
 use crate::snapshot::{Draft, LeftOut, Manifest};
 use crate::state::{Cluster, Member};
 
@@ -22,7 +18,7 @@ pub async fn save(env: &Env, name: &str, setup: Option<&str>) -> Result<Manifest
     let (spec, interrupt) = (cluster.spec().await?, &env.executor.interrupt);
     let (draft, available) = tokio::join!(
         Draft::of(&env.engine, name, &cluster),
-        unless_interrupted(interrupt, available(env, &cluster))
+        unless_interrupted(interrupt, comeback::working(env, &cluster))
     );
     let draft = draft?;
     let fill = async {
@@ -55,34 +51,25 @@ pub async fn save(env: &Env, name: &str, setup: Option<&str>) -> Result<Manifest
     draft.end(filled).await
 }
 
-async fn available(env: &Env, cluster: &Cluster) -> Result<Vec<Subject>> {
-    if !cluster.nodes().any(Member::is_running) {
-        return Ok(Vec::new());
-    }
-    let ask = async { Workloads::of(&Existing::read(env, &[]).await?).await?.available().await };
-    deadline::within(deadline::secs(15), "the API", ask).await
-}
-
 async fn copy_keyless(env: &Env, cluster: &Cluster, draft: &Draft) -> Result<()> {
     let interrupt = &env.executor.interrupt;
     let keyless = unless_interrupted(interrupt, Keyless::read(env)).await?;
-    let objects = Handoff::default();
-    let copy = async || keyless.copy(draft, cluster).await.map(|found| objects.put(found));
-    while_paused(env, cluster, copy).await?;
-    unless_interrupted(interrupt, keyless.finish(draft, cluster, objects.get()?)).await
+    let objects = while_paused(env, cluster, async || keyless.copy(draft, cluster).await).await?;
+    unless_interrupted(interrupt, keyless.finish(draft, cluster, &objects)).await
 }
 
 /// All nodes stand still together, so the copy is of one moment, as after a power cut.
-async fn while_paused(
+async fn while_paused<T>(
     env: &Env,
     cluster: &Cluster,
-    copy: impl AsyncFn() -> Result<()>,
-) -> Result<()> {
+    copy: impl AsyncFn() -> Result<T>,
+) -> Result<T> {
     let running: Vec<_> = cluster.nodes().filter(|member| member.is_running()).collect();
     let pause = async |member: &&Member| env.engine.pause(member.node.id()).await;
+    let task = Task::new("copy", "Copying the nodes, which pause meanwhile").waits().within(3600);
     let copied = match all_ok(join_all(running.iter().map(pause)).await) {
-        Ok(()) => env.once(TaskId::Copy, copy).await,
-        failed => failed,
+        Ok(()) => env.once(task, copy).await,
+        Err(error) => Err(error),
     };
     let resume = async {
         let now = env.cluster().await?;

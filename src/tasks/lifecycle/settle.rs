@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 
 use futures::future::select_ok;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 
 use super::comeback;
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, ensure};
 use crate::config::Role;
-use crate::health::ready::Goal;
-use crate::pipeline::Task;
+use crate::health::ready::{self, Goal};
+use crate::pipeline::{Graph, Task};
 use crate::plan::available::Subject;
 use crate::provision::Env;
 use crate::provision::existing::Existing;
-use crate::provision::ids::API_SECS;
-use crate::provision::ids::TaskId::{AnyApi, Api, EtcdHealthy, Ready};
-use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::kubeadm_node::{API_SECS, KubeadmNode};
 use crate::snapshot::Contents;
 
 /// Until any API server works.
@@ -31,8 +29,9 @@ pub async fn await_api(env: &Env, after_start: bool) -> Result<()> {
         select_ok(waits).await.map(drop)
     };
     let name = &env.name;
+    let task = Task::new("any-api", "Waiting for an API server").waits().within(API_SECS + 10);
     let waited =
-        env.once(AnyApi, any).await.wrap_err(format!("the API of cluster {name:?} does not work"));
+        env.once(task, any).await.wrap_err(format!("the API of cluster {name:?} does not work"));
     waited.hint(format!("see `kindrs status --name {name}`"))
 }
 
@@ -46,30 +45,28 @@ pub(super) async fn await_usable_since(
     existing: &Existing<'_>,
     restarted: BTreeMap<&str, Timestamp>,
 ) -> Result<()> {
-    let tasks = [
-        Task::on(&existing.targets_with(&[Role::Etcd]), EtcdHealthy),
-        Task::on(&existing.targets_with(&[Role::ControlPlane]), Api),
-        Task::once(Ready).after(&[Api]),
-    ];
-    let work = async |id, name: &str| match id {
-        EtcdHealthy => existing.machine(name)?.await_etcd().await,
-        Api => existing.machine(name)?.await_api_within(deadline::secs(API_SECS)).await,
-        _ => {
-            let nodes =
-                existing.targets_with(&Role::ALL).into_iter().map(|name| existing.machine(name));
-            let nodes = nodes.collect::<Result<Vec<_>>>()?;
-            let asked = match nodes.iter().find(|machine| machine.spec.role == Role::ControlPlane) {
-                Some(waited_for) => waited_for,
-                None => existing.control_plane().await?,
-            };
-            let is_peer =
-                |other: &&KubeadmNode| nodes.iter().all(|node| node.name() != other.name());
-            let peers = existing.running().filter(is_peer).collect();
-            let goal = Goal::new(existing.env, &existing.spec, asked, nodes);
-            Goal { peers, restarted: restarted.clone(), ..goal }.reach().await
-        }
+    let await_etcd = async |name: &str| existing.machine(name)?.await_etcd().await;
+    let await_api =
+        async |name: &str| existing.machine(name)?.await_api_within(deadline::secs(API_SECS)).await;
+    let await_usable = async || {
+        let nodes =
+            existing.targets_with(&Role::ALL).into_iter().map(|name| existing.machine(name));
+        let nodes = nodes.collect::<Result<Vec<_>>>()?;
+        let asked = match nodes.iter().find(|machine| machine.spec.role == Role::ControlPlane) {
+            Some(waited_for) => waited_for,
+            None => existing.control_plane().await?,
+        };
+        let is_peer = |other: &&KubeadmNode| nodes.iter().all(|node| node.name() != other.name());
+        let peers = existing.running().filter(is_peer).collect();
+        let goal = Goal::new(existing.env, &existing.spec, asked, nodes);
+        Goal { peers, restarted: restarted.clone(), ..goal }.reach().await
     };
-    existing.env.run(tasks, work).await.map(drop)
+    let mut graph = Graph::default();
+    graph.add(ready::etcd_task().each(existing.targets_with(&[Role::Etcd]), await_etcd));
+    let planes = existing.targets_with(&[Role::ControlPlane]);
+    let api = graph.add(ready::api_task().each(planes, await_api));
+    graph.add(ready::task().once(await_usable).after(api));
+    existing.env.run(graph).await
 }
 
 /// Waits until what was available when a snapshot was saved is so again. If its cluster was stopped then,

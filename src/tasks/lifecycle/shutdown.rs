@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::future::{OptionFuture, join_all};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::HTTPGetAction;
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -24,7 +24,6 @@ use crate::plan::available::Kind;
 use crate::plan::shutdown::{self, EndingPod};
 use crate::provision::Env;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId;
 use crate::state::Member;
 
 /// A kubelet gives a container this long after its hook, even if the grace period has passed.
@@ -108,7 +107,7 @@ impl Shutdown<'_> {
         if let Some((_, slowest)) = pods.iter().max_by_key(|(_, pod)| pod.grace) {
             let limit = slowest.grace.min(self.budget.limit).as_secs();
             let status = format!("up to {limit}s, for {}", slowest.title);
-            self.env.events().status(TaskId::EndPods, status);
+            self.env.events().status(status);
         }
         for is_critical in [false, true] {
             let due = pods.iter().filter(|(_, pod)| pod.is_critical == is_critical);

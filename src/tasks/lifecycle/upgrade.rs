@@ -23,9 +23,6 @@ use crate::pipeline::Task;
 use crate::plan::{self, KubeadmCommand, UpgradeStep};
 use crate::provision::credentials::Authorities;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::{
-    Configure, HandOut, UpgradeAddons, UpgradeComponents, UpgradeEtcd, UpgradeKubelet,
-};
 use crate::provision::kubeadm_node::{KubeadmNode, Stage};
 use crate::provision::{Env, configs, endpoint};
 use crate::render::addons::fit_corefile;
@@ -66,27 +63,24 @@ pub async fn perform(env: &Env, release: &Release, step: &UpgradeStep) -> Result
             env.events()
                 .notice(format!("Taking the components of {name} to v{} ...", target.version));
             let machine = existing.machine(name)?;
-            let tasks = [
-                Task::on(&[name], UpgradeEtcd),
-                Task::on(&[name], UpgradeComponents).after(&[UpgradeEtcd]),
-            ];
-            let work = async |id, _: &str| match id {
-                UpgradeEtcd => swap_etcd(machine).await,
-                _ => run_kubeadm(machine, release, *command).await,
-            };
-            env.run(tasks, work).await.map(drop)
+            env.each(etcd_floor::swap_task(), [name], async |_| swap_etcd(machine).await).await?;
+            let task =
+                Task::new("kubeadm-upgrade", "Upgrading the control plane").waits().within(1800);
+            env.each(task, [name], async |_| run_kubeadm(machine, release, *command).await).await
         }
         UpgradeStep::Addons { old_node } => {
-            env.once(UpgradeAddons, async || {
+            env.once(Task::new("addons", "Upgrading add-ons"), async || {
                 converge_addons(existing, release, old_node.as_deref()).await
             })
             .await
         }
         UpgradeStep::Node { spec, name } => {
             env.events().notice(format!("Moving {name} to {} ...", target.image));
-            env.each(UpgradeKubelet, &[name], async |name| {
-                configure_kubelet(existing.machine(name)?).await
-            })
+            env.each(
+                Task::new("kubelet-config", "Configuring the kubelet"),
+                [name],
+                async |name| configure_kubelet(existing.machine(name)?).await,
+            )
             .await?;
             replace::replace(env, spec, name, Some(release)).await
         }
@@ -124,13 +118,10 @@ async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -
         let files = edits.add_to(Files::new())?.file(next(CONFIG), 0o600, rendered.config);
         node.write(&files.file(next(BOOTSTRAP), 0o600, rendered.bootstrap)).await
     };
-    let work = async |id, name: &str| match id {
-        HandOut => release.hand_out(&nodes, &env.quiet_progress(HandOut)).await,
-        _ => configure(existing.machine(name)?).await,
-    };
-    env.run([Task::once(HandOut), Task::on(names, Configure).after(&[HandOut])], work)
-        .await
-        .map(drop)
+    let task = Task::new("hand-out", "Loading the new components").within(1800);
+    env.once(task, async || release.hand_out(&nodes, &env.quiet_progress()).await).await?;
+    let task = Task::new("configure", "Writing configuration");
+    env.each(task, names, async |name| configure(existing.machine(name)?).await).await
 }
 
 /// The tag of etcd in the new config. Without one, kubeadm has to choose.

@@ -9,10 +9,10 @@ use crate::base::deadline;
 use crate::base::error::{Hint, Result, eyre};
 use crate::base::script::script;
 use crate::base::wait::{self, Check};
+use crate::pipeline::Task;
 use crate::plan::usable::{self, Started};
 use crate::provision::Env;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::RestartWorkers;
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::probe::{self, CrashScope};
 use crate::render::haproxy::has_api_proxy;
@@ -20,7 +20,8 @@ use crate::render::paths::API_PROXY_DIRECTORY;
 
 pub async fn restart(env: &Env, names: &[String]) -> Result<()> {
     let existing = Existing::read(env, names).await?;
-    env.each(RestartWorkers, names, async |name| one(&existing, name).await).await
+    let task = Task::new("restart", "Restarting workers");
+    env.each(task, names, async |name| one(&existing, name).await).await
 }
 
 async fn one(existing: &Existing<'_>, name: &str) -> Result<()> {

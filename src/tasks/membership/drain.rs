@@ -13,17 +13,18 @@ use serde_json::json;
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, eyre};
 use crate::kube::{Api, CORDONED, is_ready};
+use crate::pipeline::Task;
 use crate::plan::{Pods, usable};
 use crate::provision::Env;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId;
 
 const PAUSE: Duration = Duration::from_millis(400);
 
 pub async fn drain(env: &Env, names: &[String], pods: Pods) -> Result<()> {
     let existing = Existing::read(env, names).await?;
     let moves = |pod: &Pod| pods == Pods::All || controller(pod).is_some();
-    env.once(TaskId::Drain, async || evict(&existing, names, moves).await).await
+    let task = Task::new("drain", "Draining").waits().unbounded();
+    env.once(task, async || evict(&existing, names, moves).await).await
 }
 
 /// Lifts every cordon that a drain has left.
@@ -165,7 +166,7 @@ impl Drain<'_> {
             .lock()
             .is_ok_and(|mut waiting| waiting.insert(full_name(pod), why) != Some(why))
         {
-            self.env.events().status(TaskId::Drain, format!("{}: {why}", full_name(pod)));
+            self.env.events().status(format!("{}: {why}", full_name(pod)));
         }
         tokio::time::sleep(PAUSE).await;
     }

@@ -10,8 +10,7 @@ use crate::config::ClusterSpec;
 use crate::node::Files;
 use crate::pipeline::Task;
 use crate::provision::credentials::Authorities;
-use crate::provision::ids::TaskId::{Configure, EtcdServers};
-use crate::provision::kubeadm_node::{KubeadmNode, Stage};
+use crate::provision::kubeadm_node::{API_SECS, KubeadmNode, Stage};
 use crate::provision::{Env, configs, probe};
 use crate::render::edits;
 use crate::render::kubeadm::etcd_endpoints;
@@ -19,12 +18,13 @@ use crate::render::paths::MANIFESTS;
 
 pub async fn point(env: &Env, spec: &ClusterSpec, name: &str) -> Result<()> {
     let machine = &KubeadmNode::read(spec, &env.cluster().await?.get(name)?.node).await?;
-    let tasks = [Task::on(&[name], Configure), Task::on(&[name], EtcdServers).after(&[Configure])];
-    let work = async |id, _: &str| match id {
-        Configure => configs::rewrite(spec, machine, &Authorities::read(machine).await?).await,
-        _ => restart(spec, machine).await,
-    };
-    env.run(tasks, work).await.map(drop)
+    let rewrite =
+        async |_: &str| configs::rewrite(spec, machine, &Authorities::read(machine).await?).await;
+    env.each(Task::new("configure", "Writing configuration"), [name], rewrite).await?;
+    let task = Task::new("etcd-servers", "Telling the API server of etcd's members")
+        .waits()
+        .within(API_SECS + 10);
+    env.each(task, [name], async |_| restart(spec, machine).await).await
 }
 
 /// Changes only the list of members, in kubeadm's ConfigMap and in the manifest, so users' edits stay.

@@ -5,165 +5,179 @@ use serde_json::json;
 use super::etcd::Members;
 use crate::addons::{api_proxy, ingress, ports};
 use crate::base::error::{Hint, Result, eyre, message};
-use crate::config::{self, ClusterSpec, Role};
+use crate::config::{ApiProxy, ClusterSpec, Role};
+use crate::health::ready;
 use crate::image;
-use crate::pipeline::{PerNode, Task};
+use crate::pipeline::{Graph, Handle};
 use crate::plan::upgrade::KUBELET_SKEW;
-use crate::provision::control_plane::{self, Attempt};
 use crate::provision::credentials::Authorities;
-use crate::provision::env::unplanned;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::{self, *};
+use crate::provision::extension::Extension;
+use crate::provision::images::Siblings;
 use crate::provision::kubeadm_node::{KubeadmNode, Stage};
-use crate::provision::{Env, balancer, configs, kubelet, probe};
+use crate::provision::new_nodes::{NewNodes, NodeTask};
+use crate::provision::probe::CrashScope;
+use crate::provision::{Env, balancer, configs, control_plane, kubelet, probe};
 use crate::render::{components, pod_routes};
-use crate::tasks::bootstrap::new_nodes::{Extra, NewNodes};
-use crate::tasks::bootstrap::timers::Slack;
 use crate::tasks::commit;
+use crate::tasks::create::nodes::{self, Groundwork, JOINING};
 
-struct Joining<'a> {
-    existing: &'a Existing<'a>,
-    new: NewNodes<'a>,
-    /// As `Extra` has them.
-    etcd_members: PerNode<Option<Vec<String>>>,
-    attempt: Attempt,
-}
+type NodeGraph<'a> = Graph<'a, NewNodes<'a>>;
 
-/// etcd takes one new member at a time, so `names` are workers or a single other node.
-pub async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()> {
-    let before = Existing::read(env, &[]).await?;
-    // First, so that no node exists that the spec does not know.
-    env.once(Commit, async || commit::commit(&before, spec).await).await?;
-    let existing = Existing::under(env, before.cluster, spec.clone(), names).await?;
-    let (servers, workers) = (
-        existing.targets_with(&[Role::ControlPlane, Role::Etcd]),
-        existing.targets_with(&[Role::Worker]),
-    );
-    let planes = existing.targets_with(&[Role::ControlPlane]);
-    let mut tasks = vec![
-        Task::once(Images),
-        Task::once(Network),
-        Task::once(Keys),
-        Task::once(ReadAuthorities),
-        Task::once(Cache).after(&[Images]),
-        Task::on(names, Container).after(&[Cache, Network]),
-        Task::on(names, Boot).after_own(&[Container]),
-        // Before any kubelet starts, so that no pod backs off for want of its image.
-        Task::once(LoadedImages).after(&[Boot]),
-        Task::on(if spec.extras.ingress.is_some() { &planes } else { &[][..] }, IngressImage)
-            .after_own(&[Boot]),
-        Task::on(names, Admit).after(&[LoadedImages, IngressImage]),
-        Task::on(names, Configure).after_own(&[Admit]).after(&[Keys, ReadAuthorities]),
-        Task::on(&servers, Etcd).after_own(&[Configure]),
-        Task::on(&servers, Vote).after_own(&[Etcd]),
-        Task::on(&planes, Components).after_own(&[Vote]),
-        Task::on(&planes, Api).after_own(&[Components]),
-        Task::on(&workers, KubeletConfig).after_own(&[Configure]),
-        Task::on(&workers, Kubelet).after_own(&[KubeletConfig]),
-        Task::on(names, Join).after_own(&[Kubelet, Etcd]),
-    ];
-    if spec.networking.api_proxy == config::ApiProxy::PerNode {
-        tasks.push(Task::once(ApiProxy).after(&[Boot]));
-    }
-    let joining = Joining::new(&existing, names, Attempt::First)?;
-    env.run(tasks, async |id, name| joining.work(id, name).await).await?;
-    ports::follow(&env.cluster().await?, spec).await
-}
-
-/// Runs the tasks that may be left once a node has registered.
-pub async fn finish(env: &Env, name: &String) -> Result<()> {
-    let names = std::slice::from_ref(name);
-    let existing = Existing::read(env, names).await?;
-    let planes = existing.targets_with(&[Role::ControlPlane]);
-    let tasks = [
-        Task::on(&existing.targets_with(&[Role::ControlPlane, Role::Etcd]), Vote),
-        Task::on(&planes, Components).after_own(&[Vote]),
-        Task::on(&planes, Api).after_own(&[Components]),
-        Task::on(names, Join),
-    ];
-    let joining = Joining::new(&existing, names, Attempt::Resumed)?;
-    joining
-        .new
-        .machines
-        .put(name, KubeadmNode::read(&existing.spec, &existing.cluster.get(name)?.node).await?)?;
-    env.run(tasks, async |id, name| joining.work(id, name).await).await.map(drop)
+/// etcd takes one new member at a time, so the new nodes are workers, or a single other node.
+pub struct Joining<'a> {
+    pub existing: Existing<'a>,
+    names: &'a [String],
 }
 
 impl<'a> Joining<'a> {
-    fn new(existing: &'a Existing<'a>, names: &'a [String], attempt: Attempt) -> Result<Self> {
-        let own = names.iter().map(String::as_str).collect();
-        let new = NewNodes::new(existing.env, &existing.spec, existing.host()?, own);
-        Ok(Self { existing, new, etcd_members: PerNode::new(names), attempt })
+    /// Stores the spec first, so that no node exists that it does not know.
+    pub async fn begin(env: &'a Env, spec: &ClusterSpec, names: &'a [String]) -> Result<Self> {
+        let before = Existing::read(env, &[]).await?;
+        env.once(commit::task().hidden(), async || commit::commit(&before, spec).await).await?;
+        let existing = Existing::under(env, before.cluster, spec.clone(), names).await?;
+        Ok(Self { existing, names })
     }
 
-    async fn work(&self, id: TaskId, name: &str) -> Result<()> {
-        let Self { existing, new, attempt, .. } = self;
-        let crash_scope = attempt.crash_scope();
-        let (spec, machine) = (&existing.spec, || new.machines.get(name));
-        match id {
-            Images => new.ensure_images(&existing.cluster.members).await,
-            // A cluster that was made without it stays so.
-            Cache => {
-                new.open_cache(existing.cluster.nodes().any(|m| m.prepared().next().is_some()))
-                    .await
-            }
-            Network => new.ensure_network().await,
-            Keys => new.generate_keys().await,
-            ReadAuthorities => Authorities::read(existing.control_plane().await?)
-                .await
-                .map(|all| new.authorities.put(all)),
-            Container => new.launch(name, Slack::Usual).await,
-            Boot => new.boot(name).await,
-            LoadedImages => {
-                if let Err(error) = self.copy_loaded_images().await {
-                    existing.env.events().warn(format!(
-                        "new nodes lack images until you load them again: {}",
-                        message(&error)
-                    ));
+    pub fn graph(&self) -> (NodeGraph<'_>, Groundwork) {
+        let Self { existing, names } = self;
+        let spec = &existing.spec;
+        let mut g = Graph::default();
+        let groundwork = nodes::groundwork(&mut g);
+        let authorities = g.add(self.authorities());
+        let containers = g.add(nodes::containers().on(*names).after(groundwork.done));
+        let boot = g.add(nodes::boot().on(*names).after_own(containers));
+        // Images come before any kubelet starts, so that no pod backs off for want of one.
+        let images = g.add(self.loaded_images().after(boot));
+        let planes = existing.targets_with(&[Role::ControlPlane]);
+        let with_traefik = planes.iter().filter(|_| spec.extras.ingress.is_some());
+        let traefik = g.add(ingress_image().on(with_traefik).after_own(boot));
+        let admit = g.add(self.admission().on(*names).after([images, traefik]));
+        let facts = [groundwork.keys, authorities];
+        let configure = g.add(nodes::configure().on(*names).after_own(admit).after(facts));
+        let kubelets = g.add(kubelets().on(*names).after_own(configure));
+        self.add_last_tasks(&mut g, Some(kubelets), false);
+        if spec.networking.api_proxy == ApiProxy::PerNode {
+            let load = async |new: &NewNodes<'_>, _: &str| {
+                api_proxy::load(new.env, new.spec, &new.all()?).await
+            };
+            g.add(api_proxy::task().hidden().after(boot).run(load));
+        }
+        (g, groundwork)
+    }
+
+    pub fn siblings(&self) -> Siblings<'_> {
+        Siblings { spec: &self.existing.spec, members: &self.existing.cluster.members }
+    }
+
+    pub async fn run<'s>(
+        &'s self,
+        graph: NodeGraph<'s>,
+        extensions: Vec<&'s dyn Extension>,
+    ) -> Result<()> {
+        let Existing { env, spec, .. } = &self.existing;
+        env.executor.run(&graph, &self.new_nodes(extensions)?).await?;
+        ports::follow(&env.cluster().await?, spec).await
+    }
+
+    /// Runs the tasks that may be left once a node has registered.
+    pub async fn finish(env: &'a Env, name: &'a String) -> Result<()> {
+        let names = std::slice::from_ref(name);
+        let this = Self { existing: Existing::read(env, names).await?, names };
+        let mut new = this.new_nodes(Vec::new())?;
+        // Pods have had reason to restart.
+        new.crash_scope = CrashScope::Units;
+        let node = &this.existing.cluster.get(name)?.node;
+        new.machines.put(name, KubeadmNode::read(new.spec, node).await?)?;
+        let mut graph = Graph::default();
+        this.add_last_tasks(&mut graph, None, true);
+        env.executor.run(&graph, &new).await.map(drop)
+    }
+
+    fn new_nodes<'s>(&'s self, extensions: Vec<&'s dyn Extension>) -> Result<NewNodes<'s>> {
+        let Existing { env, spec, .. } = &self.existing;
+        let names = self.names.iter().map(String::as_str).collect();
+        Ok(NewNodes::new(env, spec, self.existing.host()?, names, extensions))
+    }
+
+    fn add_last_tasks<'s>(
+        &'s self,
+        g: &mut NodeGraph<'s>,
+        kubelets: Option<Handle>,
+        is_resumed: bool,
+    ) {
+        let existing = &self.existing;
+        let planes = &existing.targets_with(&[Role::ControlPlane]);
+        let members = existing.targets_with(&[existing.spec.etcd_role()]);
+        let vote = g.add(self.vote().on(members).after_own(kubelets));
+        let components = g.add(self.components(is_resumed).on(planes).after_own(vote));
+        g.add(api().on(planes).after_own(components));
+        let join = nodes::join().run(async |new, name| {
+            kubelet::await_node(new.machines.get(name)?, existing.api().await?).await
+        });
+        let join = g.add(join.on(self.names).after_own(kubelets));
+        let mark = nodes::mark().run(async |new, name| {
+            kubelet::mark(new.spec, new.machines.get(name)?, existing.api().await?, None).await
+        });
+        g.add(mark.on(self.names).after_own(join));
+    }
+
+    fn authorities(&self) -> NodeTask<'_> {
+        NodeTask::new("authorities", "Reading the CAs").hidden().run(async |new, _| {
+            let all = Authorities::read(self.existing.control_plane().await?).await;
+            all.map(|all| new.authorities.put(all))
+        })
+    }
+
+    fn loaded_images(&self) -> NodeTask<'_> {
+        NodeTask::new("loaded-images", "Copying the loaded images").within(3600).run(
+            async |new, _| {
+                if let Err(error) = self.copy_loaded_images(new).await {
+                    let cause = message(&error);
+                    new.env
+                        .events()
+                        .warn(format!("new nodes lack images until you load them again: {cause}"));
                 }
                 Ok(())
-            }
-            IngressImage => ingress::load_image(existing.env, spec, &[machine()?]).await,
-            Admit => self.etcd_members.put(name, self.admit(machine()?).await?),
-            Configure => {
-                let etcd_members = self.etcd_members.get(name)?.clone();
-                new.configure(name, Extra { etcd_members, ..Extra::default() }).await
-            }
-            Etcd => control_plane::start_etcd(machine()?, &components::ALL).await,
-            Vote if machine()?.spec.role != spec.etcd_role() => Ok(()),
-            Vote => {
-                let members = Members::survey(&existing.cluster, None).await?;
-                probe::unless_crashing(&[&machine()?.node], crash_scope, members.promote(name))
-                    .await
-            }
-            Components => {
-                control_plane::release(machine()?, &components::ALL, *attempt).await?;
-                balancer::reload(&existing.cluster, spec).await
-            }
-            Api => {
-                probe::unless_crashing(
-                    &[&machine()?.node],
-                    crash_scope,
-                    machine()?.await_api(Stage::Ready, false),
-                )
-                .await
-            }
-            KubeletConfig => kubelet::configure(machine()?).await,
-            Kubelet => kubelet::release(machine()?).await,
-            Join => {
-                kubelet::await_node(machine()?, existing.api().await?, false).await?;
-                kubelet::mark(spec, machine()?, existing.api().await?, None).await
-            }
-            ApiProxy => api_proxy::load(existing.env, spec, &new.all()?).await,
-            other => unplanned(other),
-        }
+            },
+        )
     }
 
-    async fn copy_loaded_images(&self) -> Result<()> {
-        let nodes: Vec<_> = self.new.all()?.iter().map(|machine| machine.node.clone()).collect();
+    fn admission(&self) -> NodeTask<'_> {
+        NodeTask::new("admit", "Making room in the cluster").hidden().run(async |new, name| {
+            let members = self.admit(new.machines.get(name)?).await?;
+            members.map_or(Ok(()), |members| new.etcd_members.put(name, members))
+        })
+    }
+
+    fn vote(&self) -> NodeTask<'_> {
+        NodeTask::new("vote", "Waiting for etcd to catch up").waits().run(async |new, name| {
+            let members = Members::survey(&self.existing.cluster, None).await?;
+            probe::unless_crashing(
+                &[&new.machines.get(name)?.node],
+                new.crash_scope,
+                members.promote(name),
+            )
+            .await
+        })
+    }
+
+    fn components(&self, is_resumed: bool) -> NodeTask<'_> {
+        NodeTask::new("components", "Starting the control plane").run(async move |new, name| {
+            let machine = new.machines.get(name)?;
+            match is_resumed {
+                true => control_plane::rewrite_and_release(machine, &components::ALL).await?,
+                false => control_plane::release(machine, &components::ALL).await?,
+            }
+            balancer::reload(&self.existing.cluster, new.spec).await
+        })
+    }
+
+    async fn copy_loaded_images(&self, new: &NewNodes<'_>) -> Result<()> {
+        let nodes: Vec<_> = new.all()?.iter().map(|machine| machine.node.clone()).collect();
         let source = &self.existing.control_plane().await?.node;
         let env = self.existing.env;
-        image::load::follow(&env.engine, source, &nodes, &env.quiet_progress(LoadedImages)).await
+        image::load::follow(&env.engine, source, &nodes, &env.quiet_progress()).await
     }
 
     /// The engine hands out the addresses of stopped and lost nodes again. kindnetd would take such a
@@ -182,7 +196,7 @@ impl<'a> Joining<'a> {
 
     /// Returns etcd's members, for a node that becomes one.
     async fn admit(&self, machine: &KubeadmNode) -> Result<Option<Vec<String>>> {
-        let existing = self.existing;
+        let existing = &self.existing;
         let (api_version, version, role) =
             (&existing.control_plane().await?.version, &machine.version, machine.spec.role);
         let oldest =
@@ -199,4 +213,29 @@ impl<'a> Joining<'a> {
         }
         Members::survey(&existing.cluster, None).await?.add_learner(machine).await
     }
+}
+
+fn ingress_image<'a>() -> NodeTask<'a> {
+    ingress::load_task().run(async |new: &NewNodes<'_>, name| {
+        ingress::load_image(new.env, new.spec, &[new.machines.get(name)?]).await
+    })
+}
+
+/// A control plane's components wait until its member of etcd can vote.
+fn kubelets<'a>() -> NodeTask<'a> {
+    NodeTask::new("kubelet", "Starting kubelets").part_of(JOINING).run(async |new, name| {
+        control_plane::run_kubeadm_init(new.machines.get(name)?, &components::ALL).await
+    })
+}
+
+fn api<'a>() -> NodeTask<'a> {
+    ready::api_task().run(async |new: &NewNodes<'_>, name| {
+        let machine = new.machines.get(name)?;
+        probe::unless_crashing(
+            &[&machine.node],
+            new.crash_scope,
+            machine.await_api(Stage::Ready, false),
+        )
+        .await
+    })
 }

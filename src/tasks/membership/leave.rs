@@ -16,7 +16,6 @@ use crate::node::Files;
 use crate::pipeline::Task;
 use crate::plan::Volumes;
 use crate::provision::existing::Existing;
-use crate::provision::ids::TaskId::{Reinstate, Remove, Resign};
 use crate::provision::{Env, balancer};
 use crate::render::paths::LEAVING;
 use crate::state::{Group, Member, remove_members};
@@ -46,15 +45,10 @@ async fn take_out(
     servers: &[&str],
     fate: Volumes,
 ) -> Result<()> {
-    let work = async |id, name: &str| match id {
-        Resign => resign(existing, name).await,
-        _ => drop_nodes(existing, names, fate).await,
-    };
-    existing
-        .env
-        .run([Task::on(servers, Resign), Task::once(Remove).after(&[Resign])], work)
-        .await
-        .map(drop)
+    let task = Task::new("resign", "Leaving the control plane");
+    existing.env.each(task, servers, async |name| resign(existing, name).await).await?;
+    let task = Task::new("remove", "Removing nodes");
+    existing.env.once(task, async || drop_nodes(existing, names, fate).await).await
 }
 
 /// Undoes what `resign` does before it asks etcd.
@@ -68,7 +62,7 @@ pub async fn reinstate(env: &Env, name: &str) -> Result<()> {
         balancer::reload(&cluster, &cluster.spec().await?).await?;
         set_marker(member, "").await
     };
-    env.each(Reinstate, &[name], reinstate).await
+    env.each(Task::new("reinstate", "Taking the node back"), [name], reinstate).await
 }
 
 async fn set_marker(member: &Member, text: &str) -> Result<()> {

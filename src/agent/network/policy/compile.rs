@@ -10,7 +10,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::core::SelectorExt;
 
 use super::matches::{Match, among, hairpins, to_ports, unaccounted, within};

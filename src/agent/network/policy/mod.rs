@@ -6,7 +6,7 @@ mod model;
 #[cfg(test)]
 mod tests;
 
-use k8s_openapi::jiff::Timestamp;
+use jiff::Timestamp;
 use kube::{Api, Client};
 use tokio::sync::Notify;
 

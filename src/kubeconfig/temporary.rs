@@ -1,0 +1,22 @@
+//! A place for a kubeconfig with one cluster, so that a program which gets it can reach no other.
+
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use crate::base::error::{Result, WrapErr};
+
+/// Dropping this removes the file.
+pub struct Temporary {
+    pub path: PathBuf,
+    _home: TempDir,
+}
+
+impl Temporary {
+    /// `prefix` begins the name of the file's directory.
+    pub fn new(prefix: &str) -> Result<Self> {
+        let home = tempfile::Builder::new().prefix(prefix).tempdir();
+        let home = home.wrap_err("cannot make a temporary directory")?;
+        Ok(Self { path: std::path::absolute(home.path().join("kubeconfig"))?, _home: home })
+    }
+}

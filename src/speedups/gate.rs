@@ -1,0 +1,62 @@
+//! Keeping a speed-up to the versions of Kubernetes for which it was checked.
+//!
+//! A node's version is known only once it has a container, so each hook and task asks for itself.
+
+use async_trait::async_trait;
+
+use super::speedup::{About, Speedup};
+use crate::base::error::Result;
+use crate::base::verbose;
+use crate::engine::Engine;
+use crate::node::{Files, Node};
+use crate::provision::containers::Draft;
+use crate::provision::extension::Extension;
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::new_nodes::{NewNodes, NodeTask};
+
+pub struct Gated<'s>(pub Box<dyn Speedup + 's>);
+
+fn covers(about: &About, minor: u64) -> bool {
+    about.checked.as_ref().is_none_or(|range| range.contains(&minor))
+}
+
+impl Gated<'_> {
+    fn is_on(&self, node: &KubeadmNode) -> bool {
+        covers(self.0.about(), node.version.minor)
+    }
+
+    /// A task that runs once goes by the first control plane's version.
+    pub fn gate<'a>(&'a self, task: NodeTask<'a>) -> NodeTask<'a> {
+        if self.0.about().checked.is_none() {
+            return task;
+        }
+        task.only_if(|new: &NewNodes<'_>, name| {
+            let node = if name.is_empty() { new.first() } else { new.machines.get(name) };
+            node.is_ok_and(|node| self.is_on(node))
+        })
+    }
+}
+
+#[async_trait(?Send)]
+impl Extension for Gated<'_> {
+    fn edit_container(&self, engine: &Engine, draft: &mut Draft) {
+        self.0.edit_container(engine, draft);
+    }
+
+    async fn fill_first(&self, node: &Node) -> Result<()> {
+        self.0.fill_first(node).await
+    }
+
+    fn node_files(&self, node: &KubeadmNode, files: Files) -> Files {
+        if self.is_on(node) {
+            return self.0.node_files(node, files);
+        }
+        let name = self.0.about().name;
+        tracing::debug!(target: verbose::STEPS, "no speed-up {name} on {}: it was not checked for v{}", node.name(), node.version);
+        files
+    }
+
+    fn holds_api_server(&self, node: &KubeadmNode, is_first: bool) -> bool {
+        self.is_on(node) && self.0.holds_api_server(node, is_first)
+    }
+}

@@ -1,0 +1,147 @@
+//! Tricks that make a create faster, each in its own file. `docs/internals/speed.md` has their gains.
+
+pub mod cache;
+mod choice;
+mod dropped_resets;
+mod early_scheduler;
+mod first_pods;
+mod gate;
+mod held_kubelets;
+pub mod host_volumes;
+mod kubelet_restart;
+mod one_api_first;
+mod pipe;
+mod piped_api_server;
+mod piped_manager;
+mod preload;
+pub mod prepared_images;
+pub mod renamed_lock;
+mod seed;
+mod speedup;
+mod systemctl_stub;
+mod timer_slack;
+
+use std::cell::Cell;
+
+use self::gate::Gated;
+use self::speedup::{About, Speedup};
+use crate::base::error::Result;
+use crate::pipeline::Graph;
+use crate::provision::extension::Extension;
+use crate::provision::new_nodes::NewNodes;
+use crate::tasks::create::Sequence;
+use crate::tasks::create::nodes::Groundwork;
+
+const ALL: [&About; 14] = [
+    &prepared_images::ABOUT,
+    &seed::ABOUT,
+    &systemctl_stub::ABOUT,
+    &timer_slack::ABOUT,
+    &held_kubelets::ABOUT,
+    &dropped_resets::ABOUT,
+    &kubelet_restart::ABOUT,
+    &one_api_first::ABOUT,
+    &early_scheduler::ABOUT,
+    &piped_manager::ABOUT,
+    &piped_api_server::ABOUT,
+    &first_pods::ABOUT,
+    &preload::ABOUT,
+    &host_volumes::ABOUT,
+];
+
+/// What the nodes are made for.
+#[derive(Clone, Copy)]
+pub enum Occasion<'s> {
+    /// A setup may follow, which begins by loading these images.
+    Create {
+        uses_cache: bool,
+        preload: Option<(&'s [String], &'s Cell<bool>)>,
+    },
+    Clone,
+    Join {
+        uses_cache: bool,
+    },
+}
+
+/// The speed-ups of one create or join.
+pub struct Speedups<'s>(Vec<Gated<'s>>);
+
+/// Whether the environment leaves this speed-up on.
+pub fn is_on(about: &About) -> Result<bool> {
+    let known: Vec<_> = ALL.iter().chain([&&renamed_lock::ABOUT]).map(|about| about.name).collect();
+    Ok(choice::from_environment(&known)?.contains(&about.name))
+}
+
+impl<'s> Speedups<'s> {
+    pub fn choose(occasion: Occasion<'s>) -> Result<Self> {
+        let mut all: Vec<Box<dyn Speedup + 's>> = vec![Box::new(systemctl_stub::SystemctlStub)];
+        if let Occasion::Create { uses_cache: true, .. } | Occasion::Join { uses_cache: true } =
+            occasion
+        {
+            all.push(Box::<prepared_images::PreparedImages>::default());
+        }
+        if let Occasion::Create { .. } | Occasion::Clone = occasion {
+            all.push(Box::new(timer_slack::TimerSlack));
+            all.push(Box::<held_kubelets::HeldKubelets>::default());
+            all.push(Box::new(kubelet_restart::KubeletRestart));
+            all.push(Box::new(early_scheduler::EarlyScheduler));
+            all.push(Box::<piped_manager::PipedManager>::default());
+        }
+        if let Occasion::Create { uses_cache, preload } = occasion {
+            all.push(Box::new(dropped_resets::DroppedResets));
+            all.push(Box::new(one_api_first::OneApiFirst));
+            all.push(Box::new(first_pods::FirstPods));
+            if uses_cache {
+                all.push(Box::<seed::Seeding>::default());
+            }
+            if let Some((images, loaded)) = preload {
+                all.push(Box::new(preload::Preload { images, loaded }));
+            }
+        }
+        if let Occasion::Clone = occasion {
+            all.push(Box::<piped_api_server::PipedApiServer>::default());
+        }
+        let mut chosen = Vec::new();
+        for speedup in all {
+            if is_on(speedup.about())? {
+                chosen.push(Gated(speedup));
+            }
+        }
+        Ok(Self(chosen))
+    }
+
+    pub fn extend<'a>(&'a self, sequence: &mut Sequence<'a>) {
+        let Sequence { spec, work, last, base, extensions, .. } = sequence;
+        extensions.extend(self.extend_groundwork(work, base.groundwork));
+        for gated in &self.0 {
+            for task in gated.0.tasks(spec, base) {
+                work.add(gated.gate(task.hidden()));
+            }
+            for task in gated.0.last_tasks() {
+                last.add(gated.gate(task.hidden()));
+            }
+            if let Some(task) = gated.0.undo(spec) {
+                last.add(task.hidden().before(base.finish));
+            }
+        }
+    }
+
+    /// Extends the part that a join shares with a create. Returns the extensions for its nodes.
+    pub fn extend_groundwork<'a>(
+        &'a self,
+        graph: &mut Graph<'a, NewNodes<'a>>,
+        groundwork: Groundwork,
+    ) -> Vec<&'a dyn Extension> {
+        for task in self.0.iter().flat_map(|gated| gated.0.groundwork(groundwork)) {
+            graph.add(task.hidden());
+        }
+        self.0.iter().map(|gated| gated as &dyn Extension).collect()
+    }
+}
+
+/// Has a resumed create end what the speed-ups of the first attempt have left.
+pub fn undo_earlier(sequence: &mut Sequence<'_>) {
+    if let Some(task) = timer_slack::TimerSlack.undo(sequence.spec) {
+        sequence.last.add(task.hidden().before(sequence.base.finish));
+    }
+}

@@ -1,0 +1,61 @@
+//! Gives all processes in new nodes coarse timers, until the cluster is usable.
+//!
+//! A busy Go program wakes a thread of its runtime every 20 microseconds, and a new node starts dozens of
+//! them. With timer slack the kernel wakes them less often. Pods inherit it, so it is taken from every
+//! thread before a setup begins or the command returns. See `sysmon` in
+//! <https://github.com/golang/go/blob/go1.24.0/src/runtime/proc.go>.
+
+use super::speedup::{About, Speedup};
+use crate::base::error::message;
+use crate::base::script::script;
+use crate::config::{ClusterSpec, Role};
+use crate::node::Files;
+use crate::provision::extension::Extension;
+use crate::provision::kubeadm_node::KubeadmNode;
+use crate::provision::new_nodes::NodeTask;
+use crate::render::paths::BOOT_SCRIPTS;
+
+pub const ABOUT: About = About { name: "timer-slack", checked: None };
+
+const SETTING: &str = "/etc/systemd/system.conf.d/kindrs-coarse-timers.conf";
+
+pub struct TimerSlack;
+
+impl Extension for TimerSlack {
+    fn node_files(&self, node: &KubeadmNode, files: Files) -> Files {
+        if node.spec.is_mounted(SETTING) {
+            return files;
+        }
+        ABOUT.log_use(node.name());
+        // systemd has read the setting by the time that this runs, and no later boot may see it.
+        let cleanup = format!("#!/bin/sh\nexec rm -f {SETTING} \"$0\"\n");
+        files.file(SETTING, 0o644, "[Manager]\nTimerSlackNSec=5ms\n").file(
+            format!("{BOOT_SCRIPTS}/forget-coarse-timers"),
+            0o755,
+            cleanup,
+        )
+    }
+}
+
+impl Speedup for TimerSlack {
+    fn about(&self) -> &'static About {
+        &ABOUT
+    }
+
+    fn undo(&self, spec: &ClusterSpec) -> Option<NodeTask<'_>> {
+        let task =
+            NodeTask::new("timers", "Restoring precise timers").on(spec.names_with(&Role::ALL));
+        Some(task.run(async |new, name| {
+            // A failure is not worth the cluster.
+            if let Err(error) =
+                new.machines.get(name)?.node.command(script!("restore-timers")).run().await
+            {
+                new.env.events().warn(format!(
+                    "timers on {name} may fire a few milliseconds late until it is restarted: {}",
+                    message(&error)
+                ));
+            }
+            Ok(())
+        }))
+    }
+}
