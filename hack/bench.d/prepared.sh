@@ -86,6 +86,10 @@ prepared() {
     measure_project "$1" kindrs cached "${create[@]}" "$work/setup.yaml" --cache
     measure_project "$1" kindrs cached-with-job "${create[@]}" "$work/slow.yaml" --cache
   done
-  "$kindrs" get snapshots | grep ^setup-cache- | xargs --max-args 1 "$kindrs" --quiet delete snapshot
-  docker rmi "${apps[@]}" >/dev/null
+  remove_project
+}
+
+remove_project() {
+  "$kindrs" get snapshots | sed -n /^setup-cache-/p | xargs --no-run-if-empty --max-args 1 "$kindrs" --quiet delete snapshot
+  docker rmi "${apps[@]}" &>/dev/null || true
 }

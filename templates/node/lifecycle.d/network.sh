@@ -28,6 +28,10 @@ table inet kindrs-fence {
   chain forward { type filter hook forward priority 100; $rules }
   chain output { type filter hook output priority 100; $rules }
 }
+NFT
+  # Without nf_tables, an on-link route keeps the same packets away from the gateway.
+  printf '%s\n' "${routes[@]}" | ip -batch -
+}
 
 # CoreDNS can start before the network add-on, and a connection that began untranslated stays so.
 masquerade_api_calls() {
@@ -45,6 +49,8 @@ table inet kindrs-api
 delete table inet kindrs-api
 table inet kindrs-api {
   chain postrouting { type nat hook postrouting priority 120; $rules }
+}
+NFT
 }
 
 # An official entrypoint names the gateway as the resolver, and edits the engine's iptables rules to
@@ -64,6 +70,8 @@ reach_resolver() {
 table ip kindrs-dns {
   chain prerouting { type nat hook prerouting priority -110; $rules }
   chain output { type nat hook output priority -110; $rules }
+}
+NFT
 }
 
 # A restore that can still be undone leaves these rules.
