@@ -1,14 +1,12 @@
 //! The content of one kubeconfig file, and the changes made to it.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use super::{Entry, splice};
-use crate::base::error::{Hint, Result, bail, ensure, eyre};
-use crate::base::yaml;
+use super::config::{Config, LISTS, parse};
+use super::entry::Entry;
+use super::splice;
+use crate::base::error::{Hint, Result, ensure};
 
-pub(super) type Config = Map<String, Value>;
-
-const LISTS: [&str; 3] = ["clusters", "contexts", "users"];
 const CURRENT: &str = "current-context";
 
 #[derive(Default)]
@@ -55,7 +53,7 @@ impl Document {
         }
     }
 
-    /// Whether the list had an item of that name.
+    /// Replaces the items of the same name, and returns whether there were any.
     fn replace(&mut self, list: &str, item: &Value) -> bool {
         let items = self.config.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
         let mut found = false;
@@ -66,7 +64,7 @@ impl Document {
         found
     }
 
-    /// The new text of the file, if its meaning has changed.
+    /// Returns the new text of the file, if its meaning has changed.
     pub fn changed_text(&self) -> Result<Option<String>> {
         if self.config == self.before {
             return Ok(None);
@@ -84,24 +82,11 @@ impl Document {
     }
 }
 
-/// Errors give a position at most, since the parser's messages quote the text and its secrets.
-pub(super) fn parse(text: &str) -> Result<Config> {
-    let documents = serde_saphyr::from_multiple_with_options(text, yaml::large_file_options());
-    let mut documents: Vec<Value> = documents.map_err(|error| {
-        let line = error.location().map(|at| format!(" (line {})", at.line()));
-        let invalid = || eyre!("it is not valid YAML{}", line.unwrap_or_default());
-        yaml::over_limit(&error).unwrap_or_else(invalid)
-    })?;
-    ensure!(documents.len() <= 1, "it holds several YAML documents");
-    let config = match documents.pop() {
-        None | Some(Value::Null) => Config::new(),
-        Some(Value::Object(config)) => config,
-        Some(_) => bail!("it is not a kubeconfig"),
-    };
-    ensure!(config.get("kind").is_none_or(|kind| kind == "Config"), "its `kind` is not Config");
-    for list in LISTS {
-        let valid = config.get(list).is_none_or(|items| items.is_array() || items.is_null());
-        ensure!(valid, "its `{list}` is not a list");
+impl Entry {
+    /// Returns a whole kubeconfig with only this entry.
+    pub fn to_yaml(&self) -> Result<String> {
+        let mut document = Document::default();
+        document.merge(self);
+        Ok(document.changed_text()?.unwrap_or_default())
     }
-    Ok(config)
 }

@@ -4,17 +4,17 @@ use std::fmt;
 
 use serde_json::{Map, Value, json};
 
-use super::document::{self, Document};
+use super::config;
 use crate::base::error::{Result, WrapErr, bail};
 
-/// The name of a cluster's context, cluster and user. Other tools find clusters by it.
+/// Returns the name of a cluster's context, cluster and user. Other tools find clusters by it.
 pub fn entry_name(cluster: &str) -> String {
     format!("kind-{cluster}")
 }
 
 const EXTENSION: &str = "kindrs.io/cluster";
 
-/// The cluster that an item of `clusters` stands for, if kindrs made it on this engine.
+/// Returns the cluster that an item of `clusters` stands for, if kindrs made it on this engine.
 pub(super) fn cluster_on<'a>(item: &'a Value, engine: &str) -> Option<&'a str> {
     let mut extensions = item["cluster"]["extensions"].as_array()?.iter();
     extensions.find(|mark| mark["name"] == EXTENSION && mark["extension"]["engine"] == engine)?;
@@ -31,7 +31,7 @@ pub struct Entry {
 impl Entry {
     /// Takes the server and the credentials from kubeadm's `admin.conf`.
     pub fn from_admin_conf(text: &str, cluster: &str) -> Result<Self> {
-        let config = document::parse(text).wrap_err("cannot read admin.conf")?;
+        let config = config::parse(text).wrap_err("cannot read admin.conf")?;
         let only = |list: &str, field: &str| {
             if let Some([item]) = config.get(list).and_then(Value::as_array).map(Vec::as_slice)
                 && let Some(body) = item[field].as_object()
@@ -54,14 +54,14 @@ impl Entry {
         self
     }
 
-    /// For a server address that the certificate does not name.
+    /// Sets the name to verify, for a server address that the certificate does not name.
     #[must_use]
     pub fn with_tls_server_name(mut self, name: impl Into<String>) -> Self {
         self.cluster.insert("tls-server-name".into(), name.into().into());
         self
     }
 
-    /// Says where the cluster lives, so that `prune` can tell when it has gone.
+    /// Records the cluster's engine, so that `prune` can tell when it has gone.
     #[must_use]
     pub fn with_engine(mut self, id: &str) -> Self {
         let mark = json!([{"extension": {"engine": id}, "name": EXTENSION}]);
@@ -69,14 +69,7 @@ impl Entry {
         self
     }
 
-    /// A whole kubeconfig with only this entry.
-    pub fn to_yaml(&self) -> Result<String> {
-        let mut document = Document::default();
-        document.merge(self);
-        Ok(document.changed_text()?.unwrap_or_default())
-    }
-
-    /// Each list of a kubeconfig, with this entry's item for it.
+    /// Returns each list of a kubeconfig, with this entry's item for it.
     pub(super) fn items(&self) -> [(&'static str, Value); 3] {
         let name = &self.name;
         [

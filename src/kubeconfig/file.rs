@@ -10,14 +10,14 @@ use rand::Rng;
 use crate::base::error::{Hint, Result, WrapErr, bail, ensure, eyre};
 use crate::base::{deadline, os};
 
-/// Room for thousands of clusters.
+/// The size limit, which leaves room for thousands of clusters.
 const MAX_BYTES: u64 = 32 << 20;
 
 /// kubectl's lock: a file beside the kubeconfig that exists while someone writes.
 pub(super) struct Lock(PathBuf);
 
 impl Lock {
-    /// There is no lock for a device, nor in a directory where nobody could make one.
+    /// Takes the lock. Returns `None` for a device, or in a directory where nobody could make one.
     pub fn take(path: &Path) -> Result<Option<Self>> {
         if is_special(path) {
             return Ok(None);
@@ -46,7 +46,7 @@ impl Drop for Lock {
     }
 }
 
-/// A missing file and a device are both empty.
+/// Reads a file. A missing file and a device both read as empty.
 pub(super) fn read(path: &Path) -> Result<String> {
     ensure!(!path.is_dir(), "it is a directory");
     if is_special(path) {
@@ -74,7 +74,7 @@ pub(super) fn check_writable(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Readers see the old text or the new, except where only writing in place keeps the file itself.
+/// Replaces a file's text atomically, unless only writing in place preserves the file.
 pub(super) fn replace(path: &Path, text: &str) -> Result<()> {
     if is_special(path) {
         return Ok(fs::write(path, text)?);

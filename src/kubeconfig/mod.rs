@@ -1,5 +1,6 @@
 //! The user's kubeconfig files, in which a cluster is the entry `kind-<name>`.
 
+mod config;
 mod document;
 mod entry;
 mod file;
@@ -38,15 +39,15 @@ pub fn remove(explicit: Option<&Path>, cluster: &str) -> Result<()> {
     edit_where_named(&candidates(explicit), &name, |document| document.remove(&name))
 }
 
-/// The clusters of ours on this engine that have entries. Files that cannot be read have none.
+/// Returns the kindrs clusters on this engine that have entries. Skips unreadable files.
 pub fn clusters_on(explicit: Option<&Path>, engine: &str) -> BTreeSet<String> {
-    let read = |path: &PathBuf| document::parse(&file::read(path).ok()?).ok()?.remove("clusters");
+    let read = |path: &PathBuf| config::parse(&file::read(path).ok()?).ok()?.remove("clusters");
     let lists: Vec<_> = candidates(explicit).iter().filter_map(read).collect();
     let items = lists.iter().filter_map(|list| list.as_array()).flatten();
     items.filter_map(|item| entry::cluster_on(item, engine)).map(str::to_owned).collect()
 }
 
-/// The file that [`merge`] would write to, if other users can read it.
+/// Returns the file that [`merge`] would write to, if other users can read it.
 pub fn exposed(explicit: Option<&Path>) -> Option<PathBuf> {
     let path = target(candidates(explicit)).ok()?;
     path.metadata().is_ok_and(|file| file.is_file() && os::others_can_read(&file)).then_some(path)
@@ -69,7 +70,7 @@ fn edit(path: &Path, change: impl Fn(&mut Document)) -> Result<()> {
     edit().wrap_err_with(|| format!("cannot update the kubeconfig {}", path.display()))
 }
 
-/// Files that never mention the name are not even locked; they may be shared or broken.
+/// Edits the files that mention the name. Others are not even locked; they may be shared or broken.
 fn edit_where_named(paths: &[PathBuf], name: &str, change: impl Fn(&mut Document)) -> Result<()> {
     let named = paths.iter().filter(|path| path.is_file());
     let named = named.filter(|path| file::read(path).map_or(true, |text| text.contains(name)));
@@ -101,7 +102,7 @@ fn candidates_from(
     paths
 }
 
-/// The file that kubectl would write to: the first that exists, or else the last.
+/// Returns the file that kubectl would write to: the first that exists, or else the last.
 fn target(candidates: Vec<PathBuf>) -> Result<PathBuf> {
     let path = candidates.iter().find(|path| path.is_file()).or(candidates.last()).cloned();
     path.ok_or_else(|| eyre!("there is no home directory for a kubeconfig"))

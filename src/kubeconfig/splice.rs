@@ -6,7 +6,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::document::Config;
+use super::config::Config;
 use crate::base::error::Result;
 
 pub(super) fn rewrite(text: &str, before: &Config, after: &Config) -> Option<String> {
@@ -80,7 +80,7 @@ impl Lines {
 
 type Block<'a> = &'a [&'a str];
 
-/// The lines before the first start, and the runs of lines from each start to the next.
+/// Returns the lines before the first start, and the runs of lines from each start to the next.
 fn blocks<'a>(lines: Block<'a>, starts: impl Fn(&str) -> bool) -> (Block<'a>, Vec<Block<'a>>) {
     let first = lines.iter().position(|line| starts(line)).unwrap_or(lines.len());
     let (before, rest) = lines.split_at(first);

@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::base::error::{Result, WrapErr};
 
-/// Dropping this removes the file.
+/// A temporary kubeconfig, which is removed on drop.
 pub struct Temporary {
     pub path: PathBuf,
     _home: TempDir,

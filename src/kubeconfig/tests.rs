@@ -44,7 +44,7 @@ fn file_with(text: &str) -> (TempDir, PathBuf) {
 }
 
 fn content(path: &Path) -> Value {
-    document::parse(&fs::read_to_string(path).unwrap()).unwrap().into()
+    config::parse(&fs::read_to_string(path).unwrap()).unwrap().into()
 }
 
 fn mode(path: &Path) -> u32 {
@@ -56,7 +56,7 @@ fn an_entry_is_named_as_kind_names_it_and_has_its_key_on_one_line() {
     let yaml =
         entry("a").with_server("https://[::1]:1").with_tls_server_name("n").to_yaml().unwrap();
     assert!(yaml.contains(&format!("client-key-data: {}\n", "QUJD".repeat(500))), "{yaml}");
-    let config = Value::from(document::parse(&yaml).unwrap());
+    let config = Value::from(config::parse(&yaml).unwrap());
     assert_eq!(config["current-context"], "kind-a");
     assert_eq!(config["contexts"][0]["context"], json!({"cluster": "kind-a", "user": "kind-a"}));
     let cluster = json!({"server": "https://[::1]:1", "tls-server-name": "n"});

@@ -40,12 +40,12 @@ impl Authority {
         Ok(Self { credential, issuer })
     }
 
-    /// A client certificate with a new ECDSA key.
+    /// Returns a client certificate with a new ECDSA key.
     pub fn client(&self, user: &str, group: &str) -> Result<Credential> {
         self.sign(client_params(user, group))
     }
 
-    /// A client certificate for an RSA key.
+    /// Returns a client certificate for an RSA key.
     pub fn rsa_client(&self, user: &str, group: &str, key: &RsaKey) -> Result<Credential> {
         let cert = client_params(user, group).signed_by(&key.key_pair()?, &self.issuer)?.pem();
         Ok(Credential { cert, key: key.private_pem()? })
@@ -61,8 +61,8 @@ impl Authority {
         self.sign(params)
     }
 
-    /// A CA with which one node signs its own serving certificate after its address has changed.
-    /// It can sign for no client, no other host name and no address in `forbidden`.
+    /// Returns a CA with which one node signs its own serving certificate after its address has
+    /// changed. It can sign for no client, no other host name and no address in `forbidden`.
     pub fn delegate(&self, names: &[&str], forbidden: &[IpNet]) -> Result<Credential> {
         let name = format!("{} serving", names.first().copied().unwrap_or_default());
         let mut params = authority_params(&name, BasicConstraints::Constrained(0));
@@ -90,9 +90,10 @@ impl Authority {
     }
 }
 
-/// A server's certificate that nobody vouches for, so it may last as long as a CA.
+/// Returns a self-signed server certificate, which may last as long as a CA.
 pub fn self_signed() -> Result<Credential> {
-    let (key, mut params) = (new_key()?, params("localhost", CA_LIFETIME));
+    let key = new_key()?;
+    let mut params = params("localhost", CA_LIFETIME);
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     params.subject_alt_names.push(SanType::DnsName("localhost".try_into()?));
     Ok(Credential { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem() })

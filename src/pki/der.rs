@@ -2,7 +2,7 @@
 
 use rcgen::{PKCS_ECDSA_P256_SHA256, PKCS_ECDSA_P384_SHA384, PKCS_RSA_SHA256, SignatureAlgorithm};
 
-/// The encoded elements of a sequence.
+/// Returns the encoded elements of a sequence.
 pub(super) fn parts(sequence: &[u8]) -> Option<Vec<&[u8]>> {
     let mut rest = sequence.get(lengths(sequence)?.0..)?;
     let mut parts = Vec::new();
@@ -15,7 +15,7 @@ pub(super) fn parts(sequence: &[u8]) -> Option<Vec<&[u8]>> {
     Some(parts)
 }
 
-/// Those of an element's header and of its content.
+/// Returns the lengths of an element's header and of its content.
 fn lengths(element: &[u8]) -> Option<(usize, usize)> {
     let first = usize::from(*element.get(1)?);
     let Some(digits) = first.checked_sub(0x80) else { return Some((2, first)) };
@@ -39,7 +39,7 @@ pub(super) fn bit_string(bytes: &[u8]) -> Vec<u8> {
     element(0x03, &[&[0], bytes].concat())
 }
 
-/// The `AlgorithmIdentifier` of its signatures.
+/// Returns the `AlgorithmIdentifier` of an algorithm's signatures.
 pub(super) fn signature_algorithm(algorithm: &SignatureAlgorithm) -> Option<&'static [u8]> {
     let known: [(&SignatureAlgorithm, &[u8]); 3] = [
         (&PKCS_ECDSA_P256_SHA256, b"\x30\x0a\x06\x08\x2a\x86\x48\xce\x3d\x04\x03\x02"),

@@ -24,18 +24,18 @@ impl RsaKey {
         key.or_else(|| RsaPrivateKey::from_pkcs8_pem(pem).ok()).map(Self)
     }
 
-    /// PKCS #1, the form that kubeadm writes and therefore every client reads.
+    /// Returns the key in PKCS #1, the form that kubeadm writes and therefore every client reads.
     pub fn private_pem(&self) -> Result<String> {
         Ok(self.0.to_pkcs1_pem(LineEnding::LF)?.to_string())
     }
 
-    /// Has the public key in the place of a certificate.
+    /// Returns a credential with the public key in the place of a certificate.
     pub fn credential(&self) -> Result<Credential> {
         let cert = self.0.to_public_key().to_public_key_pem(LineEnding::LF)?;
         Ok(Credential { cert, key: self.private_pem()? })
     }
 
-    /// The name that Kubernetes gives it in the tokens that it signs.
+    /// Returns the ID that Kubernetes gives the key in the tokens that it signs.
     pub(super) fn id(&self) -> Result<String> {
         let public = self.0.to_public_key().to_public_key_der()?;
         Ok(BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(public.as_bytes())))
@@ -47,7 +47,7 @@ impl RsaKey {
     }
 }
 
-/// A random token of the form `abcdef.0123456789abcdef`.
+/// Returns a random token of the form `abcdef.0123456789abcdef`.
 pub fn bootstrap_token() -> String {
     const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
     let part = |length| -> String {

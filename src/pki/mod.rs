@@ -34,12 +34,12 @@ pub enum Login<'a> {
     File(&'a str),
 }
 
-/// A certificate or a key as a kubeconfig has it.
+/// Returns a certificate or a key as a kubeconfig has it.
 pub fn encoded(pem: &str) -> String {
     BASE64_STANDARD.encode(pem)
 }
 
-/// A kubeconfig laid out as kubeadm writes them.
+/// Returns a kubeconfig laid out as kubeadm writes them.
 pub fn kubeconfig(
     cluster: &str,
     endpoint: &str,
@@ -67,7 +67,7 @@ pub fn kubeconfig(
     }))
 }
 
-/// The CA and the client credential embedded in one of kubeadm's kubeconfigs.
+/// Returns the CA and the client credential embedded in one of kubeadm's kubeconfigs.
 pub fn embedded(kubeconfig: &str) -> Result<(String, Credential)> {
     // The parser's own error would quote the file, keys included.
     let documents = yaml::documents(kubeconfig).map_err(|_| eyre!("the kubeconfig is not YAML"))?;
@@ -81,13 +81,13 @@ pub fn embedded(kubeconfig: &str) -> Result<(String, Credential)> {
     Ok((field("/clusters/0/cluster/certificate-authority-data")?, Credential { cert, key }))
 }
 
-/// When the first certificate in `pem` expires.
+/// Returns when the first certificate in `pem` expires.
 pub fn expiry(pem: &[u8]) -> Result<Timestamp> {
     let second = with_certificate(pem, |cert| cert.validity().not_after.timestamp())?;
     Ok(Timestamp::from_second(second).unwrap_or(Timestamp::MAX))
 }
 
-/// The hash by which `kubeadm join` recognises a CA.
+/// Returns the hash by which `kubeadm join` recognises a CA.
 pub fn public_key_hash(pem: &str) -> Result<String> {
     let digest = with_certificate(pem.as_bytes(), |cert| Sha256::digest(cert.public_key().raw))?;
     Ok(format!("sha256:{}", hex::encode(digest)))
@@ -99,7 +99,7 @@ fn with_certificate<T>(pem: &[u8], read: impl FnOnce(&X509Certificate<'_>) -> T)
     Ok(read(&block.parse_x509().wrap_err("the certificate is malformed")?))
 }
 
-/// For HTTP clients that ask for the process's own.
+/// Installs the process's default TLS provider, which some HTTP clients need.
 pub fn install_tls_provider() {
     #[allow(deprecated, reason = "ring is the only provider built in")]
     drop(tokio_rustls::rustls::crypto::ring::default_provider().install_default());

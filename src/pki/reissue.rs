@@ -26,7 +26,7 @@ const CREDENTIAL: &str = concat!(
 const BEGINNINGS: &str = "-----BEGIN |eyJhbGciOi|LS0tLS1CRUdJT|ZXlKaGJHY2lP";
 
 /// The keys from which all of a cluster's trust follows, by their files in the certificates directory.
-/// Those that the user mounts may be absent.
+/// Files that the user mounts may be absent.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Roots(BTreeMap<String, String>);
 
@@ -37,7 +37,7 @@ impl FromIterator<(String, String)> for Roots {
 }
 
 impl Roots {
-    /// The names of all the files.
+    /// Returns the names of all the files.
     pub fn files() -> impl Iterator<Item = String> {
         let pairs = AUTHORITIES.map(|(name, _)| [format!("{name}.crt"), format!("{name}.key")]);
         pairs.into_iter().flatten().chain(["sa.pub", "sa.key"].map(String::from))
@@ -56,7 +56,7 @@ impl Roots {
         Ok(Self::new(authorities, &RsaKey::generate()?.credential()?))
     }
 
-    /// Texts by which a copy of one of these keys, or a token that one has signed, is known.
+    /// Returns texts that identify a copy of one of these keys, or a token that one has signed.
     pub fn traces(&self) -> Vec<String> {
         let keys = self.0.iter().filter(|(name, _)| name.ends_with(".key"));
         // The middle of a key is private, whatever its algorithm.
@@ -90,7 +90,7 @@ impl TokenSigner {
 }
 
 /// A CA that takes over from another.
-struct Succession {
+struct AuthorityChange {
     old: Vec<u8>,
     new: Vec<u8>,
     key: KeyPair,
@@ -100,18 +100,19 @@ struct Succession {
 #[derive(Clone, Copy, PartialEq)]
 pub enum OldAuthority {
     Replaced,
-    /// For a bundle that has to vouch for servers whose certificates are out of reach, as in a volume.
+    /// The old certificate stays, for a bundle that must trust servers whose certificates are out
+    /// of reach.
     Kept,
 }
 
 pub struct Reissuer {
     /// The content of each old root, and the PEM block that takes its place.
     roots: Vec<(Vec<u8>, String)>,
-    authorities: Vec<Succession>,
+    authorities: Vec<AuthorityChange>,
     signers: Option<(TokenSigner, TokenSigner)>,
 }
 
-/// The content of the first PEM block.
+/// Returns the content of the first PEM block.
 fn content(pem: &str) -> Option<Vec<u8>> {
     let mut blocks = x509_parser::pem::Pem::iter_from_buffer(pem.as_bytes());
     Some(blocks.next()?.ok()?.contents)
@@ -130,7 +131,11 @@ impl Reissuer {
             let certificates = changed(&format!("{name}.crt"));
             let contents = certificates.and_then(|(old, new)| content(old).zip(content(new)));
             if let Some(((old, new), key)) = contents.zip(new.0.get(&format!("{name}.key"))) {
-                authorities.push(Succession { old, new, key: super::authority::parse_key(key)? });
+                authorities.push(AuthorityChange {
+                    old,
+                    new,
+                    key: super::authority::parse_key(key)?,
+                });
             }
         }
         let signers = changed("sa.key");
@@ -142,14 +147,15 @@ impl Reissuer {
         })
     }
 
-    /// Whether `apply` could find work in these bytes.
+    /// Returns whether `apply` could find work in these bytes.
     pub fn may_change(bytes: &[u8]) -> bool {
         static ANY: LazyLock<regex::bytes::Regex> =
             LazyLock::new(|| regex::bytes::Regex::new(BEGINNINGS).expect("the pattern is valid"));
         ANY.is_match(bytes)
     }
 
-    /// The text with the new roots for the old, and all that those signed signed by the new.
+    /// Replaces the old roots in a text with the new ones, and signs again whatever the old ones
+    /// signed.
     pub fn apply(&self, text: &str, old: OldAuthority) -> String {
         static ANY: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(CREDENTIAL).expect("the pattern is valid"));
@@ -193,11 +199,13 @@ impl Reissuer {
     }
 }
 
-impl Succession {
-    /// The same certificate from the new CA. None unless the old one has signed it.
+impl AuthorityChange {
+    /// Signs a certificate again with the new CA. Returns `None` unless the old CA signed it.
     fn sign_again(&self, certificate: &[u8]) -> Option<Vec<u8>> {
         let parse = |bytes| parse_x509_certificate(bytes).ok().map(|(_, parsed)| parsed);
-        let (leaf, old, new) = (parse(certificate)?, parse(&self.old)?, parse(&self.new)?);
+        let leaf = parse(certificate)?;
+        let old = parse(&self.old)?;
+        let new = parse(&self.new)?;
         (leaf.issuer() == old.subject()).then_some(())?;
         leaf.verify_signature(Some(old.public_key())).ok()?;
         let algorithm = der::signature_algorithm(self.key.algorithm())?;
@@ -258,8 +266,8 @@ mod tests {
         assert!(token(&old).starts_with(old.traces().last().unwrap()));
 
         let server = |roots| authority(roots).server(&["webhook"], &[]).unwrap().cert;
-        let (moved, ca) =
-            (content(&apply(&server(&old))).unwrap(), content(&new.0["ca.crt"]).unwrap());
+        let moved = content(&apply(&server(&old))).unwrap();
+        let ca = content(&new.0["ca.crt"]).unwrap();
         let [moved, ca] = [&moved, &ca].map(|bytes| parse_x509_certificate(bytes).unwrap().1);
         moved.verify_signature(Some(ca.public_key())).unwrap();
         let foreign = server(&other);

@@ -18,7 +18,7 @@ pub fn printed_by_kubeadm(output: &str) -> Result<Vec<Value>> {
     yaml::documents(&lines.map(parted).collect::<String>())
 }
 
-/// With an `endpoint`, CoreDNS goes there for the API. `tag` is that of its image.
+/// Speeds up CoreDNS's start. It reaches the API at `endpoint`, if given. `tag` is its image's tag.
 pub fn tune_dns(object: &mut Value, endpoint: Option<&String>, tag: Option<&str>) {
     if let Some(container) = object.pointer_mut("/spec/template/spec/containers/0") {
         // kubeadm's ten seconds between probes would be ten seconds without DNS.
@@ -59,7 +59,7 @@ pub fn fit_corefile(object: &mut Value, tag: Option<&str>) {
     }
 }
 
-/// A cache with other settings is the user's, and stays.
+/// Removes kubeadm's cache block. A cache with other settings is the user's, and stays.
 fn without_kubeadms_cache(corefile: &str) -> String {
     let mut kept: Vec<&str> = Vec::new();
     for line in corefile.split_inclusive('\n') {
@@ -105,7 +105,8 @@ fn add_env(container: &mut Value, name: &str, value: &str) {
 /// A node may read a pod's ConfigMaps only once the authorizer has seen that pod. The kubelet often
 /// asks sooner, and then backs off for more than a second.
 pub fn config_readers() -> [Value; 2] {
-    let (version, name) = ("rbac.authorization.k8s.io/v1", "kindrs:add-on-configs");
+    let version = "rbac.authorization.k8s.io/v1";
+    let name = "kindrs:add-on-configs";
     let metadata = json!({"name": name, "namespace": "kube-system"});
     let rule = json!({
         "apiGroups": [""],

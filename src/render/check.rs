@@ -20,7 +20,7 @@ pub fn warnings(spec: &ClusterSpec, versions: BTreeSet<Version>) -> Result<Vec<S
     Ok(each.collect::<Result<Vec<_>>>()?.concat())
 }
 
-/// As far as the name of the node's image tells.
+/// Returns the version that the name of the node's image suggests.
 pub fn tagged_version(node: &NodeSpec) -> Option<Version> {
     let named = node.image.as_deref().map(KubernetesVersion::in_name);
     named.unwrap_or(Some(KubernetesVersion::DEFAULT)).map(KubernetesVersion::likely)

@@ -5,8 +5,9 @@ use serde_json::{Map, Value, json};
 use crate::base::error::{Result, eyre};
 use crate::base::yaml;
 
-/// The merge patch that holds what `current` has and no base has, and that removes what every base has
-/// and `current` lacks. Each base is one form that the document may have had before any edit.
+/// Returns the merge patch that holds what `current` has and no base has, and that removes what
+/// every base has and `current` lacks. Each base is one form that the document may have had before
+/// any edit.
 pub fn between(bases: &[&Value], current: &Value) -> Option<Value> {
     if bases.contains(&current) {
         return None;
@@ -25,7 +26,7 @@ pub fn between(bases: &[&Value], current: &Value) -> Option<Value> {
     (!patch.is_empty()).then_some(patch.into())
 }
 
-/// Each value that a merge patch sets or removes, after the keys that lead to it.
+/// Returns each value that a merge patch sets or removes, after the keys that lead to it.
 pub fn leaves(patch: &Value) -> Vec<(Vec<&str>, &Value)> {
     let Value::Object(fields) = patch else { return vec![(Vec::new(), patch)] };
     let mut all = Vec::new();
@@ -36,12 +37,12 @@ pub fn leaves(patch: &Value) -> Vec<(Vec<&str>, &Value)> {
     all
 }
 
-/// The one document of a YAML file.
+/// Returns the one document of a YAML file.
 pub fn document(text: &str) -> Result<Value> {
     yaml::documents(text)?.into_iter().next().ok_or_else(|| eyre!("it is empty"))
 }
 
-/// The flags and fields by which a static pod differs from every one of kubeadm's `bases`.
+/// Returns the flags and fields by which a static pod differs from every one of kubeadm's `bases`.
 pub fn of_static_pod(bases: &[Value], current: &Value) -> Vec<String> {
     let bases: Vec<_> = bases.iter().map(comparable).collect();
     let patch = between(&bases.iter().collect::<Vec<_>>(), &comparable(current));
@@ -65,7 +66,7 @@ pub fn of_static_pod(bases: &[Value], current: &Value) -> Vec<String> {
     names
 }
 
-/// A pod without its image, and with maps for its flags and its named lists.
+/// Returns a pod without its image, and with maps for its flags and its named lists.
 fn comparable(pod: &Value) -> Value {
     let mut spec = pod["spec"].as_object().cloned().unwrap_or_default();
     let containers = spec.remove("containers").unwrap_or_default();
@@ -91,13 +92,13 @@ fn comparable(pod: &Value) -> Value {
 
 const KUBELET_FLAGS: &str = "KUBELET_KUBEADM_ARGS=";
 
-/// The flags in the text of `kubeadm-flags.env`.
+/// Returns the flags in the text of `kubeadm-flags.env`.
 pub fn kubelet_flags(text: &str) -> Vec<String> {
     let line = text.lines().find_map(|line| line.strip_prefix(KUBELET_FLAGS)).unwrap_or_default();
     line.trim().trim_matches('"').split_whitespace().map(str::to_owned).collect()
 }
 
-/// That text with these flags in the place of their namesakes.
+/// Returns the text of `kubeadm-flags.env` with `edits` replacing the flags of the same name.
 pub fn with_kubelet_flags(text: &str, edits: &[String]) -> String {
     let name = |flag: &str| flag.split('=').next().map(str::to_owned);
     let mut flags = kubelet_flags(text);

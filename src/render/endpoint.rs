@@ -4,6 +4,7 @@
 use serde_json::Value;
 
 use super::kubeadm::{API_PORT, Effective};
+use super::texts::edit_texts;
 use crate::config::{ApiProxy, ClusterSpec};
 
 pub struct Endpoint<'a> {
@@ -12,17 +13,17 @@ pub struct Endpoint<'a> {
 }
 
 impl Endpoint<'_> {
-    /// The endpoint of a cluster that began with one control plane.
+    /// Returns the endpoint of a cluster that began with one control plane.
     fn original_host(&self) -> String {
         format!("{}-control-plane", self.spec.name)
     }
 
-    /// For what is used from anywhere on the nodes' network.
+    /// Rewrites the endpoint in a text that is used from anywhere on the nodes' network.
     pub fn shared(&self, text: &str) -> String {
         text.replace(&format!("{}:{API_PORT}", self.original_host()), &self.effective.endpoint)
     }
 
-    /// For what is used from a node's own network.
+    /// Rewrites the endpoint in a text that is used from a node's own network.
     pub fn local(&self, text: &str) -> String {
         let Effective { endpoint, node_endpoint, .. } = self.effective;
         let text = self.shared(text).replace(&format!("127.0.0.1:{API_PORT}"), endpoint);
@@ -30,11 +31,11 @@ impl Endpoint<'_> {
     }
 
     pub fn point_shared(&self, object: &mut Value) {
-        each_text(object, &|text| self.shared(text));
+        edit_texts(object, &|text| Some(self.shared(text)));
     }
 
     pub fn point_local(&self, object: &mut Value) {
-        each_text(object, &|text| self.local(text));
+        edit_texts(object, &|text| Some(self.local(text)));
     }
 
     /// CoreDNS cannot reach a node's own proxy, so it then goes through the `kubernetes` Service.
@@ -55,14 +56,5 @@ impl Endpoint<'_> {
         {
             variable["value"] = self.spec.endpoint_host().into();
         }
-    }
-}
-
-fn each_text(value: &mut Value, change: &impl Fn(&str) -> String) {
-    match value {
-        Value::String(text) => *text = change(text),
-        Value::Array(items) => items.iter_mut().for_each(|item| each_text(item, change)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| each_text(field, change)),
-        _ => {}
     }
 }

@@ -10,7 +10,7 @@ use crate::base::deadline;
 use crate::base::error::Result;
 use crate::config::{ApiProxy, ClusterSpec, IpFamily, NodeSpec, Role};
 
-/// Reachable on the nodes' network only.
+/// The port of haproxy's statistics, which only the nodes' network can reach.
 pub const STATS_PORT: u16 = 8404;
 /// The name under which nodes know whichever haproxy image the engine has.
 pub const API_PROXY_IMAGE: &str = "kindrs.local/api-proxy:local";
@@ -19,7 +19,7 @@ pub const API_PROXY_IMAGE: &str = "kindrs.local/api-proxy:local";
 #[template(path = "haproxy.cfg", escape = "none")]
 struct Balancer<'a> {
     control_planes: Vec<&'a str>,
-    /// For one node's own use.
+    /// Whether this is one node's own proxy.
     local: bool,
     closed: Option<&'a ClosedApi>,
     spans_engines: bool,
@@ -49,21 +49,17 @@ struct OverlayCheck<'a> {
 #[template(path = "api-proxy.yml", escape = "none")]
 struct ApiProxyPod;
 
-/// Whether haproxy listens on IPv6 too, and the family in which it prefers to resolve names.
+/// Returns whether haproxy listens on IPv6 too, and the family in which it prefers to resolve names.
 fn families(spec: &ClusterSpec) -> (bool, &'static str) {
     let family = spec.networking.ip_family;
     (family != IpFamily::Ipv4, if family == IpFamily::Ipv6 { "ipv6" } else { "ipv4" })
 }
 
 pub fn balancer(spec: &ClusterSpec, closed: Option<&ClosedApi>) -> Result<String> {
-    before_control_planes(spec, false, closed)
+    balancer_config(spec, false, closed)
 }
 
-fn before_control_planes(
-    spec: &ClusterSpec,
-    local: bool,
-    closed: Option<&ClosedApi>,
-) -> Result<String> {
+fn balancer_config(spec: &ClusterSpec, local: bool, closed: Option<&ClosedApi>) -> Result<String> {
     let (ipv6, prefer) = families(spec);
     let config = Balancer {
         control_planes: spec.control_planes().map(|node| node.name.as_str()).collect(),
@@ -92,7 +88,7 @@ pub fn overlay_check(peers: &[String]) -> Result<String> {
     Ok(OverlayCheck { peers }.render()?)
 }
 
-/// Control planes have an API server in that place.
+/// Returns whether a node runs its own API proxy. Control planes have an API server instead.
 pub fn has_api_proxy(spec: &ClusterSpec, node: &NodeSpec) -> bool {
     spec.networking.api_proxy == ApiProxy::PerNode && node.role != Role::ControlPlane
 }
@@ -102,7 +98,7 @@ pub(super) fn api_proxy_files(spec: &ClusterSpec, node: &NodeSpec) -> Result<Fil
         return Ok(FileSet::new());
     }
     Ok(FileSet::from([
-        (API_PROXY_CONFIG.into(), (0o644, before_control_planes(spec, true, None)?.into())),
+        (API_PROXY_CONFIG.into(), (0o644, balancer_config(spec, true, None)?.into())),
         (format!("{MANIFESTS}/api-proxy.yaml"), (0o600, ApiProxyPod.render()?.into())),
     ]))
 }

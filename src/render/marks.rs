@@ -16,7 +16,7 @@ pub struct Marks {
     taints: Vec<Taint>,
 }
 
-/// The labels that a kubelet may not give itself.
+/// Returns the labels that a kubelet may not give itself.
 pub fn role_labels(
     spec: &ClusterSpec,
     node: &NodeSpec,
@@ -44,7 +44,7 @@ pub fn of(spec: &ClusterSpec, node: &NodeSpec, version: &Version) -> Result<Mark
     Ok(Marks { labels, taints: serde_json::from_value(effective.taints.into())? })
 }
 
-/// The merge patch that takes a Node from one set to another.
+/// Returns the merge patch that takes a Node from one set to another.
 pub fn patch(was: &Marks, is: &Marks, node: &Node) -> Value {
     let dropped = was.labels.keys().map(|key| (key, None));
     let labels: BTreeMap<_, _> =

@@ -18,11 +18,12 @@ pub mod paths;
 pub mod pod_ranges;
 pub mod pod_routes;
 pub mod registries;
+mod texts;
 pub mod volumes;
 
 use std::collections::BTreeMap;
 
-/// By path, the mode and the content.
+/// The mode and content of each file, by path.
 pub type FileSet = BTreeMap<String, (u32, Vec<u8>)>;
 
 pub fn lines<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {

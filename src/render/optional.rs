@@ -11,12 +11,13 @@ use crate::config::Extras;
 
 /// The name under which nodes know whichever Traefik image the engine has.
 pub const TRAEFIK_IMAGE: &str = "kindrs.local/traefik:local";
-/// Tells these objects from namesakes that the user has installed.
+/// The label that tells these objects from the user's objects of the same name.
 pub const OWNER: (&str, &str) = ("app.kubernetes.io/managed-by", "kindrs");
 pub const METRICS_UNIT: &str = "/etc/systemd/system/kindrs-metrics.service";
 pub const METRICS_API: &str = include_str!("../../templates/addons/metrics-api.yml");
 
-/// What a control plane needs to keep metrics-server's APIService in step with its pod.
+/// Returns the files that a control plane needs to keep metrics-server's APIService in step with
+/// its pod.
 pub fn metrics_files() -> FileSet {
     let wanted = "[Unit]\nWants=kindrs-metrics.service\n";
     let files = [

@@ -11,7 +11,7 @@ pub const STORAGE_MANIFEST: &str = "/kind/manifests/default-storage.yaml";
 pub const CONTAINERD_CONFIG: &str = "/etc/containerd/config.toml";
 pub const CNI_CONFIGS: &str = "/etc/cni/net.d";
 
-/// Followed by the name of a prepared image's volume: where nodes have that mounted.
+/// The directory in which nodes mount each prepared image's volume, under the volume's name.
 pub const PREPARED: &str = "/usr/lib/kindrs/prepared/";
 
 /// The directory of the copy of kindrs that runs controllers in a node.
@@ -25,9 +25,9 @@ pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const MANAGER_LOGIN: &str = "/etc/kubernetes/controller-manager.conf";
 pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 
-/// What the cluster is: uploaded to it, and read by the node after a change of address.
+/// The kubeadm config, which is uploaded to the cluster and read after a change of address.
 pub const CONFIG: &str = "/kind/kubeadm.conf";
-/// The same, plus values that hold only for this node's first start.
+/// The kubeadm config plus the values that hold only for this node's first start.
 pub const BOOTSTRAP: &str = "/kind/kindrs/bootstrap.conf";
 
 /// The directory of kindrs's own files.
@@ -52,21 +52,21 @@ pub const API_PORTS: &str = "/kind/kindrs/api-ports";
 /// The addresses for which the node's certificates were issued, one on a line.
 pub const ADDRESSES: &str = "/kind/kindrs/addresses";
 pub const CERTIFICATES_DIR: &str = "/kind/kindrs/certificates-dir";
-/// Without its extension: the CA with which the node signs its kubelet's serving certificate.
+/// The path, without an extension, of the CA that signs the kubelet's serving certificate.
 pub const SERVING_CA: &str = "/kind/kindrs/serving-ca";
-/// Millicores and bytes, where zero is no limit. `lifecycle` tells the kubelet.
+/// The node's limits in millicores and bytes, where zero is no limit. `lifecycle` tells the kubelet.
 pub const LIMITS: &str = "/kind/kindrs/limits";
-/// One address on a line. `announce` runs while this exists.
+/// The addresses for Services, one on a line. `announce` runs while this exists.
 pub const SERVICE_ADDRESSES: &str = "/kind/kindrs/service-addresses";
 
 // Markers of work in progress. They are emptied to end it, as the engine cannot delete a file.
-/// From a node's creation until it is part of the cluster.
+/// This marker is set from a node's creation until it is part of the cluster.
 pub const UNFINISHED: &str = "/kind/kindrs/unfinished";
 /// nftables rules that keep the API from the host, until a restore can no longer be undone.
 pub const CLOSED_API: &str = "/kind/kindrs/closed-api.nft";
-/// From the end of a node's drain until its container is removed.
+/// This marker is set from the end of a node's drain until its container is removed.
 pub const LEAVING: &str = "/kind/kindrs/leaving";
-/// What worked before nodes were stopped, until a command has waited for it to come back.
+/// The workloads that ran before nodes were stopped. It is kept until a command has waited for them.
 pub const WORKLOADS: &str = "/kind/kindrs/workloads.json";
 /// The image that an upgrade moves the cluster to.
 pub const UPGRADING: &str = "/kind/kindrs/upgrading";
@@ -81,10 +81,10 @@ pub const TRUSTED_CAS: &str = "/usr/local/share/ca-certificates/kindrs.crt";
 pub const REGISTRY_LOGINS: &str = "/var/lib/kubelet/config.json";
 pub const API_PROXY_DIRECTORY: &str = "/etc/kubernetes/api-proxy";
 pub const API_PROXY_CONFIG: &str = "/etc/kubernetes/api-proxy/haproxy.cfg";
-/// In the load balancer and in the containers that publish ports.
+/// haproxy's config in the load balancer and in the containers that publish ports.
 pub const HAPROXY_CONFIG: &str = "/usr/local/etc/haproxy/haproxy.cfg";
 
-/// Where a kubeadm config for the next version waits, while the old kubeadm may still need its own.
+/// Returns the path of the next version's kubeadm config, as the old kubeadm may still need its own.
 pub fn next(path: &str) -> String {
     format!("{OWN}/next-{}", file_name(path))
 }

@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use ipnet::IpNet;
 
-/// By container name. Empty where the controller manager has to do it.
+/// The pod ranges by container name. The map is empty if the controller manager assigns them.
 pub type Ranges = BTreeMap<String, Vec<IpNet>>;
 
-/// `None` unless there is enough for all.
+/// Gives each node a range of each subnet. Returns `None` unless there are enough for all.
 pub fn divide(subnets: &[IpNet], names: &[&str]) -> Option<Ranges> {
     let mut ranges = Ranges::new();
     for subnet in subnets {

@@ -46,7 +46,7 @@ pub fn wanted(nodes: &[Node], own_name: &str) -> Routes {
     routes.collect()
 }
 
-/// The input of `ip -batch`.
+/// Returns the input of `ip -batch`.
 pub fn commands(routes: &Routes) -> String {
     super::lines(
         routes.iter().map(|(range, gateway)| {

@@ -21,7 +21,7 @@ const DOCKER_HUB: &str = "docker.io";
 
 /// The local registry, or a pull-through cache.
 pub struct Server {
-    /// As it begins an image's name.
+    /// The host that begins an image's name.
     pub host: String,
     /// The name of its container, and of its volume.
     pub container: String,
@@ -35,7 +35,8 @@ pub enum Role {
 
 impl Server {
     fn local(&LocalRegistry { port, .. }: &LocalRegistry) -> Self {
-        let (host, container) = (format!("localhost:{port}"), format!("registry-{port}{DOMAIN}"));
+        let host = format!("localhost:{port}");
+        let container = format!("registry-{port}{DOMAIN}");
         Self { host, container, role: Role::Local { port } }
     }
 
@@ -49,7 +50,7 @@ impl Server {
         Self { host, container, role: Role::Cache { upstream } }
     }
 
-    /// On the nodes' network.
+    /// Returns the server's address on the nodes' network.
     pub fn address(&self) -> String {
         format!("{}:{PORT}", self.container)
     }
@@ -79,7 +80,7 @@ fn api_host(host: &str) -> &str {
     if host == DOCKER_HUB { "registry-1.docker.io" } else { host }
 }
 
-/// Those of the config, with the local registry and the caches as their first mirrors.
+/// Returns the config's registries, with the local registry and the caches as their first mirrors.
 pub fn all(extras: &Extras) -> Vec<Registry> {
     let mut all = extras.registries.clone();
     for server in servers(extras) {
@@ -94,7 +95,8 @@ pub fn all(extras: &Extras) -> Vec<Registry> {
 }
 
 pub fn files(extras: &Extras) -> Result<FileSet> {
-    let (mut files, mut logins) = (FileSet::new(), Map::new());
+    let mut files = FileSet::new();
+    let mut logins = Map::new();
     let guarded = guarded_logins(extras);
     for registry in &all(extras) {
         let hosts = format!("{HOSTS_DIRECTORY}/{}/hosts.toml", registry.host);
@@ -115,8 +117,8 @@ pub fn files(extras: &Extras) -> Result<FileSet> {
     Ok(files)
 }
 
-/// The logins of registries that have mirrors, by host. containerd offers a login from the kubelet to any
-/// mirror that asks, so these go in its own config, where each holds for one host.
+/// Returns the logins of registries that have mirrors, by host. containerd offers a login from the
+/// kubelet to any mirror that asks, so these go in its own config, where each holds for one host.
 pub fn guarded_logins(extras: &Extras) -> BTreeMap<String, String> {
     let mirrored = extras.registries.iter().filter(|registry| !registry.mirrors.is_empty());
     let login = |registry: &Registry| {

@@ -19,9 +19,9 @@ const LOCAL: &str = "/var/local-path-provisioner";
 /// Where directories lie.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Root {
-    /// On one node.
+    /// The directory is on one node.
     Local,
-    /// In the volume that all nodes have mounted.
+    /// The directory is in the volume that all nodes have mounted.
     Shared,
 }
 
@@ -42,7 +42,7 @@ pub struct Directory {
 }
 
 impl Directory {
-    /// Names the claim too, for people who look for their data.
+    /// Puts the claim in the name too, for people who look for their data.
     pub fn new(root: Root, volume: &str, namespace: &str, claim: &str) -> Self {
         const NAME_MAX: usize = 255;
         Self {
@@ -74,7 +74,7 @@ impl FromStr for Directory {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     pub volume: String,
-    /// For a shared directory, the one that works on it.
+    /// The node that has the directory or, for a shared one, works on it.
     pub node: String,
     pub directory: Directory,
 }

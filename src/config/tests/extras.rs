@@ -133,7 +133,8 @@ fn the_reference_names_every_field_and_its_examples_fit_the_schema() {
             "{field}"
         );
     }
-    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    let mut schemas = boon::Schemas::new();
+    let mut compiler = boon::Compiler::new();
     compiler.add_resource("file:///cluster.json", serde_json::from_str(SCHEMA).unwrap()).unwrap();
     let schema = compiler.compile("file:///cluster.json", &mut schemas).unwrap();
     let verdict = |text: &str| {

@@ -26,7 +26,7 @@ fn every_flag() -> Overrides {
     }
 }
 
-/// The spec that `apply` wants for the cluster `current`.
+/// Returns the spec that `apply` wants for the cluster `current`.
 fn applied(current: &ClusterSpec, body: &str, overrides: &Overrides) -> ClusterSpec {
     let mut config = loaded("/", body, overrides);
     config.adopt(Some(current)).unwrap();
@@ -35,7 +35,8 @@ fn applied(current: &ClusterSpec, body: &str, overrides: &Overrides) -> ClusterS
 
 #[test]
 fn what_flags_turned_on_stays_until_a_flag_or_a_field_turns_it_off() {
-    let (none, current) = (&Overrides::default(), loaded("/", "", &every_flag()).spec);
+    let none = &Overrides::default();
+    let current = loaded("/", "", &every_flag()).spec;
     assert_eq!(applied(&current, "", none), current);
     assert_eq!(applied(&current, "", &every_flag()), current);
     let printed = applied(&current, &to_yaml(&current).unwrap(), none);
@@ -70,7 +71,8 @@ fn what_a_field_turned_on_goes_with_the_field_unless_its_origin_is_unknown() {
 
 #[test]
 fn a_published_port_gives_way_to_its_successor_and_stays_in_a_clone() {
-    let (none, current) = (&Overrides::default(), loaded("/", "", &every_flag()).spec);
+    let none = &Overrides::default();
+    let current = loaded("/", "", &every_flag()).spec;
     let moved = "nodes: [{extraPortMappings: [{hostPort: 91, containerPort: 30081}]}]";
     let ports = applied(&current, moved, none).nodes.remove(0).ports;
     let ports: Vec<_> = ports.iter().map(|port| port.host_port).collect();

@@ -9,7 +9,12 @@ mod steps;
 
 use std::path::Path;
 
+use super::read::cluster;
+use super::read::load::{header, parse_in};
+use super::setup::Setup;
+use super::spec::format::{API_VERSION, OWN_API_VERSION};
 use super::*;
+use crate::base::error::Result;
 
 fn read(body: &str) -> Result<Loaded> {
     parse((header() + body).as_bytes(), "c.yaml", &Overrides::default())
@@ -139,7 +144,8 @@ fn host_paths_are_relative_to_the_working_directory_or_to_home() {
         .map(|(n, path)| format!("  - {{hostPath: '{path}', containerPath: /{n}}}\n"))
         .collect();
     let Loaded { spec, warnings, .. } = read(&format!("nodes:\n- extraMounts:\n{mounts}")).unwrap();
-    let (here, home) = (std::env::current_dir().unwrap(), std::env::home_dir().unwrap());
+    let here = std::env::current_dir().unwrap();
+    let home = std::env::home_dir().unwrap();
     let paths: Vec<_> = spec.nodes[0].mounts.iter().map(|mount| mount.host_path.clone()).collect();
     assert_eq!(
         paths,

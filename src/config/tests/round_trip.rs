@@ -11,7 +11,7 @@ fn word(pattern: &str) -> impl Strategy<Value = String> + use<> {
     proptest::string::string_regex(&format!("{LOOKALIKES}|{pattern}")).unwrap()
 }
 
-/// A valid patch with the blanks, indentation and comments that test a block scalar.
+/// Returns a valid patch with the blanks, indentation and comments that test a block scalar.
 fn patch(statement: &'static str) -> impl Strategy<Value = String> {
     ("\n{0,2}( {0,3}#\\PC{0,90}\r?\n){0,2}", "[ \t]{0,2}\n{0,3}")
         .prop_map(move |(before, after)| format!("{before}{statement}{after}"))

@@ -38,7 +38,7 @@ const ISSUED: [&str; 7] = [
     "etcd/healthcheck-client",
 ];
 
-/// Whether the path is one of these names in that directory, with any extension.
+/// Returns whether the path is one of these names in that directory, with any extension.
 fn is_among(path: &Path, directory: &str, names: &[&str]) -> bool {
     let own = path.strip_prefix(directory).map(|rest| rest.with_extension(""));
     own.is_ok_and(|own| names.iter().any(|name| own == Path::new(name)))
@@ -49,14 +49,14 @@ fn is_root(path: &Path, certificates: &str) -> bool {
         .is_ok_and(|own| Roots::files().any(|file| own == Path::new(&file)))
 }
 
-/// The paths of the cluster's keys and certificates in a node's directory of those.
+/// Returns the paths of the cluster's keys and certificates in a node's directory of those.
 pub fn certificate_files(certificates: &str) -> Vec<String> {
     let issued = ISSUED.iter().flat_map(|name| [format!("{name}.crt"), format!("{name}.key")]);
     Roots::files().chain(issued).map(|file| format!("{certificates}/{file}")).collect()
 }
 
-/// Whether a file outside `/var` holds a key, a certificate or a token of the cluster. `certificates` is
-/// the node's directory of those.
+/// Returns whether a file outside `/var` holds a key, a certificate or a token of the cluster.
+/// `certificates` is the node's directory of those.
 pub fn is_credential(path: &Path, certificates: &str) -> bool {
     let logins = ["admin", "super-admin", "kubelet", "controller-manager", "scheduler"];
     let others = [CONFIG, BOOTSTRAP, CONTROLLERS_TLS, "/etc/kubernetes/tmp"];
@@ -68,7 +68,7 @@ pub fn is_credential(path: &Path, certificates: &str) -> bool {
         || path.with_extension("") == Path::new(SERVING_CA)
 }
 
-/// Whether a clone's node gets this file from outside its original's `/var` as it is.
+/// Returns whether a clone's node gets this file from outside its original's `/var` as it is.
 pub fn inherits(path: &Path, certificates: &str) -> bool {
     // By the first, the clone withdraws the addresses that are its original's. The second says which of
     // the kubelet's flags are not the user's.
@@ -82,7 +82,7 @@ pub fn inherits(path: &Path, certificates: &str) -> bool {
             || is_among(path, MANIFESTS, &components::ALL))
 }
 
-/// Whether a clone has to read this file from outside its original's `/var`, to make its own.
+/// Returns whether a clone has to read this file from outside its original's `/var`, to make its own.
 pub fn consults(path: &Path, certificates: &str) -> bool {
     is_root(path, certificates)
         || path.parent() == Some(Path::new(MANIFESTS))

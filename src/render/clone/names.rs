@@ -11,9 +11,9 @@ use crate::render::kubeadm;
 pub struct Names {
     /// The original's name.
     pub(super) original: String,
-    /// By their old names.
+    /// The containers' new names, by their old ones.
     containers: BTreeMap<String, String>,
-    /// Without those whose names a patch sets, as the clone has the same patches.
+    /// The Nodes' new names. Those that a patch names are left out, as the clone has the same patches.
     nodes: BTreeMap<String, String>,
     providers: BTreeMap<String, String>,
 }
@@ -40,7 +40,7 @@ impl Names {
         Ok(Self { original: old.name.to_string(), containers, nodes, providers })
     }
 
-    /// Like the next three, it is None for a text that stays.
+    /// Returns a Node's new name, or `None` if it stays.
     pub(super) fn node(&self, name: &str) -> Option<String> {
         self.nodes.get(name).cloned()
     }
@@ -49,18 +49,18 @@ impl Names {
         self.providers.get(id).cloned()
     }
 
-    /// For the user as which a kubelet logs in.
+    /// Returns the new name of a kubelet's user, or `None` for any other user.
     pub(super) fn user(&self, name: &str) -> Option<String> {
         Some(format!("system:node:{}", self.node(name.strip_prefix("system:node:")?)?))
     }
 
-    /// For a container's name, with or without a port.
+    /// Renames a container, with or without a port. Returns `None` for any other host.
     pub(super) fn host(&self, address: &str) -> Option<String> {
         let (host, port) = address.split_at(address.find(':').unwrap_or(address.len()));
         Some(format!("{}{port}", self.containers.get(host)?))
     }
 
-    /// The text with the clone's containers as the hosts of its URLs.
+    /// Returns the text with the clone's containers as the hosts of its URLs.
     pub(super) fn in_urls(&self, text: &str) -> String {
         let moved = |(index, part): (usize, &str)| {
             let end = part.find(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c));
@@ -74,7 +74,7 @@ impl Names {
 
 #[cfg(test)]
 impl Names {
-    /// From the cluster `kind` to `my-kind`, whose names hold the old ones.
+    /// Maps the cluster `kind` to `my-kind`, whose names hold the old ones.
     pub(super) fn for_tests() -> Self {
         let old = crate::config::load(None, &Default::default()).unwrap().spec;
         Self::new(&old, &old.for_clone("my-kind").unwrap(), &Version::new(1, 34, 0)).unwrap()

@@ -7,11 +7,12 @@ use serde_json::Value;
 
 use super::names::Names;
 use super::references::{self, Reference};
-use super::stored::{OBJECT, PROTOBUF, edit_json, edit_text, edit_texts, is_encrypted, split_key};
+use super::stored::{OBJECT, PROTOBUF, edit_json, is_encrypted, split_key};
 use crate::base::error::{Result, bail};
 use crate::base::protobuf::{self, Message};
 use crate::base::yaml;
 use crate::render::components::CONTROLLERS;
+use crate::render::texts::{edit_text, edit_texts};
 use crate::render::volumes;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -38,7 +39,7 @@ const ENDPOINT_CONFIGS: [&str; 3] =
 
 pub struct Renaming<'a> {
     names: &'a Names,
-    /// The clone's, as its kubeadm config has it.
+    /// The clone's name, as its kubeadm config has it.
     cluster_name: Value,
     /// The labels by which a node is selected by its name.
     labels: Vec<String>,
@@ -48,7 +49,7 @@ fn text(bytes: &[u8]) -> &str {
     std::str::from_utf8(bytes).unwrap_or_default()
 }
 
-/// The bytes of what `change` gives for them as a text, or else the same.
+/// Applies `change` to the bytes as text, and keeps them if it returns `None`.
 fn changed(bytes: &[u8], change: impl Fn(&str) -> Option<String>) -> Vec<u8> {
     change(text(bytes)).map_or_else(|| bytes.into(), Vec::from)
 }
@@ -65,7 +66,7 @@ impl<'a> Renaming<'a> {
         self.labels.extend(keys.into_iter().map(|key| text(key).to_owned()));
     }
 
-    /// The key and value for the clone, or None for what it must not have.
+    /// Returns the key and value for the clone, or `None` if the clone must not have the object.
     pub fn apply(&self, key: &str, value: Vec<u8>) -> Result<Option<(String, Vec<u8>)>> {
         let Some((resource, rest)) = split_key(key) else { return Ok(None) };
         if is_runtime_state(resource, rest, &value) {
@@ -110,7 +111,7 @@ impl<'a> Renaming<'a> {
         references::places(resource).into_iter().fold(object.into(), edit)
     }
 
-    /// None drops the field.
+    /// Returns a field's content for the clone, or `None` to drop the field.
     fn follow(&self, reference: Reference, content: &[u8]) -> Option<Vec<u8>> {
         let node = |name: &str| self.names.node(name);
         // Each of the messages here says in its first field what the others mean.
@@ -192,7 +193,7 @@ impl<'a> Renaming<'a> {
         protobuf::edit(config_map, &[2, 2], &|value| Some(changed(value, change)))
     }
 
-    /// None for any other text.
+    /// Renames the cluster and its hosts in a ClusterConfiguration. Returns `None` for any other text.
     fn in_cluster_configuration(&self, text: &str) -> Option<String> {
         let mut config = yaml::documents(text).ok()?.pop()?;
         (config.get("kind")? == "ClusterConfiguration").then_some(())?;
@@ -216,7 +217,7 @@ fn is_for_nodes<'a>(mut resources: impl Iterator<Item = &'a str>) -> bool {
     resources.any(|resource| resource.split('/').next() == Some("nodes"))
 }
 
-/// Such as a CiliumNode.
+/// Returns whether an object, such as a CiliumNode, has its node's name.
 fn is_named_after_its_node(object: &Value) -> bool {
     let metadata = &object["metadata"];
     let mut owners = metadata["ownerReferences"].as_array().into_iter().flatten();
@@ -224,7 +225,7 @@ fn is_named_after_its_node(object: &Value) -> bool {
         || owners.any(|owner| owner["kind"] == "Node" && owner["name"] == metadata["name"])
 }
 
-/// What only says how the original's own processes were doing, and where.
+/// Returns whether an object only records the state or address of the original's processes.
 fn is_runtime_state(resource: &str, rest: &str, value: &[u8]) -> bool {
     match (resource, rest.split_once('/').unwrap_or_default()) {
         ("events" | "masterleases" | "peerserverleases", _) => true,

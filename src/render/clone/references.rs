@@ -35,12 +35,12 @@ fn below(prefix: &[u64], places: Places) -> Places {
     places.into_iter().map(|(path, reference)| ([prefix, &path].concat(), reference)).collect()
 }
 
-/// In a `NodeSelectorTerm`.
+/// Returns the references in a `NodeSelectorTerm`.
 fn term() -> Places {
     [at(&[1], Label(3)), at(&[2], Field)].concat()
 }
 
-/// In a Pod or the template for one.
+/// Returns the references in a Pod or the template for one.
 fn pod() -> Places {
     let node_affinity = [below(&[1, 1], term()), below(&[2, 2], term())].concat();
     let spec = [
@@ -53,7 +53,7 @@ fn pod() -> Places {
     below(&[2], spec.concat())
 }
 
-/// `resource` is the directory of its objects in etcd. Those of `services` are in two below that.
+/// Returns the references in the objects of an etcd directory. `services` has two subdirectories.
 pub(super) fn places(resource: &str) -> Places {
     let annotations = || at(&[1, 12], Annotation);
     let own = match resource {

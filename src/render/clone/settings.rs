@@ -43,11 +43,13 @@ impl Heir<'_> {
                 && components::CONTROLLERS.contains(&pod)
                 && !saved.contains_key(&format!("{MANIFESTS}/.{pod}.yaml"));
             let text = match saved.get(&path) {
-                Some(text) if pod == "etcd" => self.in_etcd(&self.moved(text, saved)?)?,
-                Some(text) if pod == components::MANAGER => {
-                    self.in_manager(&self.moved(text, saved)?)?
+                Some(text) if pod == "etcd" => {
+                    self.in_etcd(&self.with_new_addresses(text, saved)?)?
                 }
-                Some(text) => self.moved(text, saved)?,
+                Some(text) if pod == components::MANAGER => {
+                    self.in_manager(&self.with_new_addresses(text, saved)?)?
+                }
+                Some(text) => self.with_new_addresses(text, saved)?,
                 // An empty file has the script remove kubeadm's.
                 None if was_taken_out => String::new(),
                 None => continue,
@@ -59,7 +61,7 @@ impl Heir<'_> {
                 KUBELET_CONFIG => {
                     self.in_kubelet_config(text).wrap_err_with(|| format!("cannot read {path}"))?
                 }
-                KUBELET_FLAGS => self.in_kubelet_flags(&self.moved(text, saved)?)?,
+                KUBELET_FLAGS => self.in_kubelet_flags(&self.with_new_addresses(text, saved)?)?,
                 _ => text.clone(),
             };
             files.insert(path.clone(), text);
@@ -74,8 +76,9 @@ impl Heir<'_> {
         self.bootstrap.iter().find(|document| document["kind"] == kind).unwrap_or(&Value::Null)
     }
 
-    /// As an image's entrypoint does when an address has changed.
-    fn moved(&self, text: &str, saved: &SavedFiles) -> Result<String> {
+    /// Replaces the original's host names and addresses, as an image's entrypoint does for a new
+    /// address.
+    fn with_new_addresses(&self, text: &str, saved: &SavedFiles) -> Result<String> {
         let records = ADDRESS_RECORDS.iter().filter_map(|path| saved.get(*path));
         let successor = |old: &str| {
             let is_v4 = old.parse::<IpAddr>().ok()?.is_ipv4();
@@ -92,7 +95,7 @@ impl Heir<'_> {
         Ok(any.replace_all(&text, |found: &Captures<'_>| moves[&found[0]].to_string()).into_owned())
     }
 
-    /// The clone's members found a new etcd together, however the original's came to theirs.
+    /// Rewrites etcd's flags so that the clone's members start a new etcd cluster together.
     fn in_etcd(&self, manifest: &str) -> Result<String> {
         let arguments = &self.document("ClusterConfiguration")["etcd"]["local"]["extraArgs"];
         let member = |member: &str| {
@@ -108,7 +111,7 @@ impl Heir<'_> {
         })
     }
 
-    /// A name that the user has given the cluster there stays.
+    /// Sets the controller manager's `--cluster-name`, unless the user has changed it.
     fn in_manager(&self, manifest: &str) -> Result<String> {
         let cluster = self.document("ClusterConfiguration");
         let own = argument(&cluster["controllerManager"]["extraArgs"], "cluster-name")
@@ -151,7 +154,8 @@ fn argument(arguments: &Value, name: &str) -> Option<String> {
     listed.map_or(&arguments[name], |one| &one["value"]).as_str().map(str::to_owned)
 }
 
-/// Gives each `--flag=value` the value that `change` has for it, if it has one. All else keeps its bytes.
+/// Gives each `--flag=value` the value that `change` has for it, if it has one. All else keeps its
+/// bytes.
 fn edit_flags(text: &str, change: impl Fn(&str, &str) -> Option<String>) -> Result<String> {
     let replace = |found: &Captures<'_>| {
         format!("--{}={}", &found[1], change(&found[1], &found[2]).as_deref().unwrap_or(&found[2]))

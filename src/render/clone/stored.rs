@@ -11,7 +11,7 @@ pub fn is_encrypted(value: &[u8]) -> bool {
     value.starts_with(ENCRYPTED)
 }
 
-/// A key's resource, and the rest of it. None for etcd's own keys, which have no such form.
+/// Splits a key into its resource and the rest. Returns `None` for etcd's own keys.
 pub(super) fn split_key(key: &str) -> Option<(&str, &str)> {
     let path = key.strip_prefix('/')?.split_once('/')?.1;
     let depth = usize::from(path.starts_with("services/"));
@@ -30,22 +30,6 @@ pub(super) fn edit_json(json: &[u8], change: impl FnOnce(&mut Value)) -> Vec<u8>
     }
     let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
     ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(new.to_string(), escape).into()
-}
-
-/// Sets a text to what `change` gives for it, if that gives anything.
-pub(super) fn edit_text(value: &mut Value, change: impl Fn(&str) -> Option<String>) {
-    if let Some(new) = value.as_str().and_then(change) {
-        *value = new.into();
-    }
-}
-
-/// The same for every text at any depth.
-pub(super) fn edit_texts(value: &mut Value, change: &impl Fn(&str) -> Option<String>) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| edit_texts(item, change)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| edit_texts(field, change)),
-        text => edit_text(text, change),
-    }
 }
 
 #[cfg(test)]

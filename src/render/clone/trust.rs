@@ -4,10 +4,11 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::stored::{PROTOBUF, edit_json, edit_texts, is_encrypted, split_key};
+use super::stored::{PROTOBUF, edit_json, is_encrypted, split_key};
 use crate::base::error::{Result, eyre};
 use crate::base::{duration, protobuf};
 use crate::pki::{OldAuthority, Reissuer};
+use crate::render::texts::edit_texts;
 
 const TOKEN_PREFIX: &str = "bootstrap-token-";
 /// The resources whose objects say whom the API server trusts as a webhook or an aggregated API.
@@ -19,7 +20,7 @@ const WITH_BUNDLES: [&str; 4] = [
 ];
 const MAX_DEPTH: usize = 32;
 
-/// The value for a key of etcd, or None for a bootstrap token.
+/// Returns an etcd value under the new keys, or `None` for a bootstrap token.
 pub fn rekeyed(reissuer: &Reissuer, key: &str, value: Vec<u8>) -> Option<Vec<u8>> {
     let (resource, rest) = split_key(key).unwrap_or_default();
     let (namespace, name) = rest.split_once('/').unwrap_or_default();
@@ -57,7 +58,7 @@ fn in_message(bytes: &[u8], depth: usize, change: &impl Fn(&str) -> String) -> V
     }
 }
 
-/// For a Secret as the API serves it, since etcd's copy may be encrypted. None if it stays as it is.
+/// Rekeys a Secret from the API, since etcd's copy may be encrypted. Returns `None` if it is unchanged.
 pub fn rekeyed_secret(reissuer: &Reissuer, secret: &Value) -> Option<Value> {
     let [namespace, name] =
         ["namespace", "name"].map(|field| secret["metadata"][field].as_str().unwrap_or_default());
@@ -73,7 +74,7 @@ pub fn rekeyed_secret(reissuer: &Reissuer, secret: &Value) -> Option<Value> {
     })
 }
 
-/// The Secrets that kubeadm would make for the `bootstrapTokens` of an InitConfiguration.
+/// Returns the Secrets that kubeadm would make for the `bootstrapTokens` of an InitConfiguration.
 pub fn bootstrap_secrets(init: &Value, now: Timestamp) -> Result<Vec<Value>> {
     let secret = |token: &Value| {
         let Some((id, secret)) = token["token"].as_str().and_then(|text| text.split_once('.'))

@@ -48,7 +48,7 @@ impl Layout {
         if version < 3 { Self::Joined } else { Self::Split }
     }
 
-    /// The place in this layout of a setting that is named as in any version.
+    /// Returns the place in this layout of a setting that is named as in any version.
     pub fn locate(self, path: &PointerBuf) -> PointerBuf {
         let moved = self.moved(path.as_str());
         let moved = moved.and_then(|path| PointerBuf::parse(format!("/plugins/{path}")).ok());
@@ -76,7 +76,7 @@ impl Layout {
     }
 }
 
-/// The rest of `path` if it is `parent` or lies below it.
+/// Returns the rest of `path` if it is `parent` or lies below it.
 fn below<'a>(path: &'a str, parent: &str) -> Option<&'a str> {
     path.strip_prefix(parent).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }

@@ -59,7 +59,7 @@ pub fn extract(registry: &mut Value) -> Result<BTreeMap<String, String>> {
     inline.mirrors.keys().chain(with_tls.map(|(host, _)| host)).map(file).collect()
 }
 
-/// A `hosts.toml` with the registry's own settings and no mirror yet.
+/// Returns a `hosts.toml` with the registry's own settings and no mirror yet.
 pub fn empty_hosts_file(mut settings: Value) -> Value {
     // containerd 1.7 ignores a file that lacks this table.
     settings["host"] = json!({});
@@ -67,7 +67,7 @@ pub fn empty_hosts_file(mut settings: Value) -> Value {
 }
 
 impl Inline {
-    /// The registry itself is tried last, as it was.
+    /// Returns a registry's `hosts.toml`. The registry itself is tried after its mirrors.
     fn hosts_file(&self, registry: &str) -> Value {
         let mut file = empty_hosts_file(self.tls(registry));
         let mirror = self.mirrors.get(registry).or(self.mirrors.get("*"));

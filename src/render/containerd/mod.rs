@@ -24,7 +24,7 @@ const MIRRORS_DIRECTORY: &str = "/etc/containerd/mirrors.d";
 #[derive(Debug)]
 pub struct Configured {
     pub toml: String,
-    /// Those that the config points to.
+    /// The files that the config points to.
     pub files: FileSet,
     pub warnings: Vec<String>,
 }

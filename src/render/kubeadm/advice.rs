@@ -7,17 +7,20 @@ use semver::Version;
 use serde_json::Value;
 
 use super::documents::{Documents, first_control_plane};
+use super::effective::Effective;
+use super::facts::Facts;
+use super::kind::Kind;
 use super::patches::{self, Patch};
-use super::{Effective, Facts, Kind, args, format};
+use super::{args, versions};
 use crate::base::error::{self, Result, ensure};
 use crate::config::{ClusterSpec, KubeProxyMode};
 
 /// Names each patch or setting that has no effect at `version`. Fails if one cannot apply.
 pub fn warnings(spec: &ClusterSpec, version: &Version) -> Result<Vec<String>> {
-    format::check_version(version)?;
+    versions::check_version(version)?;
     let mut notes = Vec::new();
-    if !format::SUPPORTED.contains(&version.minor) {
-        let (oldest, newest) = format::SUPPORTED.into_inner();
+    if !versions::SUPPORTED.contains(&version.minor) {
+        let (oldest, newest) = versions::SUPPORTED.into_inner();
         notes.push(format!(
             "Kubernetes v{version} is outside the supported 1.{oldest} to 1.{newest}"
         ));
@@ -89,7 +92,7 @@ fn note_unreached(spec: &ClusterSpec, notes: &mut Vec<String>) -> Result<()> {
     Ok(())
 }
 
-/// kubeadm would refuse these sizes only once the nodes exist.
+/// Checks the subnets' sizes, which kubeadm would refuse only once the nodes exist.
 fn check_subnets(
     spec: &ClusterSpec,
     cluster: &Value,
@@ -128,7 +131,7 @@ fn check_subnets(
     Ok(())
 }
 
-/// A patch that sets one of these flags replaces all of it, as in kind.
+/// Warns when a patch replaces a flag that holds the config's gates or APIs, as it does in kind.
 fn note_replaced_flags(spec: &ClusterSpec, cluster: &Value, notes: &mut Vec<String>) {
     let gates: Vec<_> = spec.feature_gates.keys().collect();
     let apis: Vec<_> = spec.runtime_config.keys().collect();
@@ -148,9 +151,9 @@ fn note_replaced_flags(spec: &ClusterSpec, cluster: &Value, notes: &mut Vec<Stri
     }
 }
 
-/// What v1beta4 can say and v1beta3 cannot, beyond whole fields.
+/// Warns about values that v1beta4 can express and v1beta3 cannot.
 fn note_version_gaps(documents: &Documents, version: &Version, notes: &mut Vec<String>) {
-    if format::has_v1beta4(version) {
+    if versions::has_v1beta4(version) {
         return;
     }
     if let Some(algorithm) = documents.cluster["encryptionAlgorithm"].as_str()

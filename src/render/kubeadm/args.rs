@@ -39,7 +39,8 @@ fn list_to_map(place: &str, list: &[Value]) -> Result<Map<String, Value>> {
             bail!("each item of `{place}` takes a `name` and a `value`, not {item}");
         };
         // As in kind, an item without a value deletes the argument.
-        let (entry, value) = (map.entry(name).or_insert(Value::Null), &item["value"]);
+        let entry = map.entry(name).or_insert(Value::Null);
+        let value = &item["value"];
         if entry.is_null() || value.is_null() {
             *entry = value.clone();
         } else if !values(entry).contains(value) {
@@ -57,7 +58,7 @@ pub fn to_list(args: &mut Value) {
     *args = items.collect();
 }
 
-/// Each value of a flag.
+/// Returns each value of a flag.
 pub fn values(flag: &Value) -> &[Value] {
     match flag {
         Value::Null => &[],
@@ -66,13 +67,13 @@ pub fn values(flag: &Value) -> &[Value] {
     }
 }
 
-/// The items of a flag that takes a comma-separated list.
+/// Returns the items of a flag that takes a comma-separated list.
 pub fn items(flag: &Value) -> impl Iterator<Item = &str> {
     let texts = values(flag).iter().filter_map(Value::as_str);
     texts.flat_map(|text| text.split(',')).map(str::trim).filter(|item| !item.is_empty())
 }
 
-/// Whether a flag of `key=value` pairs sets `key`.
+/// Returns whether a flag of `key=value` pairs sets `key`.
 pub fn has_key(flag: &Value, key: &str) -> bool {
     items(flag).any(|pair| pair.split('=').next() == Some(key))
 }

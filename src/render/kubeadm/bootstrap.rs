@@ -4,7 +4,9 @@ use serde_json::{Value, json};
 
 use super::documents::Documents;
 use super::effective::node_name;
-use super::{Facts, append, args, set_default, sole};
+use super::facts::Facts;
+use super::values::{append, set_default};
+use super::{args, sole};
 use crate::base::error::Result;
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::render::paths::MANAGER_LOGIN_LINK;
@@ -59,7 +61,8 @@ fn hide_certificates(documents: &mut Documents) {
     set_default(&mut documents.kubelet["authentication"]["x509"]["clientCAFile"], ca);
 }
 
-/// Left to themselves, both search for two RSA keys at every start, to sign their own certificate.
+/// Gives the controller manager and the scheduler a certificate, or both generate RSA keys at every
+/// start.
 fn supply_serving_certificate(cluster: &mut Value) {
     for component in ["controllerManager", "scheduler"] {
         let flags = &mut cluster[component]["extraArgs"];
@@ -105,7 +108,8 @@ fn register_taints(documents: &mut Documents) {
     // The API refuses a node with two taints of the same key and effect.
     let mut seen = std::collections::HashSet::new();
     taints.retain(|taint| {
-        let (key, effect) = (taint.split(['=', ':']).next(), taint.rsplit(':').next());
+        let key = taint.split(['=', ':']).next();
+        let effect = taint.rsplit(':').next();
         seen.insert((key.map(str::to_owned), effect.map(str::to_owned)))
     });
     *flag = taints.join(",").into();
@@ -117,12 +121,12 @@ fn taint(taint: &Value) -> String {
     if value.is_empty() { format!("{key}:{effect}") } else { format!("{key}={value}:{effect}") }
 }
 
-/// etcd's members go by container name, which outlasts any address.
+/// Returns an etcd member's peer URL. It uses the container's name, which outlasts any address.
 pub fn peer_url(container: &str) -> String {
     format!("https://{container}:2380")
 }
 
-/// Lets all members start at once.
+/// Lists all of etcd's members, so that they can start at once.
 fn list_etcd_members(
     documents: &mut Documents,
     spec: &ClusterSpec,

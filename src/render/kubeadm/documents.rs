@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::facts::Facts;
+use super::kind::Kind;
 use super::patches::{self, Patch};
-use super::{Facts, Kind, append, args, set_default, strings, templates};
+use super::values::{append, set_default, strings};
+use super::{args, templates};
 use crate::base::error::{Result, ensure, eyre};
 use crate::config::{ClusterSpec, KubeProxyMode, NodeSpec, Role};
 
@@ -18,7 +21,7 @@ pub struct Documents {
 }
 
 impl Documents {
-    /// Adds to `notes` the fields that patches set in vain.
+    /// Builds a node's documents, and adds to `notes` the patched fields that have no effect.
     pub fn build(
         spec: &ClusterSpec,
         node: &NodeSpec,
@@ -106,9 +109,10 @@ impl Documents {
         }
     }
 
-    /// The InitConfiguration that starts this node as `kubeadm join` would have.
+    /// Returns the InitConfiguration that starts this node as `kubeadm join` would have.
     fn init_from_join(&self, facts: &Facts) -> Value {
-        let (first, join) = (&self.init, &self.join);
+        let first = &self.init;
+        let join = &self.join;
         let mut endpoint = join["controlPlane"]["localAPIEndpoint"].clone();
         // Without an address kubeadm looks for a default route, even on a worker.
         set_default(&mut endpoint["advertiseAddress"], json!(facts.addresses.first()));
@@ -129,7 +133,7 @@ impl Documents {
     }
 }
 
-/// Where API servers find the nodes of role etcd.
+/// Returns the URLs at which API servers find the nodes of role etcd.
 pub fn etcd_endpoints(spec: &ClusterSpec) -> Vec<String> {
     spec.with_role(Role::Etcd).map(|node| format!("https://{}:2379", node.name)).collect()
 }
@@ -139,7 +143,7 @@ pub fn first_control_plane(spec: &ClusterSpec) -> Result<&NodeSpec> {
     first.ok_or_else(|| eyre!("{} has no control plane", spec.name))
 }
 
-/// The phases of `kubeadm init` that do the work of a phase of `kubeadm join`.
+/// Returns the phases of `kubeadm init` that do the work of a phase of `kubeadm join`.
 fn init_phases(join_phase: &str) -> &'static [&'static str] {
     match join_phase {
         "control-plane-prepare" => &["certs", "kubeconfig", "control-plane"],

@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::documents::Documents;
 use super::sole::{self, SoleFlag};
 use super::templates::{API_PORT, CRI_SOCKET};
-use super::{args, seed, strings};
+use super::values::strings;
+use super::{args, seed};
 use crate::base::error::{Result, WrapErr, bail, eyre};
 use crate::config::{ApiProxy, ClusterSpec, KubeProxyMode, NodeSpec};
 
@@ -27,22 +28,22 @@ pub struct Effective {
     pub dns_service: IpAddr,
     /// `host:port` of the API on the nodes' network.
     pub endpoint: String,
-    /// The same for kubelets and for add-ons in a node's own network, which may have a proxy.
+    /// The endpoint for kubelets and for add-ons in a node's own network, which may have a proxy.
     pub node_endpoint: String,
     /// The port of this node's API server; on a worker, the first control plane's.
     pub api_port: u16,
-    /// `None` also when kube-proxy's phase is skipped.
+    /// kube-proxy's mode, which is also `None` when its phase is skipped.
     pub proxy_mode: KubeProxyMode,
     pub external_cloud_provider: bool,
     pub cri_socket: String,
     pub certificates_dir: String,
     /// The directory of patches for static pods, which every upgrade has to be given again.
     pub patches_dir: Option<String>,
-    /// What a control plane is given while its cluster has no other.
+    /// The flags that a control plane gets while it is the only one.
     pub sole_flags: Vec<SoleFlag>,
-    /// What has a say in the built-in objects, if all of it is known.
+    /// The settings that determine the built-in objects, if all are known.
     pub seed_settings: Option<String>,
-    /// As the API has them.
+    /// The node's taints, in the API's form.
     pub taints: Vec<Value>,
 }
 
@@ -60,7 +61,8 @@ impl Effective {
 
     pub(super) fn read(documents: &Documents, spec: &ClusterSpec, node: &NodeSpec) -> Result<Self> {
         let Documents { cluster, init, .. } = documents;
-        let (networking, registration) = (&cluster["networking"], &init["nodeRegistration"]);
+        let networking = &cluster["networking"];
+        let registration = &init["nodeRegistration"];
         let flags = &registration["kubeletExtraArgs"];
         let skipped = strings(&init["skipPhases"]).filter(|phase| *phase != "preflight");
         let skip_phases: Vec<_> = skipped.map(str::to_owned).collect();

@@ -13,7 +13,7 @@ pub const DNS_IMAGE: &str = "coredns/coredns";
 #[derive(Clone, Debug)]
 pub struct Facts {
     pub version: Version,
-    /// The primary family first.
+    /// The node's addresses, with the primary family first.
     pub addresses: Vec<IpAddr>,
     /// The tags of the preloaded images, where they may differ from kubeadm's defaults.
     pub etcd_tag: Option<String>,
@@ -26,7 +26,7 @@ pub struct Facts {
     /// The OOM score adjustment that the node's processes have, where they may not lower it.
     pub fixed_oom_score: Option<i16>,
     pub extra_sans: Vec<String>,
-    /// For a node that joins a running etcd: each member as `name=URL`, the node included.
+    /// Each etcd member as `name=URL`, this node included, if it joins a running etcd.
     pub etcd_members: Option<Vec<String>>,
 }
 
@@ -54,7 +54,7 @@ impl Facts {
     }
 }
 
-/// For each of a node's addresses, primary first: whether it is IPv4.
+/// Returns whether each of a node's addresses is IPv4, with the primary one first.
 pub fn families(spec: &ClusterSpec) -> Vec<bool> {
     match spec.networking.ip_family {
         IpFamily::Ipv4 => vec![true],
@@ -66,7 +66,7 @@ pub fn families(spec: &ClusterSpec) -> Vec<bool> {
     }
 }
 
-/// The tag under which a list of images has one, such as `etcd`.
+/// Returns the tag that an image such as `etcd` has in a list of images.
 pub fn tag_among(images: &[String], image: &str) -> Option<String> {
     let tag = |reference: &String| {
         let rest = reference.strip_prefix("registry.k8s.io/")?.strip_prefix(image)?;

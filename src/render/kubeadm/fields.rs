@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use semver::Version;
 use serde_json::{Map, Value};
 
-use super::Kind;
+use super::kind::Kind;
 use crate::base::error::{Result, bail};
 use crate::base::yaml;
 use crate::config::suggest;
@@ -61,7 +61,8 @@ impl Walk {
         for (key, value) in map.iter_mut() {
             let path = format!("{parent}/{key}");
             let added = FIELDS["added"][format!("{}{path}", self.kind.name())].as_u64();
-            let (field, kind) = (dotted(&path), self.kind.name());
+            let field = dotted(&path);
+            let kind = self.kind.name();
             match (schema.get(key).or(schema.get("*")), added) {
                 (_, Some(minor)) if minor > self.minor => {
                     self.notes.push(format!("`{field}` is ignored before Kubernetes 1.{minor}"));

@@ -4,16 +4,19 @@ use json_patch::PatchOperation;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{Kind, append, args, fields, format};
+use super::kind::{Kind, api_version};
+use super::values::append;
+use super::versions::V1BETA4;
+use super::{args, fields};
 use crate::base::error::{Hint, Result, WrapErr};
 use crate::config::{KubeadmPatches, NodeSpec, patch, suggest};
 
 #[derive(Clone, Debug)]
 pub struct Patch {
-    /// Where the config holds it.
+    /// The patch's place in the config.
     pub origin: String,
     kind: String,
-    /// Empty if the patch is for any version.
+    /// The version that the patch names, or empty for any.
     api_version: String,
     pub body: Body,
 }
@@ -24,7 +27,7 @@ pub enum Body {
     Operations(Vec<PatchOperation>),
 }
 
-/// The patches of the cluster or of one node, in the order in which they apply.
+/// Returns the patches of the cluster or of one node, in the order in which they apply.
 pub fn parse(patches: &KubeadmPatches, owner: Option<&NodeSpec>) -> Result<Vec<Patch>> {
     let owner = owner.map(|node| format!(" of {}", node.name)).unwrap_or_default();
     let mut parsed: Vec<Patch> = Vec::new();
@@ -56,7 +59,7 @@ pub fn parse(patches: &KubeadmPatches, owner: Option<&NodeSpec>) -> Result<Vec<P
     Ok(parsed)
 }
 
-/// Applies the patches that target `kind`, and adds to `notes` what they set in vain.
+/// Applies the patches that target `kind`, and adds to `notes` the fields that have no effect.
 pub fn apply<'a>(
     kind: Kind,
     defaults: &Value,
@@ -84,7 +87,7 @@ pub fn apply<'a>(
 }
 
 impl Patch {
-    /// The document that the patch is for, or why there is none.
+    /// Returns the document that the patch is for, or why there is none.
     pub fn target(&self) -> Result<Kind, String> {
         let Some(kind) = Kind::ALL.into_iter().find(|kind| kind.name() == self.kind) else {
             let advice = suggest::advice(&self.kind, &Kind::ALL.map(Kind::name));
@@ -96,7 +99,8 @@ impl Patch {
         if self.api_version.is_empty() || kind.api_versions().contains(&&*self.api_version) {
             return Ok(kind);
         }
-        let (found, known) = (&self.api_version, kind.api_versions()[0]);
+        let found = &self.api_version;
+        let known = kind.api_versions()[0];
         Err(format!("{} has no version {found:?}; use `{known}`, or name none", self.kind))
     }
 
@@ -104,7 +108,7 @@ impl Patch {
         self.target() == Ok(kind)
     }
 
-    /// Whether one of `others` makes the same change.
+    /// Returns whether one of `others` makes the same change.
     pub fn is_among(&self, others: &[Patch]) -> bool {
         others.iter().any(|other| other.target() == self.target() && other.body == self.body)
     }
@@ -119,7 +123,7 @@ impl Patch {
             Body::Operations(operations) => {
                 // kind's documents have this header while they are patched.
                 document["kind"] = kind.name().into();
-                document["apiVersion"] = format::api_version(kind, version).into();
+                document["apiVersion"] = api_version(kind, version).into();
                 document["metadata"] = json!({ "name": "config" });
                 for operation in operations {
                     self.shape_arguments(document, operation);
@@ -139,7 +143,7 @@ impl Patch {
         let within = args::PLACES.iter().find_map(|at| path.strip_prefix(at)?.strip_prefix('/'));
         let as_list = match within.and_then(|rest| rest.split('/').next()) {
             Some(step) => step == "-" || step.parse::<usize>().is_ok(),
-            None => self.api_version == format::V1BETA4,
+            None => self.api_version == V1BETA4,
         };
         for place in args::PLACES.into_iter().filter(|_| as_list) {
             if let Some(args) = document.pointer_mut(place) {
@@ -155,7 +159,7 @@ fn remove_header(document: &mut Value) {
     }
 }
 
-/// RFC 7386, except that `certSANs` are appended. Keeps the order of keys, which becomes the order
+/// Merges by RFC 7386, but appends `certSANs`. Keeps the order of keys, which becomes the order
 /// of argument lists.
 fn merge(target: &mut Value, patch: &Value) {
     let Value::Object(changes) = patch else { return target.clone_from(patch) };

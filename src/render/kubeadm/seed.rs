@@ -8,11 +8,12 @@ use crate::config::{ClusterSpec, Role};
 /// Flags of the API server that change where or how objects are stored.
 const STORAGE_FLAGS: [&str; 3] = ["etcd-", "storage-", "encryption-"];
 
-/// With the image, this text decides what the built-in objects are. There is none where files
-/// or data that cannot be seen from here have a say.
+/// Returns the text that, with the image, determines the built-in objects. Returns `None` if files
+/// or data that cannot be seen from here affect them.
 pub(super) fn settings(documents: &Documents, spec: &ClusterSpec) -> Option<String> {
     let cluster = &documents.cluster;
-    let (server, controllers) = (&cluster["apiServer"], &cluster["controllerManager"]);
+    let server = &cluster["apiServer"];
+    let controllers = &cluster["controllerManager"];
     let mut flags = server["extraArgs"].as_object().into_iter().flat_map(|flags| flags.keys());
     let is_stored_otherwise = flags.any(|flag| STORAGE_FLAGS.iter().any(|s| flag.starts_with(s)));
     let unseen: [&Value; 5] = [

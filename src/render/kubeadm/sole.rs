@@ -11,7 +11,7 @@ use crate::render::components::{MANAGER, SCHEDULER};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SoleFlag {
-    /// The static pod that has it.
+    /// The static pod that has the flag.
     pub component: &'static str,
     /// Where the ClusterConfiguration has that pod's settings.
     section: &'static str,
@@ -20,12 +20,12 @@ pub struct SoleFlag {
 }
 
 const CONTROLLERS: [(&str, &str); 2] = [(MANAGER, "/controllerManager"), (SCHEDULER, "/scheduler")];
-/// In milliseconds: etcd waits up to this long before it elects even a sole member. It is the least
+/// etcd waits up to this many milliseconds before it elects even a sole member. It is the least
 /// that the default heartbeat allows, and a faster one would cost processor time for good.
 const ELECTION_TIMEOUT: SoleFlag =
     SoleFlag { component: "etcd", section: "/etcd/local", name: "election-timeout", value: "500" };
 
-/// Those on which the user's patches have no say.
+/// Returns the flags that the user's patches do not affect.
 pub(super) fn flags(documents: &Documents, spec: &ClusterSpec) -> Vec<SoleFlag> {
     // What a directory of patches does to the static pods cannot be seen from here.
     if !documents.init["patches"].is_null() {
@@ -59,7 +59,7 @@ pub(super) fn add(documents: &mut Documents, spec: &ClusterSpec) {
 }
 
 impl SoleFlag {
-    /// Its static pod's manifest, as kubeadm writes them, without it.
+    /// Removes this flag from a static pod's manifest, as kubeadm writes it.
     pub fn removed_from(&self, manifest: &str) -> String {
         let argument = format!("- --{}={}", self.name, self.value);
         manifest.split_inclusive('\n').filter(|line| line.trim() != argument).collect()

@@ -7,7 +7,8 @@ use std::net::IpAddr;
 use askama::Template;
 use serde_json::Value;
 
-use super::{Facts, Kind};
+use super::facts::Facts;
+use super::kind::Kind;
 use crate::base::error::{Result, eyre};
 use crate::base::{deadline, yaml};
 use crate::config::{ClusterSpec, IpFamily, KubeProxyMode, NodeSpec, Role};
@@ -31,7 +32,7 @@ impl Document<'_> {
         format!("{}:{API_PORT}", self.spec.endpoint_host())
     }
 
-    /// One of Kubernetes' own time limits, if this host has been declared slow.
+    /// Returns one of Kubernetes' own time limits, if this host has been declared slow.
     fn stretched(&self, secs: u64) -> Option<String> {
         (deadline::scale() > 1.0).then(|| format!("{}s", deadline::secs(secs).as_secs()))
     }
@@ -46,7 +47,7 @@ impl Document<'_> {
     }
 }
 
-/// One document, without its `kind` and `apiVersion`.
+/// Returns one document, without its `kind` and `apiVersion`.
 pub fn render(kind: Kind, spec: &ClusterSpec, node: &NodeSpec, facts: &Facts) -> Result<Value> {
     let address = *facts.addresses.first().ok_or_else(|| eyre!("{} has no address", node.name))?;
     let mut gates = spec.feature_gates.clone();
@@ -57,7 +58,7 @@ pub fn render(kind: Kind, spec: &ClusterSpec, node: &NodeSpec, facts: &Facts) ->
     yaml::documents(&text)?.pop().ok_or_else(|| eyre!("the {} template is empty", kind.name()))
 }
 
-/// The names under which clients reach the API. The load balancer's lets the cluster grow one.
+/// Returns the names under which clients reach the API. The load balancer's lets the cluster grow one.
 pub fn subject_names(spec: &ClusterSpec, facts: &Facts) -> Vec<String> {
     let address = spec.networking.api_server_address.to_string();
     let names =
@@ -65,7 +66,7 @@ pub fn subject_names(spec: &ClusterSpec, facts: &Facts) -> Vec<String> {
     names.into_iter().chain(facts.extra_sans.iter().cloned()).collect()
 }
 
-/// `key=value,key=value`, as Kubernetes' flags take a map.
+/// Formats `key=value,key=value`, as Kubernetes' flags take a map.
 pub fn pairs(map: &BTreeMap<String, impl Display>) -> String {
     map.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(",")
 }

@@ -1,21 +1,16 @@
-//! Edits to the ConfigMaps `kubeadm-config` and `kubelet-config`.
+//! Finding edits to the ConfigMaps `kubeadm-config` and `kubelet-config`.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::documents::{Documents, first_control_plane};
-use super::{Facts, Kind, args, render};
+use super::args;
+use super::facts::Facts;
+use super::kind::Kind;
+use super::rendered::render;
+use super::uploaded_edits::UploadedEdits;
 use crate::base::error::Result;
 use crate::base::yaml;
-use crate::config::{ClusterSpec, NodeSpec, Role};
+use crate::config::{ClusterSpec, Role};
 use crate::render::edits;
-
-/// Merge patches, by which the cluster's copies differ from what its spec gives.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct UploadedEdits {
-    cluster: Option<Value>,
-    kubelet: Option<Value>,
-}
 
 /// The two documents as the cluster has them. Either may have been deleted.
 pub struct Uploaded {
@@ -25,7 +20,7 @@ pub struct Uploaded {
     pub defaulted_kubelet: Value,
 }
 
-/// What kubeadm fills in before it uploads a ClusterConfiguration.
+/// Returns what kubeadm fills in before it uploads a ClusterConfiguration.
 fn cluster_defaults() -> Value {
     json!({
         "apiServer": {"timeoutForControlPlane": "4m0s"},
@@ -39,7 +34,7 @@ fn cluster_defaults() -> Value {
     })
 }
 
-/// A document without what follows from the version or from the nodes.
+/// Removes the fields that follow from the version or from the nodes.
 fn comparable(mut document: Value) -> Result<Value> {
     let following = [
         ("", "apiVersion"),
@@ -64,7 +59,7 @@ fn comparable(mut document: Value) -> Result<Value> {
 }
 
 impl UploadedEdits {
-    /// `facts` are those of a control plane.
+    /// Finds the edits in the uploaded documents. `facts` must describe a control plane.
     pub fn find(spec: &ClusterSpec, facts: &Facts, uploaded: Uploaded) -> Result<Self> {
         let mut clusters = Vec::new();
         let mut kubelets = vec![comparable(uploaded.defaulted_kubelet)?];
@@ -74,7 +69,8 @@ impl UploadedEdits {
                 if document["kind"] == Kind::Kubelet.name() {
                     kubelets.push(comparable(document)?);
                 } else if document["kind"] == Kind::Cluster.name() {
-                    let (plain, mut defaulted) = (comparable(document)?, cluster_defaults());
+                    let plain = comparable(document)?;
+                    let mut defaulted = cluster_defaults();
                     json_patch::merge(&mut defaulted, &plain);
                     clusters.extend([plain, defaulted]);
                 }
@@ -91,28 +87,6 @@ impl UploadedEdits {
             fields.shift_remove("etcd");
         }
         Ok(Self { cluster, kubelet: edits(kubelets, uploaded.kubelet)? })
-    }
-
-    /// The kubelet patches that only this node has still win.
-    pub(super) fn apply(
-        &self,
-        documents: &mut Documents,
-        spec: &ClusterSpec,
-        node: &NodeSpec,
-        facts: &Facts,
-    ) -> Result<()> {
-        if let Some(patch) = &self.cluster {
-            json_patch::merge(&mut documents.cluster, patch);
-        }
-        let Some(patch) = &self.kubelet else { return Ok(()) };
-        let first = first_control_plane(spec)?;
-        let bare = NodeSpec { kubeadm_patches: first.kubeadm_patches.clone(), ..node.clone() };
-        let usual = Documents::build(spec, &bare, facts, &mut Vec::new())?.kubelet;
-        let own = edits::between(&[&usual], &documents.kubelet);
-        for patch in [patch].into_iter().chain(&own) {
-            json_patch::merge(&mut documents.kubelet, patch);
-        }
-        Ok(())
     }
 }
 

@@ -1,11 +1,14 @@
 mod patches;
 mod properties;
 
-use serde_json::json;
+use semver::Version;
+use serde_json::{Value, json};
 
+use super::kind::Kind;
+use super::values::strings;
 use super::*;
 use crate::base::yaml;
-use crate::config::{self, KubeProxyMode, Overrides};
+use crate::config::{self, ClusterSpec, KubeProxyMode, Overrides};
 
 const HA: &str = "nodes: [{}, {}, {role: worker}]\n";
 
@@ -40,7 +43,7 @@ fn document(file: &str, kind: Kind) -> Value {
     documents.find(|document| document["kind"] == kind.name()).unwrap_or_default()
 }
 
-/// The values of a flag, in either version's shape.
+/// Returns the values of a flag, in either version's shape.
 fn flag(args: &Value, name: &str) -> Vec<String> {
     let values: Vec<_> = match args.as_array() {
         Some(list) => list.iter().filter(|arg| arg["name"] == name).map(|a| &a["value"]).collect(),
@@ -188,7 +191,7 @@ fn the_examples_in_the_config_reference_apply_without_warnings() {
             .replace("REGISTRY_PASSWORD", "PATH");
         let loaded = config::parse(text.as_bytes(), "config.md", &Overrides::default()).unwrap();
         let mut found = loaded.warnings;
-        for minor in format::SUPPORTED {
+        for minor in versions::SUPPORTED {
             found.extend(warnings(&loaded.spec, &Version::new(1, minor, 0)).unwrap());
         }
         let configured =

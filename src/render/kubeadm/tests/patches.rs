@@ -1,13 +1,14 @@
 use super::*;
 use crate::base::error::message;
 
-/// A `kubeadmConfigPatches` field on one line.
+/// Returns a `kubeadmConfigPatches` field on one line.
 fn merges(patches: &[&str]) -> String {
     let patches: Vec<_> = patches.iter().map(|fields| format!("{{{fields}}}")).collect();
     format!("kubeadmConfigPatches: {}", json!(patches))
 }
 
-/// A `kubeadmConfigPatchesJSON6902` field for ClusterConfiguration, with a copy for each version.
+/// Returns a `kubeadmConfigPatchesJSON6902` field for ClusterConfiguration, with a copy for each
+/// version.
 fn operations(versions: &[&str], operations: &str) -> String {
     let patches = versions.iter().map(|version| {
         let group = if version.is_empty() { "" } else { "kubeadm.k8s.io" };

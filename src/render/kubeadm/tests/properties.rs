@@ -26,7 +26,9 @@ proptest! {
         labels in btree_map("[a-z]{1,4}", "y|null|007|1e3|[a-z]{1,4}", 1..3),
     ) {
         let nodes = vec![json!({"labels": labels}); nodes];
-        let (nodes, gates_text, apis_text) = (json!(nodes), json!(gates), json!(apis));
+        let nodes = json!(nodes);
+        let gates_text = json!(gates);
+        let apis_text = json!(apis);
         let body = format!("nodes: {nodes}\nfeatureGates: {gates_text}\nruntimeConfig: {apis_text}");
         let file = rendered(&body, 0, minor).config;
         let pairs = |text: Vec<String>| -> BTreeMap<String, String> {

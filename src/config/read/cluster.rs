@@ -1,0 +1,204 @@
+//! The top level of a config.
+
+use std::path::Path;
+
+use super::overrides::Overrides;
+use super::reader::{Field, Fields, Reader, Section};
+use super::source::NO_LINE;
+use super::{
+    content, engines, files, ingress, mounts, networking, node, patch, ports, registries,
+    scheduling, setup, written_setup,
+};
+use crate::base::yaml::tree::Node;
+use crate::config::spec::format::{API_VERSION, OWN_API_VERSION};
+use crate::config::spec::setup::Setup;
+use crate::config::spec::{
+    ClusterName, ClusterSpec, Extras, KubernetesVersion, Provenance, Role, WrittenSetup,
+    add_devices, check_host_names, names, suggest,
+};
+
+const CLUSTER: Section = Section {
+    place: "at the top level",
+    fields: &[
+        "kind",
+        "apiVersion",
+        "name",
+        "nodes",
+        "networking",
+        "featureGates",
+        "runtimeConfig",
+        "kubeadmConfigPatches",
+        "kubeadmConfigPatchesJSON6902",
+        "containerdConfigPatches",
+        "containerdConfigPatchesJSON6902",
+    ],
+    extras: &[
+        "kubernetesVersion",
+        "engines",
+        "files",
+        "cloudProvider",
+        "registries",
+        "trustedCAs",
+        "registry",
+        "ingress",
+        "metrics",
+        "setup",
+        "setupCache",
+        "setupDirectory",
+    ],
+};
+
+/// The sections in which a misplaced field may belong.
+pub const SECTIONS: &[Section] = &[
+    CLUSTER,
+    networking::NETWORKING,
+    node::NODE,
+    engines::ENGINE,
+    mounts::MOUNT,
+    ports::PORT,
+    patch::JSON_PATCH,
+    scheduling::TAINT,
+    scheduling::RESOURCES,
+    files::FILE,
+    files::SELECTOR,
+    files::CLOUD,
+    registries::REGISTRY,
+    registries::LOCAL,
+    ingress::INGRESS,
+    content::SOURCE,
+    setup::STEP,
+    setup::CHART,
+    setup::WAIT,
+    setup::RUN,
+];
+
+/// Reads the top level. The result is valid only if the reader noted no fault.
+pub fn read(
+    reader: &mut Reader,
+    root: &Node,
+    overrides: &Overrides,
+    directory: &Path,
+) -> Option<(ClusterSpec, Setup)> {
+    // Listing the fields of some other program's file would bury the cause.
+    if let Some(kind) = root.get("kind").filter(|kind| !kind.is_null())
+        && let Some(text) = kind.text()
+        && suggest::closest(text, ["Cluster"]).is_none()
+    {
+        reader.fault(kind.line, format!("`kind` must be `Cluster`, not {text:?}"));
+        return None;
+    }
+    let version = root.get("apiVersion");
+    reader.kind_format =
+        version.filter(|node| node.text() == Some(API_VERSION)).map(|node| node.line);
+    let is_own = version.and_then(Node::text).is_some_and(|text| text.starts_with("kindrs"));
+    let fields = reader.section(Field { name: "--config", node: root }, &CLUSTER)?;
+    for (name, expected) in
+        [("kind", "Cluster"), ("apiVersion", if is_own { OWN_API_VERSION } else { API_VERSION })]
+    {
+        match reader.text(fields.get(name)) {
+            Some(text) if text == expected => {}
+            found => {
+                let line = fields.get(name).map_or(root.line, |field| field.line());
+                let found = found.map_or("is missing".into(), |text| format!("cannot be {text:?}"));
+                reader.fault(line, format!("`{name}` {found}; write `{name}: {expected}`"));
+            }
+        }
+    }
+
+    let (name, name_line) = name(reader, &fields, overrides);
+    let version_image = version_image(reader, &fields, overrides);
+    let image = overrides.image.as_deref().filter(|image| !image.is_empty());
+    let image = image.or(overrides.version.and(version_image.as_deref()));
+    reader.check(NO_LINE, image.map_or(Ok(()), names::check_image));
+    let engines = engines::read_all(reader, fields.get("engines"));
+    let mut networking = networking::read(reader, fields.get("networking"), !engines.is_empty());
+    networking.load_balancer |= overrides.load_balancer;
+    let mut nodes = node::read_all(
+        reader,
+        fields.get("nodes"),
+        &name,
+        &networking,
+        image,
+        &engines,
+        &overrides.nodes,
+    );
+    for node in nodes.iter_mut().filter(|node| node.image.is_none()) {
+        node.image.clone_from(&version_image);
+    }
+    for node in nodes.iter_mut().filter(|node| node.role != Role::Etcd) {
+        add_devices(&mut node.devices, overrides.devices.iter().cloned());
+    }
+    let trusted = reader.list(fields.get("trustedCAs"));
+    let mut spec = ClusterSpec {
+        extras: Extras {
+            files: files::read_all(reader, fields.get("files"), &nodes),
+            cloud_provider: files::read_cloud_provider(reader, fields.get("cloudProvider")),
+            registries: registries::read_all(reader, fields.get("registries")),
+            local_registry: registries::read_local(reader, fields.get("registry"))
+                .or_else(|| overrides.registry.then(Default::default)),
+            ingress: ingress::read(reader, fields.get("ingress"), overrides.ingress),
+            metrics: reader.boolean(fields.get("metrics")).unwrap_or(false) || overrides.metrics,
+            trusted_cas: trusted
+                .into_iter()
+                .filter_map(|ca| content::read_pem(reader, Some(ca)))
+                .collect(),
+        },
+        nodes,
+        name,
+        networking,
+        feature_gates: reader.map(fields.get("featureGates"), Reader::boolean, |gate, _| {
+            names::check_flag_word(gate)
+        }),
+        runtime_config: reader.map(fields.get("runtimeConfig"), Reader::text, |key, value| {
+            names::check_flag_word(key)?;
+            if value.is_empty() { Ok(()) } else { names::check_flag_word(value) }
+        }),
+        kubeadm_patches: patch::read_kubeadm(reader, &fields),
+        containerd_patches: patch::read_containerd(reader, &fields),
+        keeps_load_balancer: false,
+        original_control_plane: None,
+        service_addresses: Vec::new(),
+        engines,
+        provenance: None,
+    };
+    overrides.turn_off(&mut spec);
+    engines::check(reader, fields.get("engines"), &spec);
+    reader.check(name_line, check_host_names(&spec));
+    let directory = written_setup::directory(reader, &fields, directory);
+    let written = written_setup::read(&fields, &directory);
+    let setup = match fields.get("setup") {
+        Some(field) if written.as_ref().is_some_and(WrittenSetup::refers_to_stored) => {
+            if !overrides.may_use_stored {
+                let text = "a step that says `stored` is for `apply` to the cluster that has it; write that step out";
+                reader.fault(field.line(), text);
+            }
+            Setup::default()
+        }
+        _ => setup::read(reader, &fields, &directory),
+    };
+    spec.provenance = Some(Provenance { flags: overrides.record(&spec), setup: written });
+    Some((spec, setup))
+}
+
+/// Returns the image for the Kubernetes version that was asked for, if one was.
+fn version_image(reader: &mut Reader, fields: &Fields, overrides: &Overrides) -> Option<String> {
+    let written = fields.get("kubernetesVersion").and_then(|field| {
+        let parsed = reader.text(Some(field))?.parse::<KubernetesVersion>();
+        Some((reader.check(field.line(), parsed)?, field.line()))
+    });
+    let (version, line) = overrides.version.map(|version| (version, NO_LINE)).or(written)?;
+    if let Some(warning) = version.warning() {
+        reader.warn(line, warning);
+    }
+    Some(version.image())
+}
+
+/// Returns the cluster's name and the line that gave it.
+fn name(reader: &mut Reader, fields: &Fields, overrides: &Overrides) -> (ClusterName, usize) {
+    let field = fields.get("name");
+    let written = reader.text(field).zip(field.map(|field| field.line()));
+    let given = overrides.name.clone().filter(|name| !name.is_empty()).map(|name| (name, NO_LINE));
+    let Some((text, line)) = given.or(written) else { return (ClusterName::default(), NO_LINE) };
+    let name = ClusterName::new(&text).map_err(|error| error.to_string());
+    (reader.check(line, name).unwrap_or_default(), line)
+}

@@ -1,0 +1,22 @@
+//! Turning a config file and flags into a spec.
+
+pub mod cluster;
+mod content;
+mod devices;
+mod engines;
+mod files;
+pub mod flags;
+mod ingress;
+pub mod load;
+pub mod mounts;
+mod networking;
+mod node;
+pub mod overrides;
+mod patch;
+mod ports;
+mod reader;
+mod registries;
+mod scheduling;
+mod setup;
+mod source;
+mod written_setup;
