@@ -19,7 +19,8 @@ pub async fn reserve(engine: &Engine, network: &str, spec: &mut ClusterSpec) -> 
     if !spec.networking.load_balancer {
         return Ok(());
     }
-    let (name, mut taken) = (spec.name.as_str(), Vec::new());
+    let name = spec.name.as_str();
+    let mut taken = Vec::new();
     for other in Cluster::all(engine).await?.iter().filter(|other| other.name != name) {
         taken.extend(other.stored().await.into_iter().flat_map(|spec| spec.service_addresses));
     }
@@ -35,7 +36,8 @@ pub async fn reserve(engine: &Engine, network: &str, spec: &mut ClusterSpec) -> 
     Ok(())
 }
 
-/// The search begins at a place that depends on the name, so that clusters made at once differ.
+/// Picks a free block. The search begins at a place that depends on the name, so that clusters made
+/// at once differ.
 fn choose(subnet: IpNet, name: &str, had: &[IpNet], taken: &[IpNet]) -> Option<IpNet> {
     let bits = (subnet.max_prefix_len() - subnet.prefix_len()).min(16);
     let block_bits = bits.checked_sub(4).filter(|bits| *bits >= 2)?.min(6);
@@ -76,7 +78,8 @@ mod tests {
 
     #[test]
     fn a_block_is_kept_while_it_fits_and_is_free() {
-        let (subnet, had) = (net("172.18.0.0/16"), [net("172.18.130.0/26")]);
+        let subnet = net("172.18.0.0/16");
+        let had = [net("172.18.130.0/26")];
         assert_eq!(choose(subnet, "kind", &had, &[]), Some(had[0]));
         assert_ne!(choose(subnet, "kind", &had, &had), Some(had[0]));
         assert_ne!(choose(net("172.19.0.0/16"), "kind", &had, &[]), Some(had[0]));

@@ -12,7 +12,7 @@ pub fn task<'a, C>() -> Task<'a, C> {
     Task::new("api-proxy", "Loading the nodes' API proxy").within(3600)
 }
 
-/// Loads the image into those of the nodes that have a proxy.
+/// Loads the image into the nodes that have a proxy.
 pub async fn load(env: &Env, spec: &ClusterSpec, machines: &[&KubeadmNode]) -> Result<()> {
     let wanting = machines.iter().filter(|machine| has_api_proxy(spec, &machine.spec));
     let nodes: Vec<_> = wanting.map(|machine| machine.node.clone()).collect();

@@ -11,7 +11,7 @@ use crate::render::addons::{ask_for_local_volumes, cni, host_path_class};
 use crate::render::kubeadm::Effective;
 use crate::render::paths::{CNI_MANIFEST, STORAGE_MANIFEST};
 
-/// The pod network and storage.
+/// Returns the objects of the pod network and storage add-ons.
 pub async fn objects(
     spec: &ClusterSpec,
     node: &Node,

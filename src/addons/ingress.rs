@@ -39,7 +39,7 @@ pub async fn load_image(env: &Env, spec: &ClusterSpec, planes: &[&KubeadmNode]) 
     image::load::under_name(&env.engine, &nodes, &name, TRAEFIK_IMAGE, &progress).await
 }
 
-/// None if the user has deleted the Service, or given it another type.
+/// Returns Traefik's NodePort, or `None` if the user has deleted its Service or changed its type.
 async fn node_port(api: &Api, scheme: Scheme) -> Result<Option<u16>> {
     let service = api.fetch(SERVICE).await?.unwrap_or_default();
     let port = items(&service["spec"]["ports"]).iter().find(|port| port["name"] == scheme.name());
@@ -53,15 +53,16 @@ fn scheme_of(forwarder: &Forwarder) -> Option<Scheme> {
     }
 }
 
-/// Leaves running just the ports that the spec asks for. Without an `api`, they lead where they did.
+/// Publishes exactly the ports that the spec asks for. Without an `api`, they keep their NodePorts.
 pub async fn publish(env: &Env, spec: &ClusterSpec, api: Option<&Api>) -> Result<()> {
-    let (cluster, mut missing) = (&env.cluster().await?, Vec::new());
+    let cluster = &env.cluster().await?;
+    let mut missing = Vec::new();
     let mut old = ports::list(cluster).await?;
     old.retain(|forwarder| scheme_of(forwarder).is_some());
     if old.is_empty() && spec.extras.ingress.is_none() {
         return Ok(());
     }
-    // All that go make way first, as the two schemes may swap their ports.
+    // Outdated ports are removed first, as the two schemes may swap their ports.
     for scheme in Scheme::ALL {
         let old = old.iter().find(|forwarder| scheme_of(forwarder) == Some(scheme));
         let node_port = match api.filter(|_| spec.extras.ingress.is_some()) {
@@ -71,7 +72,7 @@ pub async fn publish(env: &Env, spec: &ClusterSpec, api: Option<&Api>) -> Result
         let wanted =
             spec.extras.ingress.zip(node_port).map(|(ingress, port)| route(ingress, scheme, port));
         if let Some(old) = old {
-            if serves(old, wanted.as_ref()).await? {
+            if start_if_wanted(old, wanted.as_ref()).await? {
                 continue;
             }
             old.remove(cluster).await?;
@@ -80,7 +81,8 @@ pub async fn publish(env: &Env, spec: &ClusterSpec, api: Option<&Api>) -> Result
     }
     let image = OnceCell::new();
     let open = async |route: Route| {
-        let (engine, progress) = (&env.engine, env.progress());
+        let engine = &env.engine;
+        let progress = env.progress();
         let image = image
             .get_or_try_init(|| image::ensure_haproxy(engine, &spec.extras, &progress))
             .await?;
@@ -89,7 +91,7 @@ pub async fn publish(env: &Env, spec: &ClusterSpec, api: Option<&Api>) -> Result
     all_ok(join_all(missing.into_iter().map(open)).await)
 }
 
-/// On the host port to try first.
+/// Returns the route with the host port to try first.
 fn route(ingress: Ingress, scheme: Scheme, node_port: u16) -> Route {
     let wish = ingress.ports.of(scheme);
     let host = (ingress.listen_address, wish.unwrap_or(scheme.usual_port())).into();
@@ -100,8 +102,9 @@ fn is_fixed(route: &Route) -> bool {
     matches!(route.target, Target::Ingress { wish: Some(_), .. })
 }
 
-/// Starts it, if it is the one that is wanted. A port that kindrs chose may have been taken meanwhile.
-async fn serves(old: &Forwarder, wanted: Option<&Route>) -> Result<bool> {
+/// Starts an existing forwarder if it matches, and returns whether it runs. A port that kindrs
+/// chose may have been taken meanwhile.
+async fn start_if_wanted(old: &Forwarder, wanted: Option<&Route>) -> Result<bool> {
     let Route { host, node_port, target } = &old.route;
     if wanted.is_none_or(|new| {
         (new.host.ip(), new.node_port, &new.target) != (host.ip(), *node_port, target)
@@ -133,7 +136,7 @@ async fn open(site: &Site<'_>, mut route: Route) -> Result<()> {
     }
 }
 
-/// Until Traefik answers on each of these control planes. It cannot before a pod network and a proxy are there.
+/// Waits until Traefik answers on these control planes, unless there is no pod network or kube-proxy.
 pub async fn await_serving(env: &Env, spec: &ClusterSpec, planes: &[&KubeadmNode]) -> Result<()> {
     let Some(first) = planes.first() else { return Ok(()) };
     if spec.networking.disable_default_cni || first.effective.proxy_mode == KubeProxyMode::None {

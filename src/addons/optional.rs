@@ -10,7 +10,7 @@ use crate::plan::available::{text, title};
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::render::optional::{Addon, OWNER};
 
-/// Each of its objects, and whether kindrs made the one of that name. None if there is none.
+/// Returns the add-on's objects, each with whether kindrs made the existing one, or `None` if absent.
 async fn survey(addon: Addon, control_plane: &KubeadmNode) -> Result<Vec<(Value, Option<bool>)>> {
     let api = control_plane.api().await?;
     let one = async |object: Value| {
@@ -20,7 +20,7 @@ async fn survey(addon: Addon, control_plane: &KubeadmNode) -> Result<Vec<(Value,
     try_join_all(addon.objects(&control_plane.version)?.into_iter().map(one)).await
 }
 
-/// What is there already keeps the user's edits.
+/// Creates the add-on's missing objects. Existing ones keep the user's edits.
 pub async fn install(addon: Addon, control_plane: &KubeadmNode, events: &Events) -> Result<()> {
     let found = survey(addon, control_plane).await?;
     if let Some((object, _)) = found.iter().find(|(_, is_ours)| *is_ours == Some(false)) {
@@ -34,7 +34,7 @@ pub async fn install(addon: Addon, control_plane: &KubeadmNode, events: &Events)
         .hint(format!("uninstall that first, or do without `{field}`")));
     }
     let mut objects: Vec<_> = found.into_iter().map(|(object, _)| object).collect();
-    // The control planes create that once its pod is ready.
+    // The control planes create the APIService once its pod is ready.
     objects.retain(|object| object["kind"] != "APIService");
     control_plane.api().await?.create_missing(&objects).await?;
     if addon == Addon::Metrics {
@@ -53,7 +53,8 @@ pub async fn install_all(
 }
 
 pub async fn remove(addon: Addon, control_plane: &KubeadmNode) -> Result<()> {
-    let (api, found) = (control_plane.api().await?, survey(addon, control_plane).await?);
+    let api = control_plane.api().await?;
+    let found = survey(addon, control_plane).await?;
     let ours = found.iter().filter(|(_, is_ours)| *is_ours == Some(true));
     try_join_all(ours.map(|(object, _)| api.delete(object))).await.map(drop)
 }

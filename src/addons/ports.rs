@@ -24,7 +24,7 @@ pub enum Target {
     #[default]
     Nodes,
     Service(Relay),
-    /// `wish` is the host port that the spec names.
+    /// Traefik's port for a scheme. `wish` is the host port that the spec names.
     Ingress {
         scheme: Scheme,
         wish: Option<u16>,
@@ -48,7 +48,7 @@ pub struct Forwarder {
 /// Where a new forwarder goes, and what it is made from.
 #[derive(Clone, Copy)]
 pub struct Site<'a> {
-    /// The one that has the `image`.
+    /// The engine that has the `image`.
     pub engine: &'a Engine,
     pub cluster: &'a Cluster,
     pub spec: &'a ClusterSpec,
@@ -83,9 +83,10 @@ impl Forwarder {
         write_config(&self.node, &config).await.map(|()| true)
     }
 
-    /// Returns once it listens.
+    /// Starts the forwarder, and waits until it listens.
     pub async fn start(&self) -> Result<()> {
-        let (engine, id) = (self.node.engine(), self.node.id());
+        let engine = self.node.engine();
+        let id = self.node.id();
         if self.container.state == State::Running {
             return Ok(());
         }
@@ -109,7 +110,7 @@ impl Forwarder {
     }
 }
 
-/// In the order of their host ports.
+/// Returns the cluster's forwarders, sorted by host port.
 pub async fn list(cluster: &Cluster) -> Result<Vec<Forwarder>> {
     let engine = cluster.primary_engine()?;
     let helpers = engine.list_containers(labels::PORT, Some(&cluster.name)).await?;
@@ -119,9 +120,10 @@ pub async fn list(cluster: &Cluster) -> Result<Vec<Forwarder>> {
     Ok(all)
 }
 
-/// A failure leaves nothing.
+/// Creates and starts a forwarder, and removes it again on failure.
 pub async fn publish(site: &Site<'_>, route: Route) -> Result<()> {
-    let (Site { engine, cluster, spec, image, run }, host) = (*site, route.host);
+    let Site { engine, cluster, spec, image, run } = *site;
+    let host = route.host;
     let image = image::share(engine, image, cluster.primary_engine()?, &image::silent()).await?;
     let engine = cluster.primary_engine()?;
     let mut labels = vec![

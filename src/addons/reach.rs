@@ -12,17 +12,18 @@ use crate::provision::existing::Existing;
 use crate::provision::probe::connects;
 use crate::state::Cluster;
 
-/// Whether any running node accepts a connection to this port.
+/// Returns whether any running node accepts a connection to this port.
 pub async fn is_served(cluster: &Cluster, port: u16) -> Result<bool> {
     let running = cluster.nodes().filter(|member| member.is_running());
     let tries = running.map(|member| connects(&member.node, member.name(), port));
     Ok(try_join_all(tries).await?.contains(&true))
 }
 
-/// `port` is a number or a name.
+/// Returns the relay to a Service's `port`, which is a number or a name.
 pub async fn relay_to(env: &Env, namespace: &str, name: &str, port: Option<&str>) -> Result<Relay> {
     let existing = Existing::read(env, &[]).await?;
-    let (api, scope) = (existing.api().await?, format!("namespaces/{}", escape(namespace)));
+    let api = existing.api().await?;
+    let scope = format!("namespaces/{}", escape(namespace));
     let services = api.fetch_all(&format!("/api/v1/{scope}/services")).await?;
     let Some(service) = services.iter().find(|service| service["metadata"]["name"] == name) else {
         let names: Vec<_> =

@@ -31,7 +31,7 @@ struct Setup<'a> {
     progress: image::Progress,
 }
 
-/// The containers that a config asks for and that do not run.
+/// Returns the containers that a config asks for and that do not run.
 pub async fn stopped(engine: &Engine, extras: &Extras) -> Result<Vec<String>> {
     let mut stopped = Vec::new();
     for Server { container, .. } in servers(extras) {
@@ -65,7 +65,8 @@ pub async fn start(env: &Env, extras: &Extras, host: &HostSettings) -> Result<()
 }
 
 async fn converge(setup: &Setup<'_>, server: &Server, network: &str) -> Result<()> {
-    let (engine, (spec, files)) = (setup.engine, describe(setup, server, network));
+    let engine = setup.engine;
+    let (spec, files) = describe(setup, server, network);
     let mut existing = engine.find(&spec.name).await?;
     existing.as_ref().map_or(Ok(()), ensure_ours)?;
     let is_outdated = |old: &mut Container| {
@@ -114,7 +115,7 @@ async fn launch(engine: &Engine, container: &Container, files: &Files) -> Result
     engine.await_log_line(&container.id, listens, deadline::secs(45)).await
 }
 
-/// All but the image.
+/// Returns the registry's files, and its container's spec without an image.
 fn describe(setup: &Setup<'_>, server: &Server, network: &str) -> (ContainerSpec, Files) {
     let name = server.container.clone();
     let mut spec = ContainerSpec {
@@ -129,7 +130,8 @@ fn describe(setup: &Setup<'_>, server: &Server, network: &str) -> (ContainerSpec
         network: Some(network.to_owned()),
         ..ContainerSpec::default()
     };
-    let (extras, mut trusted) = (setup.extras, String::new());
+    let extras = setup.extras;
+    let mut trusted = String::new();
     match &server.role {
         &Role::Local { port } => spec.ports.push(Port {
             container: PORT,

@@ -12,7 +12,7 @@ use crate::base::error::Result;
 use crate::node::Files;
 use crate::state::Member;
 
-/// Above the ports that the kernel gives to outgoing connections, and those of NodePorts.
+/// The relays' ports, which lie above the kernel's ephemeral range and the NodePort range.
 pub const PORTS: RangeInclusive<u16> = 61000..=u16::MAX;
 const UNITS: &str = "/etc/systemd/system";
 
@@ -20,7 +20,7 @@ const UNITS: &str = "/etc/systemd/system";
 pub struct Relay {
     pub namespace: String,
     pub service: String,
-    /// The Service's own.
+    /// The Service's port.
     pub port: u16,
     /// The `host:port` to connect to.
     pub address: String,
@@ -45,7 +45,7 @@ impl Relay {
         format!("TARGET={}\n", self.address)
     }
 
-    /// A stopped node opens it at its next start.
+    /// Opens the relay's port on a node. A stopped node opens it at its next start.
     pub async fn open(&self, member: &Member, number: u16) -> Result<()> {
         let socket = format!("{UNITS}/kindrs-relay@.socket");
         let files = Files::new()
@@ -67,7 +67,7 @@ impl Relay {
         systemctl(member, "start", number, &["socket"]).await
     }
 
-    /// For a node that may be new, or have a new container.
+    /// Opens the port unless the node has it already. A new node or container does not.
     pub async fn ensure_open(&self, member: &Member, number: u16) -> Result<()> {
         if member.node.read_text(&settings(number)).await? == Some(self.settings()) {
             return Ok(());
@@ -76,7 +76,7 @@ impl Relay {
     }
 }
 
-/// A stopped node keeps it, with nothing on the host that leads there.
+/// Closes a relay's port. A stopped node keeps it, but nothing on the host leads there.
 pub async fn close(member: &Member, number: u16) -> Result<()> {
     if !member.is_running() || member.node.read(&settings(number)).await?.is_none() {
         return Ok(());

@@ -24,7 +24,8 @@ const PROXY: &str = "addon/kube-proxy";
 const DNS: &str = "addon/coredns";
 
 pub async fn collect(new: &NewNodes<'_>, first: &KubeadmNode) -> Result<Vec<Value>> {
-    let (spec, effective) = (new.spec, &first.effective);
+    let spec = new.spec;
+    let effective = &first.effective;
     let mut objects = Vec::new();
     if prints_manifests(first) {
         let printed = async |phase| {

@@ -17,7 +17,7 @@ type Objects<T> = BTreeMap<(Option<String>, String), T>;
 /// The watch ends when the last clone is dropped.
 #[derive(Clone)]
 pub struct Mirror<T> {
-    /// `None` until the first list is complete.
+    /// The watched objects, or `None` until the first list is complete.
     objects: watch::Receiver<Option<Objects<T>>>,
 }
 
@@ -37,7 +37,7 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Mirror<T> {
         Self { objects }
     }
 
-    /// The objects in order of namespace and name. Waits for the first list.
+    /// Returns the objects in order of namespace and name. Waits for the first list.
     pub async fn current(&mut self) -> Vec<T> {
         loop {
             if let Some(objects) = &*self.objects.borrow_and_update() {

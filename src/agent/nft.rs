@@ -16,7 +16,7 @@ impl Family {
         if address.is_ipv4() { Self::V4 } else { Self::V6 }
     }
 
-    /// The word that starts a match on this family's header.
+    /// Returns the word that starts a match on this family's header.
     pub fn keyword(self) -> &'static str {
         match self {
             Self::V4 => "ip",

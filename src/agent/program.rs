@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use crate::base::error::{Result, WrapErr, ensure, eyre};
 
-/// Returns what it printed.
+/// Runs a program with this input, and returns its output.
 pub async fn run(name: &str, args: &[&str], input: &str) -> Result<String> {
     let mut program = Command::new(name)
         .args(args)

@@ -29,7 +29,7 @@ pub(super) struct SavedObjects {
 }
 
 impl SavedObjects {
-    /// Writes them into the clone's etcd, which no API server has seen.
+    /// Writes the objects into the clone's etcd, which no API server has seen.
     pub async fn write(&self, new: &NewNodes<'_>, names: &Names, saved: &SavedFiles) -> Result<()> {
         let reissuer = self.reissuer(new)?;
         let cluster_name = document(new, "ClusterConfiguration")?["clusterName"].take();
@@ -70,13 +70,13 @@ impl SavedObjects {
     }
 }
 
-/// A mounted manifest is not in the snapshot, so nothing is known of it.
+/// Returns whether Secrets may be encrypted at rest. A mounted manifest is not saved, so it may say so.
 fn may_encrypt(saved: &SavedFiles) -> bool {
     let manifest = saved.get(&format!("{MANIFESTS}/{API_SERVER}.yaml"));
     manifest.is_none_or(|text| text.contains("--encryption-provider-config"))
 }
 
-/// One of the first control plane's kubeadm config.
+/// Returns the document of this kind in the first control plane's kubeadm config.
 fn document(new: &NewNodes<'_>, kind: &str) -> Result<Value> {
     let first = new.first()?;
     let token = new.keys.get()?.token.clone();
@@ -92,7 +92,7 @@ fn tokens(new: &NewNodes<'_>) -> Result<Vec<Value>> {
     bootstrap_secrets(&document(new, "InitConfiguration")?, Timestamp::now())
 }
 
-/// The key and value in etcd. The API server reads JSON as it reads protobuf.
+/// Returns the key and value in etcd. The API server reads JSON as it reads protobuf.
 fn as_stored(mut secret: Value) -> (String, Vec<u8>) {
     let metadata = &mut secret["metadata"];
     metadata["uid"] =
@@ -112,7 +112,7 @@ async fn replace_secret(api: &Api, mut secret: Value) -> Result<()> {
     api.create_missing(&[secret]).await
 }
 
-/// A webhook for Secrets refuses every write until its pods are back.
+/// Retries a write, as a webhook for Secrets refuses every write until its pods are back.
 async fn despite_webhooks(write: impl AsyncFn() -> Result<()>) -> Result<()> {
     let check =
         async || Ok(write().await.map_or_else(|error| Check::NotYet(message(&error)), Check::Done));

@@ -9,7 +9,7 @@ use crate::base::error::{Report, Result, eyre, message};
 use crate::base::{deadline, secrets, wait};
 use crate::engine::last_lines;
 use crate::kube::{Api, escape};
-use crate::plan::available::{self, Kind, items, text};
+use crate::plan::available::{self, Kind, text};
 
 const EVENTS_SHOWN: usize = 6;
 const PODS_SHOWN: usize = 2;
@@ -19,9 +19,9 @@ const LINES_SHOWN: usize = 10;
 pub struct NotReady {
     pub title: String,
     pub reason: String,
-    /// Whose events and pods may tell more. Null if there is none.
+    /// The object whose events and pods may tell more, or null.
     pub object: Value,
-    /// Whether more waiting is in vain.
+    /// Whether the object has failed for good.
     pub is_final: bool,
 }
 
@@ -58,28 +58,28 @@ impl Budget {
     }
 }
 
-/// Repeats `look` until nothing lacks. One that fails counts as unknown, and is repeated too.
+/// Repeats `look` until it reports nothing. A `look` that fails is repeated too.
 pub async fn until_all_ready(
     api: &Api,
     budget: Budget,
     report: impl Fn(String),
     mut look: impl AsyncFnMut() -> Result<Vec<NotReady>>,
 ) -> Result<()> {
-    let mut lacks = vec![NotReady::new("the API", "it has not answered", Value::Null)];
+    let mut pending = vec![NotReady::new("the API", "it has not answered", Value::Null)];
     let repeat = Box::pin(async {
         loop {
             let began = Instant::now();
-            lacks = look().await.unwrap_or_else(|error| {
+            pending = look().await.unwrap_or_else(|error| {
                 vec![NotReady::new("the API", message(&error), Value::Null)]
             });
-            lacks.sort_by_key(|lack| !lack.is_final);
-            let Some(first) = lacks.first().filter(|lack| !lack.is_final) else { return };
+            pending.sort_by_key(|one| !one.is_final);
+            let Some(first) = pending.first().filter(|one| !one.is_final) else { return };
             report(format!("{}: {}", first.title, first.reason));
             sleep(wait::pause_after(began.elapsed())).await;
         }
     });
     drop(timeout_at(budget.end, repeat).await);
-    let Some((first @ NotReady { title, reason, .. }, others)) = lacks.split_first() else {
+    let Some((first @ NotReady { title, reason, .. }, others)) = pending.split_first() else {
         return Ok(());
     };
     let mut heading = match first.is_final {
@@ -87,7 +87,7 @@ pub async fn until_all_ready(
         false => format!("gave up on {title} after {:?}: {reason}", budget.limit),
     };
     if !others.is_empty() {
-        let titles: Vec<_> = others.iter().map(|lack| lack.title.as_str()).collect();
+        let titles: Vec<_> = others.iter().map(|one| one.title.as_str()).collect();
         heading.push_str(&format!("\nAlso waiting for {}", titles.join(", ")));
     }
     Err(first.explain(api, heading).await)
@@ -97,11 +97,11 @@ async fn details(api: &Api, object: &Value) -> Result<String> {
     if object.is_null() {
         return Ok(String::new());
     }
-    let mut story = events(api, object, "Its events").await?;
-    let Some(namespace) = object["metadata"]["namespace"].as_str() else { return Ok(story) };
+    let mut details = events(api, object, "Its events").await?;
+    let Some(namespace) = object["metadata"]["namespace"].as_str() else { return Ok(details) };
     // Whatever keeps a Deployment from making pods is reported on its ReplicaSet.
     if let Some(failure) = available::condition(object, "ReplicaFailure") {
-        story.push_str(&format!("\nIt cannot make pods: {}", text(&failure["message"])));
+        details.push_str(&format!("\nIt cannot make pods: {}", text(&failure["message"])));
     }
     let pods = api.fetch_all(&Kind::Pod.path(Some(namespace))).await?;
     let mut pods = available::pods_of(object, &pods);
@@ -109,12 +109,9 @@ async fn details(api: &Api, object: &Value) -> Result<String> {
     for pod in pods.into_iter().take(PODS_SHOWN) {
         let name = text(&pod["metadata"]["name"]);
         if pod["metadata"]["uid"] != object["metadata"]["uid"] {
-            story.push_str(&events(api, pod, &format!("Events of its pod {name}")).await?);
+            details.push_str(&events(api, pod, &format!("Events of its pod {name}")).await?);
         }
-        for container in ["initContainerStatuses", "containerStatuses"]
-            .iter()
-            .flat_map(|list| items(&pod["status"][list]))
-        {
+        for container in available::container_statuses(pod) {
             let container = text(&container["name"]);
             let path = format!(
                 "{}/{name}/log?container={container}&tailLines={LINES_SHOWN}",
@@ -122,14 +119,14 @@ async fn details(api: &Api, object: &Value) -> Result<String> {
             );
             // One that has never started has no log.
             if let Ok(log) = api.fetch_text(&path).await {
-                story.push_str(&section(
+                details.push_str(&section(
                     &format!("Last lines of {container} in {name}"),
                     last_lines(&log).lines(),
                 ));
             }
         }
     }
-    Ok(story)
+    Ok(details)
 }
 
 async fn events(api: &Api, object: &Value, heading: &str) -> Result<String> {

@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::node::Node;
 use crate::provision::probe;
 
-/// Whether `server` resolves the API's Service name for this node. An answer proves the node's
+/// Returns whether `server` resolves the API's Service name for this node. An answer proves the node's
 /// kube-proxy rules, its route to the pod, and CoreDNS's view of the API.
 pub async fn answers(node: &Node, server: IpAddr, domain: &str) -> Result<bool> {
     let query = query(&format!("kubernetes.default.svc.{domain}"), server.is_ipv6());
@@ -14,7 +14,7 @@ pub async fn answers(node: &Node, server: IpAddr, domain: &str) -> Result<bool> 
     Ok(probe::attempt(node, &["dns", &server.to_string(), &escaped]).await?.is_some())
 }
 
-/// An A or AAAA query, framed for TCP.
+/// Returns an A or AAAA query, framed for TCP.
 fn query(name: &str, ipv6: bool) -> Vec<u8> {
     const HEADER: [u8; 12] = [0, 1, 1, 0, 0, 1, 0, 0, 0, 0, 0, 0];
     let mut message = HEADER.to_vec();

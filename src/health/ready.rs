@@ -30,7 +30,7 @@ use crate::render::pod_routes;
 /// The label on the pods of the default network add-on, in official images and in ours.
 const NETWORK_ADDON: &str = "k8s-app=kindnet";
 
-/// The wait ran out, which leaves a cluster worth keeping.
+/// The error of a wait that timed out. The cluster is worth keeping.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct NotUsable(pub String);
@@ -53,13 +53,13 @@ pub fn etcd_task<'a, C>() -> Task<'a, C> {
 pub struct Goal<'a> {
     pub env: &'a Env,
     pub spec: &'a ClusterSpec,
-    /// The one to ask.
+    /// The control plane whose API server is asked.
     pub control_plane: &'a KubeadmNode,
-    /// Those that have to work.
+    /// The nodes that have to work.
     pub nodes: Vec<&'a KubeadmNode>,
     /// The cluster's other running nodes, whose pods have to reach theirs.
     pub peers: Vec<&'a KubeadmNode>,
-    /// Where the kubelet and the controllers were restarted in place: when, by the node's clock.
+    /// For nodes whose kubelet and controllers were restarted in place, the time by the node's clock.
     pub restarted: BTreeMap<&'a str, Timestamp>,
     /// Whether the nodes were given their pod ranges before they registered.
     pub has_pod_ranges: bool,
@@ -69,7 +69,7 @@ pub struct Goal<'a> {
 }
 
 impl<'a> Goal<'a> {
-    /// For nodes that are past their first boot.
+    /// Returns a goal for nodes that are past their first boot.
     pub fn new(
         env: &'a Env,
         spec: &'a ClusterSpec,
@@ -90,7 +90,8 @@ impl<'a> Goal<'a> {
     }
 
     pub async fn reach(&self) -> Result<()> {
-        let (watch, limit) = (Watch::new(self).await?, self.env.wait);
+        let watch = Watch::new(self).await?;
+        let limit = self.env.wait;
         let planes = self.nodes.iter().filter(|machine| machine.spec.role == Role::ControlPlane);
         let planes: Vec<_> = planes.map(|machine| &machine.node).collect();
         let usable = probe::unless_crashing(&planes, self.crash_scope, watch.until_usable());
@@ -112,7 +113,7 @@ impl<'a> Goal<'a> {
     }
 }
 
-/// When these nodes started. `restarted` is as in `Goal`.
+/// Returns when these nodes started. `restarted` is as in `Goal`.
 pub async fn starts(
     nodes: &[&KubeadmNode],
     restarted: &BTreeMap<&str, Timestamp>,
@@ -133,7 +134,7 @@ struct Watch<'a> {
     missing: Mutex<Vec<String>>,
 }
 
-/// What cannot be seen in one look.
+/// The state that a wait keeps between its checks.
 #[derive(Default)]
 struct Memory {
     /// Leader election is on for these components, so their leases must come back.
@@ -190,7 +191,7 @@ impl<'a> Watch<'a> {
         }
     }
 
-    /// What the API says is missing. Later checks are made only once the earlier ones pass.
+    /// Returns what the API says is missing. Later checks are made only once the earlier ones pass.
     async fn look(&self, memory: &mut Memory) -> Result<Vec<String>> {
         let (nodes, leases) = tokio::try_join!(self.api.nodes(), self.api.list("kube-system", ""))?;
         let mut missing = usable::unready_nodes(&self.starts, &nodes, self.goal.networked);
@@ -215,7 +216,7 @@ impl<'a> Watch<'a> {
             );
             memory.no_place_for_dns = true;
         }
-        // Of new CoreDNS pods, the host places at most one. Another is proof enough of both controllers.
+        // The host schedules at most one new CoreDNS pod, so a second proves that both controllers run.
         let mut is_proven = false;
         if self.expects_dns(memory) {
             let (pods, slices) = tokio::try_join!(
@@ -236,8 +237,8 @@ impl<'a> Watch<'a> {
         Ok(missing)
     }
 
-    /// The controller manager would take up to five seconds more, in which pods that lack the usual
-    /// tolerations are evicted. These nodes have been found Ready.
+    /// Removes the not-ready taints. The controller manager would take up to five seconds more, in
+    /// which pods that lack the usual tolerations are evicted. These nodes have been found Ready.
     async fn lift_taints(&self, nodes: &[KubeNode]) -> Result<()> {
         let is_due = |node: &&KubeNode| {
             self.goal.networked

@@ -23,7 +23,7 @@ const PATIENCE_SECS: u64 = 10;
 /// The API keeps start times to the second, and a kubelet takes another to see an exit.
 const CRASH_SECS: u64 = 3;
 
-/// Serves one wait.
+/// The traffic checks of one wait for workloads.
 pub struct Traffic<'a> {
     api: &'a Api,
     nodes: &'a [&'a KubeadmNode],
@@ -37,7 +37,7 @@ impl<'a> Traffic<'a> {
         Self { api, nodes, has_ingress, routes_differ_since: OnceCell::new() }
     }
 
-    /// `pods` are ready, and `slices` are all that the cluster has.
+    /// Returns what still blocks requests. `pods` are ready, and `slices` are all that the cluster has.
     pub async fn look(&self, pods: &[&Value], slices: &[Value]) -> Result<Vec<NotReady>> {
         let has_services = slices.iter().any(|slice| {
             !["kubernetes", "kube-dns"]
@@ -45,7 +45,7 @@ impl<'a> Traffic<'a> {
         });
         let proxies = self.nodes.iter().filter(|_| has_services).map(|node| proxy_lag(node));
         let (pods, proxies, routes) = tokio::try_join!(
-            try_join_all(pods.iter().map(|pod| self.silence(pod, slices))),
+            try_join_all(pods.iter().map(|pod| self.check_listening(pod, slices))),
             try_join_all(proxies),
             self.route_lag(slices),
         )?;
@@ -53,7 +53,7 @@ impl<'a> Traffic<'a> {
     }
 
     /// Kubernetes calls a pod without a probe ready as soon as its process has begun.
-    async fn silence(&self, pod: &Value, slices: &[Value]) -> Result<Option<NotReady>> {
+    async fn check_listening(&self, pod: &Value, slices: &[Value]) -> Result<Option<NotReady>> {
         let Some(Unprobed { node, started, address, ports, has_restarted }) =
             traffic::unprobed(pod, slices)
         else {

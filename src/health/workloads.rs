@@ -24,7 +24,7 @@ pub struct Workloads<'a> {
     starts: Starts,
 }
 
-/// All of the cluster's pods and EndpointSlices.
+/// The cluster's pods and EndpointSlices. A list that no check needs is empty.
 struct Backing {
     pods: Vec<Value>,
     slices: Vec<Value>,
@@ -41,7 +41,7 @@ impl<'a> Workloads<'a> {
         })
     }
 
-    /// All in the cluster that work now.
+    /// Returns the workloads, webhooks and API services that work now.
     pub async fn available(&self) -> Result<Vec<Subject>> {
         let list = async |kind: Kind| {
             let mut objects = self.api.fetch_all(&kind.path(None)).await?;
@@ -56,12 +56,12 @@ impl<'a> Workloads<'a> {
         let lists = try_join_all(Kind::WORKLOADS.into_iter().chain(Kind::HOOKS).map(list)).await?;
         let mut found: Vec<_> = lists.into_iter().flatten().collect();
         found.retain(|(subject, object)| available::lack(subject.kind, object).is_none());
-        let lacks = self.look_behind(&found, &self.backing().await?).await?;
-        let working = found.into_iter().zip(lacks).filter(|(_, lack)| lack.is_none());
+        let pending = self.check_backing(&found, &self.backing(true).await?).await?;
+        let working = found.into_iter().zip(pending).filter(|(_, lack)| lack.is_none());
         Ok(working.map(|((subject, _), _)| subject).collect())
     }
 
-    /// One that is deleted meanwhile, as by an operator, is not awaited.
+    /// Waits until the subjects work. One that is deleted meanwhile, as by an operator, is not awaited.
     pub async fn await_all(
         &self,
         subjects: &[Subject],
@@ -88,15 +88,16 @@ impl<'a> Workloads<'a> {
             let reason = failure.or_else(|| available::lack(subject.kind, &object))?;
             Some(NotReady { is_final, ..NotReady::new(subject, reason, object) })
         };
-        let lacks: Vec<_> = found.iter().filter_map(own).collect();
-        if !lacks.is_empty() {
-            return Ok(lacks);
+        let pending: Vec<_> = found.iter().filter_map(own).collect();
+        if !pending.is_empty() {
+            return Ok(pending);
         }
-        let backing = self.backing().await?;
-        let lacks: Vec<_> =
-            self.look_behind(&found, &backing).await?.into_iter().flatten().collect();
-        if !lacks.is_empty() {
-            return Ok(lacks);
+        let has_workloads = subjects.iter().any(|subject| Kind::WORKLOADS.contains(&subject.kind));
+        let backing = self.backing(has_workloads).await?;
+        let pending: Vec<_> =
+            self.check_backing(&found, &backing).await?.into_iter().flatten().collect();
+        if !pending.is_empty() {
+            return Ok(pending);
         }
         let workloads = found.iter().filter(|(subject, _)| Kind::WORKLOADS.contains(&subject.kind));
         let mut pods: Vec<_> =
@@ -105,15 +106,19 @@ impl<'a> Workloads<'a> {
         traffic.look(&pods, &backing.slices).await
     }
 
-    async fn backing(&self) -> Result<Backing> {
+    /// Lists only what the checks need: both lists for workloads, and EndpointSlices for Traefik.
+    async fn backing(&self, has_workloads: bool) -> Result<Backing> {
+        let list = async |is_needed: bool, path: &str| {
+            if is_needed { self.api.fetch_all(path).await } else { Ok(Vec::new()) }
+        };
         let (pods, slices) = tokio::try_join!(
-            self.api.fetch_all("/api/v1/pods"),
-            self.api.fetch_all("/apis/discovery.k8s.io/v1/endpointslices"),
+            list(has_workloads, "/api/v1/pods"),
+            list(has_workloads || self.has_ingress, "/apis/discovery.k8s.io/v1/endpointslices"),
         )?;
         Ok(Backing { pods, slices })
     }
 
-    /// Workloads are many and small, so they are listed. CRDs are large.
+    /// Fetches the subjects. Workloads are listed by namespace; others by name, as CRDs are large.
     async fn read(&self, subjects: &[Subject]) -> Result<Vec<(Subject, Value)>> {
         let mut requests = BTreeMap::<_, Vec<_>>::new();
         for subject @ Subject { kind, namespace, name } in subjects {
@@ -136,15 +141,15 @@ impl<'a> Workloads<'a> {
         Ok(wanted.collect())
     }
 
-    /// For each object, what is missing of the pods and Services behind it.
-    async fn look_behind(
+    /// Returns, for each object, what is missing of the pods and Services behind it.
+    async fn check_backing(
         &self,
         found: &[(Subject, Value)],
         Backing { pods, slices }: &Backing,
     ) -> Result<Vec<Option<NotReady>>> {
         let one = async |(subject, object): &(Subject, Value)| {
             if !Kind::WORKLOADS.contains(&subject.kind) {
-                return self.silence(subject, object).await;
+                return self.check_hook_services(subject, object).await;
             }
             let reason = available::lack_behind(subject.kind, object, pods, slices, &self.starts);
             Ok(reason.map(|reason| NotReady::new(subject, reason, object.clone())))
@@ -153,7 +158,11 @@ impl<'a> Workloads<'a> {
     }
 
     /// Connects as each API server would. A Service that does not exist may be a later step's.
-    async fn silence(&self, subject: &Subject, hook: &Value) -> Result<Option<NotReady>> {
+    async fn check_hook_services(
+        &self,
+        subject: &Subject,
+        hook: &Value,
+    ) -> Result<Option<NotReady>> {
         for (namespace, name, port) in available::called_services(hook) {
             let path =
                 format!("/api/v1/namespaces/{}/services/{}", escape(namespace), escape(name));

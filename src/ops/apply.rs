@@ -108,7 +108,8 @@ async fn adopt(request: &Request<'_>, loaded: &mut Loaded) -> Result<()> {
     // The plan refuses a cluster that has served and whose spec cannot be read.
     let stored = observe(request.engine, request.name, Depth::Containers).await?.stored;
     for flag in loaded.adopt(stored.as_ref().ok())? {
-        let (name, off) = (flag.name(), flag.off());
+        let name = flag.name();
+        let off = flag.off();
         request.executor.events.notice(format!("Keeping what {name} turned on; {off} ends that."));
     }
     Ok(())

@@ -24,7 +24,8 @@ pub async fn fill(engine: &Engine, executor: &Executor, spec: ClusterSpec) -> Re
     let opened = with_cleanup(opened, cluster.delete(engine).await)?;
     let mut seen = BTreeSet::new();
     for member in opened.nodes().filter(|m| seen.insert((&m.engine_name, &m.container.image))) {
-        let (engine, name) = (member.node.engine(), &member.container.image);
+        let engine = member.node.engine();
+        let name = &member.container.image;
         let Some(image) = prepared_images::is_worth_preparing(engine, name).await? else {
             continue;
         };

@@ -39,17 +39,18 @@ pub(super) async fn remove(
     kubeconfig: Option<&Path>,
     locked: bool,
 ) -> Result<Vec<String>> {
-    let (swept, forgotten) =
-        (sweep(engine, name, locked).await, kubeconfig::remove(kubeconfig, name));
+    let swept = sweep(engine, name, locked).await;
+    let forgotten = kubeconfig::remove(kubeconfig, name);
     match swept {
         Ok(removed) => forgotten.map(|()| removed),
         Err(error) => all_ok([Err(error), forgotten]).map(|()| Vec::new()),
     }
 }
 
-/// Clears the engines of it. Unless it is `locked`, it looks only once.
+/// Removes a cluster's containers from all its engines. Unless `locked`, it makes only one pass.
 pub(super) async fn sweep(engine: &Engine, name: &str, locked: bool) -> Result<Vec<String>> {
-    let (mut removed, mut last) = (Vec::new(), None);
+    let mut removed = Vec::new();
+    let mut last = None;
     // The engine finishes a container that a killed command had asked for, so one look is not enough.
     for _ in 0..SWEEPS {
         let (cluster, own) = tokio::try_join!(Cluster::find(engine, name), helpers(engine, name))?;
@@ -87,7 +88,7 @@ async fn helpers(engine: &Engine, name: &str) -> Result<Vec<Container>> {
     Ok(helpers)
 }
 
-/// Those on the cluster's overlay, on each of its other engines that answers.
+/// Removes the helpers on the cluster's overlay from each of its engines that answers.
 async fn remove_far_helpers(own: &Engine, cluster: &Cluster) -> Result<()> {
     let Some(roster) = &cluster.roster else { return Ok(()) };
     let mut engines = roster.connect(own).await;

@@ -10,7 +10,8 @@ use crate::engine::Engine;
 
 /// Adds what only the engines know. All of them have to answer.
 pub async fn for_engine(mut loaded: Loaded, own: &Engine) -> Result<Loaded> {
-    let (mut engines, mut errors) = (Vec::new(), Vec::new());
+    let mut engines = Vec::new();
+    let mut errors = Vec::new();
     for answer in survey(own, &mut loaded.spec).await {
         match answer {
             Ok(engine) => engines.push(engine),

@@ -11,11 +11,11 @@ use crate::base::os::RawTerminal;
 use crate::engine::{Engine, Exec, Frame, State};
 use crate::state::{Cluster, Member};
 
-/// As a shell reports a program that SIGPIPE has ended.
+/// The exit code that a shell reports for a program ended by SIGPIPE.
 const CLOSED_PIPE: u8 = 141;
 const RESIZE_PAUSE: Duration = Duration::from_millis(200);
 
-/// Returns the exit code. No `command` means a shell.
+/// Runs a command in a node, and returns its exit code. No `command` means a shell.
 pub async fn exec(
     engine: &Engine,
     cluster: &str,
@@ -27,8 +27,8 @@ pub async fn exec(
     let member = running_member(&cluster, node)?;
     let engine = member.node.engine();
     let shell = [if member.is_node() { "bash" } else { "sh" }.to_owned()];
-    let (container, command) =
-        (member.node.id(), if command.is_empty() { &shell } else { command });
+    let container = member.node.id();
+    let command = if command.is_empty() { &shell } else { command };
     let Exec { id, mut input, mut output } = match terminal {
         true => engine.exec_on_terminal(container, command).await?,
         false => engine.exec(container, command, true).await?,
@@ -51,7 +51,8 @@ pub async fn exec(
         }
     };
     let show = async {
-        let (mut stdout, mut stderr) = (tokio::io::stdout(), tokio::io::stderr());
+        let mut stdout = tokio::io::stdout();
+        let mut stderr = tokio::io::stderr();
         while let Some(frame) = output.next().await {
             match frame? {
                 Frame::Stderr(bytes) if !terminal => write(&mut stderr, &bytes).await?,
@@ -84,7 +85,8 @@ fn running_member<'a>(cluster: &'a Cluster, node: Option<&str>) -> Result<&'a Me
             }
         },
     };
-    let (node, name) = (member.name(), &cluster.name);
+    let node = member.name();
+    let name = &cluster.name;
     match member.container.state {
         State::Running => Ok(member),
         State::Paused => Err(eyre!("{node} is frozen")

@@ -33,7 +33,7 @@ pub struct Listed {
 }
 
 impl TargetNodes {
-    /// With no `names`, all nodes of the cluster.
+    /// Finds the named nodes, or all of the cluster's if there are no `names`.
     pub async fn find(engine: &Engine, cluster: &str, names: &[String]) -> Result<Self> {
         let cluster = Cluster::open(engine, cluster).await?;
         let (members, scope) = match names {
@@ -56,7 +56,7 @@ impl TargetNodes {
         Ok(Self { cluster, nodes, engine: engine.clone(), scope })
     }
 
-    /// Returns the names that the nodes know them by.
+    /// Loads images, and returns their names in the nodes.
     pub async fn load(&self, images: Images<'_>, progress: &Progress) -> Result<BTreeSet<String>> {
         load::into_nodes(&self.engine, &self.nodes, images, self.scope, progress).await
     }
@@ -66,13 +66,14 @@ impl TargetNodes {
         Ok(self.nodes.iter().zip(all).collect())
     }
 
-    /// Sorted by name.
+    /// Returns the nodes' images, sorted by name.
     pub async fn list(&self) -> Result<Vec<Listed>> {
         let mut all = BTreeMap::new();
         for (node, held) in self.inventories().await? {
             for (name, record) in held.tags() {
-                let (id, name, size) =
-                    (held.id(name).map(str::to_owned), name.to_owned(), record.size.clone());
+                let id = held.id(name).map(str::to_owned);
+                let name = name.to_owned();
+                let size = record.size.clone();
                 let row = all.entry((name.clone(), id.clone()));
                 let row =
                     row.or_insert(Listed { name, id, size, loaded: false, nodes: Vec::new() });

@@ -22,7 +22,7 @@ const JOURNALS: [(&str, &[&str]); 3] = [
     ("containerd.log", &["--unit=containerd.service"]),
 ];
 
-/// Goes on past failures and reports them all at the end.
+/// Saves the nodes' logs. It goes on past failures and reports them all at the end.
 pub async fn export(engine: &Engine, nodes: &[Node], dir: &Path, version_line: &str) -> Result<()> {
     create_dir(dir).await?;
     let mut jobs = vec![
@@ -33,7 +33,7 @@ pub async fn export(engine: &Engine, nodes: &[Node], dir: &Path, version_line: &
     all(jobs).await
 }
 
-/// A new directory that only this user can read.
+/// Returns a new directory that only this user can read.
 pub fn temporary_directory() -> Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
     crate::base::os::make_private(&mut builder);
@@ -54,7 +54,8 @@ pub async fn salvage(engine: &Engine, nodes: &[Node], dir: Option<&Path>) -> Res
 async fn export_node(node: &Node, dir: &Path) -> Result<()> {
     let dir = &dir.join(node.name());
     create_dir(dir).await?;
-    let (engine, id) = (node.engine(), node.id());
+    let engine = node.engine();
+    let id = node.id();
     let container = engine.inspect(id).await?;
     let running = container.state == State::Running;
     let inspect = async {
@@ -139,7 +140,8 @@ fn write(log: impl Read, path: &Path) -> Result<()> {
 async fn save_output(command: Command, dir: &Path, file: &str) -> Result<()> {
     let mut spool = fs::File::from_std(tempfile::tempfile_in(dir)?);
     let received = command.deadline(deadline::secs(600)).stream_to(&mut spool).await;
-    let (mut spool, path) = (spool.into_std().await, dir.join(file));
+    let mut spool = spool.into_std().await;
+    let path = dir.join(file);
     spool.rewind()?;
     let save =
         move || write(spool, &path).wrap_err_with(|| format!("cannot write {}", path.display()));
@@ -159,7 +161,8 @@ async fn copy_var_log(node: &Node, running: bool, dir: &Path) -> Result<()> {
     };
     let received = received.await;
     // What did arrive is worth having.
-    let (mut spool, dir) = (spool.into_std().await, dir.to_owned());
+    let mut spool = spool.into_std().await;
+    let dir = dir.to_owned();
     spool.rewind()?;
     let unpacked = tokio::task::spawn_blocking(move || unpack(spool, &dir)).await?;
     received.and(unpacked)
@@ -183,7 +186,7 @@ fn unpack(tar: impl Read, dir: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Log bundles end up in bug reports and CI artifacts.
+/// Redacts proxy passwords, as log bundles end up in bug reports and CI artifacts.
 fn hide_proxy_logins(details: &mut Value) {
     let env = details.pointer_mut("/Config/Env").and_then(Value::as_array_mut);
     for variable in env.into_iter().flatten() {

@@ -7,6 +7,7 @@ pub mod delete;
 pub mod doctor;
 pub mod engines;
 pub mod exec;
+mod fault_rules;
 pub mod faults;
 pub mod images;
 pub mod logs;

@@ -6,7 +6,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::base::error::{Result, message, with_cleanup};
+use crate::base::error::{Result, WrapErr, message, with_cleanup};
 use crate::base::os;
 use crate::config::ClusterSpec;
 use crate::engine::{Bind, ContainerSpec, Engine};
@@ -22,7 +22,8 @@ pub(super) struct MountSources {
 }
 
 impl MountSources {
-    /// Makes them as the user. Those that the user may not make are left to the engine.
+    /// Makes the missing directories as the user. Any that the user may not make are left to the
+    /// engine.
     pub fn make(engine: &Engine, spec: &ClusterSpec) -> Self {
         // From inside a container, the engine's files are other ones.
         let sees_its_files = engine.remote_host().is_none()
@@ -40,7 +41,7 @@ impl MountSources {
         Self { absent, spec: spec.clone() }
     }
 
-    /// After a failure, removes those that are empty and that no cluster mounts.
+    /// After a failure, removes the new directories that are empty and that no cluster mounts.
     pub async fn remove_unused(&self, env: &Env) {
         if let Err(error) = self.try_remove(env).await {
             env.events().warn(format!("a mount's empty directory is left: {}", message(&error)));
@@ -53,7 +54,9 @@ impl MountSources {
         }
         let mut used = Vec::new();
         for cluster in Cluster::all(&env.engine).await? {
-            let nodes = cluster.stored().await.into_iter().flat_map(|spec| spec.nodes);
+            // A cluster whose spec cannot be read may mount any of them.
+            let unknown = || format!("cannot tell what cluster {:?} mounts", cluster.name);
+            let nodes = cluster.stored().await.wrap_err_with(unknown)?.nodes.into_iter();
             used.extend(nodes.flat_map(|node| node.mounts).map(|mount| mount.host_path));
         }
         for path in self.absent.iter().rev().filter(|path| !used.contains(path)) {
@@ -67,7 +70,8 @@ impl MountSources {
 
     async fn remove_as_root(&self, env: &Env, path: &Path) -> Result<()> {
         let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
-        let (engine, spec) = (&env.engine, &self.spec);
+        let engine = &env.engine;
+        let spec = &self.spec;
         // The engine made the directory for a node, so it has that node's image.
         let image = spec.nodes.first().and_then(|node| node.image.as_deref());
         let helper = ContainerSpec {

@@ -35,7 +35,8 @@ pub async fn delete(request: &Request<'_>, names: &[String], volumes: Volumes) -
         .await
 }
 
-/// Returns whether there were any. Nothing is drained, as a workload's pods would only follow each other.
+/// Deletes all workers, and returns whether there were any. Nothing is drained, as a workload's
+/// pods would only follow each other.
 pub async fn delete_workers(request: &Request<'_>, volumes: Volumes) -> Result<bool> {
     Request { drain_limit: Some(Duration::ZERO), ..*request }
         .change(async |tx| {

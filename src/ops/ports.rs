@@ -23,7 +23,7 @@ pub struct Mapping {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Destination {
     NodePort(u16),
-    /// Its port goes by number or by name.
+    /// A Service, with its port's number or name.
     Service {
         name: String,
         port: Option<String>,
@@ -62,7 +62,7 @@ impl FromStr for Mapping {
     }
 }
 
-/// As `create port` takes it, but for the namespace.
+/// Formats a route as `create port` takes it, without the namespace.
 pub fn spelling(Route { host, node_port, target }: &Route) -> String {
     match target {
         Target::Service(relay) => format!("{host}:svc/{}:{}", relay.service, relay.port),
@@ -75,7 +75,7 @@ pub async fn list(cluster: &Cluster) -> Result<Vec<(Route, State)>> {
     Ok(all.into_iter().map(|one| (one.route, one.container.state)).collect())
 }
 
-/// Fails for one that belongs to the cluster's config.
+/// Finds the forwarder on a host port. Fails if the cluster's config owns it.
 fn find(all: &[Forwarder], host_port: u16) -> Result<Option<&Forwarder>> {
     let found = all.iter().find(|one| one.route.host.port() == host_port);
     if found.is_some_and(|one| matches!(one.route.target, Target::Ingress { .. })) {
@@ -85,16 +85,18 @@ fn find(all: &[Forwarder], host_port: u16) -> Result<Option<&Forwarder>> {
     Ok(found)
 }
 
-/// A port that is published in just this way is no error.
+/// Publishes a port. It is no error if the same mapping exists already.
 pub async fn create(
     request: &Request<'_>,
     Mapping { host, to }: Mapping,
     namespace: &str,
     progress: &image::Progress,
 ) -> Result<Route> {
-    let (Request { engine, name, .. }, number) = (*request, host.port());
+    let Request { engine, name, .. } = *request;
+    let number = host.port();
     let create = async |tx: &Transaction<'_>| {
-        let (cluster, env) = (&tx.recover().await?, &tx.env);
+        let cluster = &tx.recover().await?;
+        let env = &tx.env;
         let spec = &cluster.spec().await?;
         if !cluster.control_plane()?.is_running() {
             return Err(eyre!("cluster {name:?} is not running")
@@ -154,7 +156,7 @@ pub async fn create(
     request.locked(create).await
 }
 
-/// Returns whether there was one.
+/// Closes a published port, and returns whether it existed.
 pub async fn delete(request: &Request<'_>, host_port: u16) -> Result<bool> {
     let delete = async |tx: &Transaction<'_>| {
         let cluster = &tx.env.cluster().await?;

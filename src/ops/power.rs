@@ -9,7 +9,7 @@ use crate::plan::{self, Step};
 use crate::state::{Depth, Group};
 use crate::tasks::lifecycle::{power, workers};
 
-/// Returns whether anything ran.
+/// Stops the nodes, and returns whether any was running.
 pub async fn stop(request: &Request<'_>, nodes: &[String]) -> Result<bool> {
     request
         .locked(async |tx| {
@@ -69,7 +69,7 @@ async fn start_after(
     Ok(steps.iter().any(Step::changes_something))
 }
 
-/// Returns whether there are any.
+/// Restarts the workers' components, and returns whether there are any workers.
 pub async fn restart_workers(request: &Request<'_>) -> Result<bool> {
     request
         .locked(async |tx| {

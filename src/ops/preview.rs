@@ -18,7 +18,7 @@ use crate::render::{containerd, haproxy, managed};
 use crate::state::HostSettings;
 use crate::tasks::create::{Sequence, add_optional_addons};
 
-/// Addresses, tokens and hashes in it are placeholders.
+/// The result of a dry run. Its addresses, tokens and hashes are placeholders.
 #[derive(Serialize)]
 pub struct Preview {
     name: String,
@@ -44,9 +44,9 @@ struct Container {
     #[serde(skip_serializing_if = "Option::is_none")]
     engine: Option<String>,
     image: String,
-    /// As `docker run --publish` takes them; a free port is left blank.
+    /// The ports, as `docker run --publish` takes them; a free port is left blank.
     ports: Vec<String>,
-    /// As `docker run --volume` takes them.
+    /// The mounts, as `docker run --volume` takes them.
     mounts: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     devices: Vec<String>,
@@ -97,7 +97,8 @@ pub fn preview(Loaded { spec, setup, .. }: &Loaded, wait: Option<Duration>) -> R
     }
     if spec.has_load_balancer() {
         preview.containers.push(summary(spec, &containers::load_balancer(spec, "haproxy", &at)));
-        let (node, content) = (spec.load_balancer_name(), haproxy::balancer(spec, None)?);
+        let node = spec.load_balancer_name();
+        let content = haproxy::balancer(spec, None)?;
         preview.files.push(File { node, path: HAPROXY_CONFIG, content });
     }
     Ok(preview)

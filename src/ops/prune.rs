@@ -27,7 +27,7 @@ pub enum Item {
         cluster: Box<Cluster>,
         why: String,
     },
-    /// It served a cluster that has gone.
+    /// A helper container whose cluster is gone.
     Helper(Box<Container>),
     /// An entry of the setup cache.
     Setup {
@@ -40,7 +40,7 @@ pub enum Item {
         path: PathBuf,
         bytes: u64,
     },
-    /// By its cluster's name.
+    /// A kubeconfig entry, given by its cluster's name.
     Entry(String),
 }
 
@@ -62,7 +62,7 @@ impl fmt::Display for Item {
 }
 
 impl Item {
-    /// Its kind and its name.
+    /// Returns the item's kind and name.
     fn title(&self) -> String {
         self.to_string().split_whitespace().take(2).collect::<Vec<_>>().join(" ")
     }
@@ -77,8 +77,8 @@ impl Item {
 }
 
 impl Prune<'_> {
-    /// In the order of removal. A cluster that a command is working on is left alone, and so is one
-    /// of whose engines any is away.
+    /// Returns what can be pruned, in the order of removal. A cluster that a command is working on
+    /// is left alone, and so is one with an unreachable engine.
     pub async fn survey(&self) -> Result<Vec<Item>> {
         let Self { engine, kubeconfig, .. } = *self;
         let mut items = Vec::new();
@@ -139,7 +139,7 @@ impl Prune<'_> {
         Ok(plan::prune::reason(&now, age, self.older_than))
     }
 
-    /// Removes those of the items that still may go, and goes on past failures.
+    /// Removes the items that still may go, and goes on past failures.
     pub async fn clear(&self, listed: &[Item], events: &Events) -> Result<()> {
         let (clusters, others): (Vec<_>, Vec<_>) =
             listed.iter().partition(|item| matches!(item, Item::Cluster { .. }));
@@ -163,7 +163,7 @@ impl Prune<'_> {
         combine(errors)
     }
 
-    /// Returns false if it has to stay.
+    /// Removes an item. Returns false if it has to stay.
     async fn remove(&self, item: &Item) -> Result<bool> {
         match item {
             Item::Cluster { cluster, .. } => return self.remove_cluster(cluster).await,
@@ -177,9 +177,10 @@ impl Prune<'_> {
         Ok(true)
     }
 
-    /// Decides anew, and only while it holds the cluster's lock.
+    /// Takes the cluster's lock, and removes the cluster if it still qualifies.
     async fn remove_cluster(&self, listed: &Cluster) -> Result<bool> {
-        let (engine, name) = (self.engine, &listed.name);
+        let engine = self.engine;
+        let name = &listed.name;
         let lock =
             match Lock::if_possible(listed.primary_engine()?, name, &listed.any_image().await?)
                 .await

@@ -8,11 +8,11 @@ use crate::state::labels;
 
 #[derive(Serialize)]
 pub struct Registry {
-    /// As it begins an image's name.
+    /// The registry's host, as it appears in image names.
     name: String,
-    /// Also the name of its volume.
+    /// The name of the container and of its volume.
     container: String,
-    /// `None` if only the volume is left.
+    /// The container's state, or `None` if only the volume is left.
     state: Option<State>,
     upstream: Option<String>,
 }

@@ -21,7 +21,7 @@ type Loaded = (Vec<Node>, BTreeSet<String>);
 
 pub struct Load<'a> {
     pub request: Request<'a>,
-    /// None means all.
+    /// The nodes to load into. An empty list means all.
     pub nodes: &'a [String],
     pub restart: bool,
     pub progress: Progress,
@@ -34,9 +34,11 @@ impl Load<'_> {
         self.roll_out(Ok(loaded)).await
     }
 
-    /// Goes on until it is dropped. Only the first load, or a failure of the engine, ends it with an error.
+    /// Reloads the images whenever their tags move. Only the first load, or a failure of the
+    /// engine, ends it with an error.
     pub async fn watch(&self, references: &[String]) -> Result<()> {
-        let (events, images) = (&self.request.executor.events, Images::Engine(references));
+        let events = &self.request.executor.events;
+        let images = Images::Engine(references);
         let mut seen = self.ids(references).await?;
         let first = self.load(images).await?;
         self.warn_of_latest(&first.1);
@@ -57,12 +59,12 @@ impl Load<'_> {
     }
 
     async fn load(&self, images: Images<'_>) -> Result<Loaded> {
-        let holders = TargetNodes::find(self.request.engine, self.request.name, self.nodes).await?;
+        let targets = TargetNodes::find(self.request.engine, self.request.name, self.nodes).await?;
         if self.restart {
-            holders.cluster.ensure_ours()?;
+            targets.cluster.ensure_ours()?;
         }
-        let names = holders.load(images, &self.progress).await?;
-        Ok((holders.nodes, names))
+        let names = targets.load(images, &self.progress).await?;
+        Ok((targets.nodes, names))
     }
 
     async fn roll_out(&self, loaded: Result<Loaded>) -> Result<()> {
@@ -83,7 +85,7 @@ impl Load<'_> {
         }
     }
 
-    /// None while the engine lacks any of them.
+    /// Returns the images' IDs, or `None` while the engine lacks any of them.
     async fn ids(&self, references: &[String]) -> Result<Option<Vec<String>>> {
         let images =
             try_join_all(references.iter().map(|name| self.request.engine.inspect_image(name)))

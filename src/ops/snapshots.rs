@@ -10,7 +10,7 @@ use crate::snapshot::{Manifest, Snapshot};
 use crate::state::{Cluster, Depth};
 use crate::tasks::lifecycle::{power, restore, save, settle};
 
-/// With a `setup` key, it becomes an entry of that cache.
+/// Saves a snapshot. With a `setup` key, it becomes an entry of the setup cache.
 pub async fn save(request: &Request<'_>, name: &str, setup: Option<&str>) -> Result<Manifest> {
     request
         .locked(async |tx| {
@@ -23,7 +23,7 @@ pub async fn save(request: &Request<'_>, name: &str, setup: Option<&str>) -> Res
         .await
 }
 
-/// The request names the snapshot's cluster, which need not exist.
+/// Restores a snapshot. The request names the snapshot's cluster, which need not exist.
 pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
     let &Request { engine, name, kubeconfig, .. } = request;
     snapshot.ensure_restorable()?;

@@ -21,13 +21,14 @@ pub struct Throwaway {
     reapers: Reapers,
 }
 
-/// A name that no other cluster has.
+/// Returns a name that no other cluster has.
 pub fn fresh_name() -> String {
     format!("run-{:08x}", rand::random::<u32>())
 }
 
 impl Throwaway {
-    /// A failure leaves no cluster, and the nodes' logs in `logs` or a temporary directory.
+    /// Creates the cluster. A failure leaves no cluster, and the nodes' logs in `logs` or a
+    /// temporary directory.
     pub async fn create(
         engine: &Engine,
         executor: &Executor,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::faults::rules;
+use super::fault_rules as rules;
 use super::perform;
 use crate::base::error::{self, Hint, Result, WrapErr, bail, ensure, with_cleanup};
 use crate::base::{deadline, verbose};

@@ -71,7 +71,8 @@ pub fn plan(p: &mut Planner<'_>, wanted: &Wanted) -> Result<()> {
     };
     p.on(p.now.names(|node| node.group.is_server() && restarts(node)), Step::CheckDurable);
     if let Some(port) = api_port {
-        let (old, mut spec) = (p.now.spec()?, p.now.spec()?);
+        let old = p.now.spec()?;
+        let mut spec = p.now.spec()?;
         spec.networking.api_server_port = port;
         let field = "networking.apiServerPort";
         let change = Change {

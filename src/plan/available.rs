@@ -30,7 +30,7 @@ pub enum Kind {
 impl Kind {
     pub const WORKLOADS: [Self; 5] =
         [Self::Deployment, Self::StatefulSet, Self::DaemonSet, Self::ReplicaSet, Self::Pod];
-    /// Those that have the API server call a Service.
+    /// The kinds that make the API server call a Service.
     pub const HOOKS: [Self; 3] = [
         Self::MutatingWebhookConfiguration,
         Self::ValidatingWebhookConfiguration,
@@ -42,7 +42,7 @@ impl Kind {
         (object["apiVersion"] == kind.resource().0).then_some(kind)
     }
 
-    /// Its API version and its plural.
+    /// Returns the kind's API version and plural name.
     fn resource(self) -> (&'static str, &'static str) {
         const ADMISSION: &str = "admissionregistration.k8s.io/v1";
         match self {
@@ -60,7 +60,7 @@ impl Kind {
         }
     }
 
-    /// Of the list in one namespace, or in all.
+    /// Returns the API path that lists this kind in one namespace, or in all.
     pub fn path(self, namespace: Option<&str>) -> String {
         let (version, plural) = self.resource();
         let root = if self == Self::Pod { "api" } else { "apis" };
@@ -78,7 +78,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// `namespace` is for an object that names none.
+    /// Uses `namespace` for an object that names none.
     pub fn new(kind: Kind, object: &Value, namespace: &str) -> Self {
         let namespace =
             Kind::WORKLOADS.contains(&kind).then(|| namespace_of(object, namespace).to_owned());
@@ -100,7 +100,7 @@ impl fmt::Display for Subject {
     }
 }
 
-/// What messages call an object.
+/// Returns what messages call an object.
 pub fn title(kind: &str, namespace: Option<&str>, name: &str) -> String {
     namespace
         .map_or_else(|| format!("{kind} {name}"), |namespace| format!("{kind} {namespace}/{name}"))
@@ -114,6 +114,16 @@ pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
+/// Returns the statuses of a pod's init containers, then those of its other containers.
+pub fn container_statuses(pod: &Value) -> impl Iterator<Item = &Value> {
+    let status = &pod["status"];
+    items(&status["initContainerStatuses"]).iter().chain(items(&status["containerStatuses"]))
+}
+
+pub(super) fn has_ended(pod: &Value) -> bool {
+    ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
+}
+
 pub fn namespace_of<'a>(object: &'a Value, default: &'a str) -> &'a str {
     object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty()).unwrap_or(default)
 }
@@ -122,7 +132,7 @@ fn number(value: &Value) -> i64 {
     value.as_i64().unwrap_or_default()
 }
 
-/// The entry of `status.conditions` with this type, in any case.
+/// Returns the entry of `status.conditions` with this type, in any case.
 pub fn condition<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
     items(&object["status"]["conditions"])
         .iter()
@@ -138,7 +148,7 @@ fn unless_true(object: &Value, name: &str) -> Option<String> {
     Some(format!("it is not {name}{}", why.unwrap_or_default()))
 }
 
-/// Whether a workload is one of its own, that a restart of its node brings back.
+/// Returns whether a workload is top-level, and comes back after its node restarts.
 pub fn stands_alone(kind: Kind, object: &Value) -> bool {
     let is_owned = !items(&object["metadata"]["ownerReferences"]).is_empty();
     let is_lasting = match kind {
@@ -150,7 +160,7 @@ pub fn stands_alone(kind: Kind, object: &Value) -> bool {
     is_lasting && object["metadata"]["deletionTimestamp"].is_null()
 }
 
-/// How many ready pods a workload should have.
+/// Returns how many ready pods a workload should have.
 fn wanted(kind: Kind, object: &Value) -> i64 {
     match kind {
         Kind::DaemonSet => number(&object["status"]["desiredNumberScheduled"]),
@@ -159,9 +169,11 @@ fn wanted(kind: Kind, object: &Value) -> i64 {
     }
 }
 
-/// What the object's own status says is missing.
+/// Returns what the object's own status says is missing.
 pub fn lack(kind: Kind, object: &Value) -> Option<String> {
-    let (spec, status, wanted) = (&object["spec"], &object["status"], wanted(kind, object));
+    let spec = &object["spec"];
+    let status = &object["status"];
+    let wanted = wanted(kind, object);
     let (available, updated) = match kind {
         Kind::CustomResourceDefinition => return unless_true(object, "Established"),
         Kind::ApiService => return unless_true(object, "Available"),
@@ -180,8 +192,9 @@ pub fn lack(kind: Kind, object: &Value) -> Option<String> {
     if number(&status["observedGeneration"]) < number(&object["metadata"]["generation"]) {
         return Some("its controller has not seen it yet".to_owned());
     }
-    let (available, updated, strategy) =
-        (number(&status[available]), number(&status[updated]), &spec["updateStrategy"]);
+    let available = number(&status[available]);
+    let updated = number(&status[updated]);
+    let strategy = &spec["updateStrategy"];
     let rolls_out =
         kind != Kind::ReplicaSet && spec["paused"] != true && strategy["type"] != "OnDelete";
     let has_old_pods = updated < wanted - number(&strategy["rollingUpdate"]["partition"])
@@ -193,7 +206,7 @@ pub fn lack(kind: Kind, object: &Value) -> Option<String> {
     }
 }
 
-/// Why a Job or a Pod will never get any further.
+/// Returns why a Job or a Pod will never get any further.
 pub fn failure(object: &Value) -> Option<String> {
     let failed = match text(&object["kind"]) {
         "Job" => condition(object, "Failed").filter(|entry| entry["status"] == "True")?,
@@ -207,21 +220,22 @@ pub fn failure(object: &Value) -> Option<String> {
     )
 }
 
-/// Those among `pods` that an object selects, or is.
+/// Returns the pods that an object selects, or the object itself if it is a pod.
 pub fn pods_of<'a>(object: &Value, pods: &'a [Value]) -> Vec<&'a Value> {
     let written = &object["spec"]["selector"];
     let selector = match BTreeMap::<String, String>::deserialize(written) {
-        // A Service's.
+        // A Service's selector is a plain map.
         Ok(labels) => Some(LabelSelector { match_labels: Some(labels), ..Default::default() }),
         Err(_) => LabelSelector::deserialize(written).ok(),
     };
     let selector = selector
         .and_then(|selector| Selector::try_from(selector).ok())
         .filter(|selector| !selector.selects_all());
-    let (own, selects) = (&object["metadata"], |labels: &Value| {
+    let own = &object["metadata"];
+    let selects = |labels: &Value| {
         let labels = BTreeMap::<String, String>::deserialize(labels).unwrap_or_default();
         selector.as_ref().is_some_and(|selector| selector.matches(&labels))
-    });
+    };
     let belongs = |pod: &&Value| {
         let its = &pod["metadata"];
         its["namespace"] == own["namespace"]
@@ -230,7 +244,7 @@ pub fn pods_of<'a>(object: &Value, pods: &'a [Value]) -> Vec<&'a Value> {
     pods.iter().filter(belongs).collect()
 }
 
-/// After a restart, a pod's status is still that from before it.
+/// Returns whether a pod is ready and newer than its node's start. An older status is stale.
 pub fn serves(pod: &Value, starts: &Starts) -> bool {
     let Some(started) = starts.get(text(&pod["spec"]["nodeName"])) else { return false };
     let is_new = |container: &Value| {
@@ -243,7 +257,7 @@ pub fn serves(pod: &Value, starts: &Starts) -> bool {
         && items(&pod["status"]["containerStatuses"]).iter().all(is_new)
 }
 
-/// What is missing of a workload whose own status is fine, given all pods and EndpointSlices.
+/// Returns what is missing of a workload whose own status is fine, given all pods and EndpointSlices.
 pub fn lack_behind(
     kind: Kind,
     object: &Value,
@@ -283,7 +297,7 @@ pub fn lack_behind(
     Some(format!("the Service {service} does not lead to its pods yet"))
 }
 
-/// The Services that a hook has the API server call: namespace, name and port.
+/// Returns the Services that a hook has the API server call: namespace, name and port.
 pub fn called_services(object: &Value) -> Vec<(&str, &str, u16)> {
     let hooks = items(&object["webhooks"]).iter().map(|hook| &hook["clientConfig"]["service"]);
     let mut services: Vec<_> = hooks

@@ -21,14 +21,14 @@ pub struct Storage {
 
 pub struct Leaving {
     pub node: Node,
-    /// Its directories that outlast it: those of the host, and the one that all nodes share.
+    /// The directories that outlast the node: host mounts, and the one that all nodes share.
     pub lasting: Vec<String>,
 }
 
 /// A volume with data on a node that is to go.
 pub struct AtRisk<'a> {
     pub volume: &'a PersistentVolume,
-    /// None for a volume that is retained without one.
+    /// The volume's claim, or `None` if it is retained without one.
     pub claim: Option<&'a PersistentVolumeClaim>,
     pub node: String,
     /// Whether no other node could serve it.
@@ -140,7 +140,7 @@ mod tests {
 
     use super::*;
 
-    /// What is at risk when node `a` goes and `b` stays, after this change to a claim on `a`.
+    /// Returns what is at risk when node `a` goes and `b` stays, after this change to a claim on `a`.
     fn risk(patch: Value) -> Option<(String, bool)> {
         let mut all = json!({
             "volume": {"metadata": {"name": "pv"}, "spec": {

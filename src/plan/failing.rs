@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::available::{items, text, title};
+use super::available::{container_statuses, has_ended, items, text, title};
 
 /// A container passes through these on its way to running.
 const STARTING: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
@@ -15,14 +15,12 @@ pub fn workloads(pods: &[Value]) -> BTreeMap<String, String> {
 }
 
 fn reason(pod: &Value) -> Option<String> {
-    let (metadata, status) = (&pod["metadata"], &pod["status"]);
-    let has_ended = ["Succeeded", "Failed"].contains(&text(&status["phase"]));
-    if has_ended || !metadata["deletionTimestamp"].is_null() {
+    if has_ended(pod) || !pod["metadata"]["deletionTimestamp"].is_null() {
         return None;
     }
-    let lists = ["initContainerStatuses", "containerStatuses"];
-    lists.iter().flat_map(|list| items(&status[list])).find_map(|container| {
-        let (name, state) = (text(&container["name"]), &container["state"]);
+    container_statuses(pod).find_map(|container| {
+        let name = text(&container["name"]);
+        let state = &container["state"];
         let waits_for = text(&state["waiting"]["reason"]);
         let code = state["terminated"]["exitCode"].as_i64().filter(|code| *code != 0);
         // Containers that a restart of their node has cut off end for the reason `Unknown`.
@@ -42,7 +40,8 @@ fn owner(pod: &Value) -> String {
     else {
         return title("Pod", namespace, text(&metadata["name"]));
     };
-    let (kind, name) = (text(&owner["kind"]), text(&owner["name"]));
+    let kind = text(&owner["kind"]);
+    let name = text(&owner["name"]);
     let hash = metadata["labels"]["pod-template-hash"].as_str();
     match hash.and_then(|hash| name.strip_suffix(hash)?.strip_suffix('-')) {
         Some(deployment) => title("Deployment", namespace, deployment),

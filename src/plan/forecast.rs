@@ -28,7 +28,8 @@ pub(super) fn apply(now: &mut Observed, step: &Step) {
         Step::Start(names) => named(now, names).for_each(|node| set_state(node, State::Running)),
         Step::Stop(names) => named(now, names).for_each(|node| set_state(node, State::Exited)),
         Step::UndoReplacement(name) => named(now, only(name)).for_each(|node| {
-            (node.state, node.phase) = (Some(State::Exited), NodePhase::Stopped);
+            node.state = Some(State::Exited);
+            node.phase = NodePhase::Stopped;
         }),
         Step::KeepReplacement(name) | Step::FinishJoin(name) | Step::Reinstate(name) => {
             named(now, only(name)).for_each(settle);
@@ -92,7 +93,8 @@ fn settle(node: &mut ObservedNode) {
 
 fn add(now: &mut Observed, spec: &ClusterSpec, name: &str, group: Group) {
     let mut node = ObservedNode::missing(name, group);
-    (node.state, node.phase) = (Some(State::Running), NodePhase::Running);
+    node.state = Some(State::Running);
+    node.phase = NodePhase::Running;
     if group == Group::ControlPlane {
         node.files.etcd_servers = etcd_endpoints(spec);
     }

@@ -4,7 +4,7 @@ use super::forecast;
 use super::step::{Step, UpgradeStep};
 use crate::state::{NodePhase, Observed, ObservedNode};
 
-/// No plan needs as many. A cluster that does is changing under the command's hands.
+/// The limit on planning rounds. A command reaches it only if something else changes the cluster.
 pub const MAX_ROUNDS: usize = 10;
 
 /// A command plans in rounds. Each takes the cluster as it is, and ends at the first `Step::Observe`.
@@ -43,12 +43,12 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Those of earlier rounds, then those of this one.
+    /// Returns the steps of earlier rounds, then the steps of this one.
     pub(super) fn history(&self) -> impl DoubleEndedIterator<Item = &Step> {
         self.done.iter().chain(&self.steps)
     }
 
-    /// The steps since the last one of some kind, the latest first.
+    /// Returns the steps since the last one of some kind, the latest first.
     pub(super) fn since(&self, is_it: fn(&Step) -> bool) -> impl Iterator<Item = &Step> {
         self.history().rev().take_while(move |step| !is_it(step))
     }
@@ -59,8 +59,8 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Whether the next steps are only shown, and planned again before they run. What etcd and the
-    /// API have said is out of date then, so nothing is refused because of it.
+    /// Returns whether the next steps are only shown, and planned again before they run. What etcd
+    /// and the API have said is out of date then, so nothing is refused because of it.
     pub(super) fn is_forecast(&self) -> bool {
         self.steps.contains(&Step::Observe)
     }

@@ -8,7 +8,7 @@ use crate::base::error::{Hint, Result, eyre};
 #[derive(Debug, PartialEq)]
 pub struct ServicePort {
     pub number: u16,
-    /// That of the addresses which the Service's name stands for.
+    /// The port to connect to on the addresses that the Service's name resolves to.
     pub target: u16,
 }
 
@@ -16,9 +16,11 @@ fn number(value: &Value) -> Option<u16> {
     value.as_u64()?.try_into().ok()
 }
 
-/// `wanted` is a port's number or name. `slices` are the Service's EndpointSlices.
+/// Picks a Service's port. `wanted` is a port's number or name. `slices` are the Service's
+/// EndpointSlices.
 pub fn choose(service: &Value, slices: &[Value], wanted: Option<&str>) -> Result<ServicePort> {
-    let (spec, name) = (&service["spec"], text(&service["metadata"]["name"]));
+    let spec = &service["spec"];
+    let name = text(&service["metadata"]["name"]);
     let wanted_number = wanted.and_then(|wanted| wanted.parse().ok());
     // Such a name leads to any port of another host.
     if let Some(number) = wanted_number.filter(|_| spec["type"] == "ExternalName") {

@@ -20,7 +20,7 @@ pub fn stop(p: &mut Planner<'_>, names: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Unless it is to `wait`, it leaves the work that needs the API unfinished.
+/// Plans a start. Without `wait`, it leaves the work that needs the API unfinished.
 pub fn start(p: &mut Planner<'_>, names: &[String], wait: bool) -> Result<()> {
     p.first.check_names(names)?;
     recover::containers(p);

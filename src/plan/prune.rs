@@ -6,8 +6,8 @@ use indicatif::HumanDuration;
 
 use crate::state::Observed;
 
-/// Why the cluster may go, if it may. `age` is that of its newest container, as upgrading or growing
-/// a cluster shows that somebody still wants it.
+/// Returns why the cluster may go, if it may. `age` is that of its newest container, as upgrading
+/// or growing a cluster shows that somebody still wants it.
 pub fn reason(
     now: &Observed,
     age: Option<Duration>,

@@ -33,7 +33,8 @@ pub(super) fn check_running(now: &Observed) -> std::result::Result<(), String> {
             .collect()
     };
     let voters = voters(now).unwrap_or_else(|_| possible());
-    let (running, all) = (voters.iter().filter(runs).count(), voters.len());
+    let running = voters.iter().filter(runs).count();
+    let all = voters.len();
     if all == 0 || is_majority(running, all) {
         return Ok(());
     }
@@ -48,7 +49,8 @@ pub fn check_removal(now: &Observed, names: &[String]) -> Result<()> {
     let (leaving, staying): (Vec<_>, Vec<_>) =
         voters(now)?.into_iter().partition(|voter| names.iter().any(|name| name == voter));
     let unhealthy: Vec<_> = staying.iter().filter(|name| !is_healthy(now, name)).collect();
-    let (healthy, all) = (staying.len() - unhealthy.len(), staying.len());
+    let healthy = staying.len() - unhealthy.len();
+    let all = staying.len();
     if leaving.is_empty() || is_majority(healthy, all) {
         return Ok(());
     }

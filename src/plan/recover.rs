@@ -47,8 +47,9 @@ pub fn ensure_served(now: &Observed) -> Result<()> {
     }
 }
 
-/// What every change begins with: a usable cluster whose API answers, with no work unfinished except on
-/// the `doomed` nodes. Of the containers that do not run, those that are `wanted` are started.
+/// Plans the start of every change: a usable cluster whose API answers, with no work unfinished
+/// except on the `doomed` nodes. Of the containers that do not run, those that are `wanted` are
+/// started.
 pub fn prepare(
     p: &mut Planner<'_>,
     wanted: impl Fn(&ObservedNode) -> bool,
@@ -116,7 +117,7 @@ fn was_started(p: &Planner<'_>, name: &str) -> bool {
     steps.any(|step| matches!(step, Step::Start(names) if names.iter().any(|other| other == name)))
 }
 
-/// Why no API server can work, with the containers that run.
+/// Returns why no API server can work, with the containers that run.
 pub(super) fn obstacle(now: &Observed) -> Option<String> {
     if !now.group(Group::ControlPlane).any(ObservedNode::is_running) {
         return Some("no control plane is running".to_owned());
@@ -179,7 +180,8 @@ pub(super) fn nodes(p: &mut Planner<'_>, doomed: &[String]) -> Result<()> {
     Ok(())
 }
 
-/// Whether a new node may have run pods. A Node of its name that is older than its config is another's.
+/// Returns whether a new node may have run pods. A Node of its name that is older than its config
+/// is another's.
 fn has_registered(p: &Planner<'_>, node: &ObservedNode) -> bool {
     node.files.is_configured && (node.registration.is_some() || p.now.api.is_err())
 }
@@ -215,7 +217,8 @@ pub(super) fn end_removal(p: &mut Planner<'_>, node: &ObservedNode) -> Result<()
     Ok(())
 }
 
-/// What no phase shows. `point` is false where a removal is about to point the API servers anew.
+/// Repairs leftovers that no node's phase shows. `point` is false where a removal is about to point
+/// the API servers anew.
 pub(super) fn tidy(p: &mut Planner<'_>, point: bool) -> Result<()> {
     let stored = p.now.stored()?;
     let spec = stored.without(|node| p.now.node(&node.name).is_none());
@@ -237,10 +240,11 @@ pub(super) fn tidy(p: &mut Planner<'_>, point: bool) -> Result<()> {
     Ok(())
 }
 
-/// The control planes whose API servers know other etcd nodes than `spec` has. A list that the user
-/// has patched in is left alone.
+/// Returns the control planes whose API servers know other etcd nodes than `spec` has. A list that
+/// the user has patched in is left alone.
 pub(super) fn misdirected(now: &Observed, spec: &ClusterSpec) -> Vec<ObservedNode> {
-    let (ours, wanted) = (format!("https://{}-etcd", now.name), etcd_endpoints(spec));
+    let ours = format!("https://{}-etcd", now.name);
+    let wanted = etcd_endpoints(spec);
     let is_due = |node: &&ObservedNode| {
         let servers = &node.files.etcd_servers;
         let is_ours = !servers.is_empty() && servers.iter().all(|url| url.starts_with(&ours));

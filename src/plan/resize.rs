@@ -52,7 +52,7 @@ pub fn delete_workers(p: &mut Planner<'_>, volumes: Volumes) -> Result<()> {
     if names.is_empty() { Ok(()) } else { delete_nodes(p, &names, volumes) }
 }
 
-/// Workers join all at once, and other nodes one by one.
+/// Adds nodes. Workers join all at once, and other nodes one by one.
 pub(super) fn add(p: &mut Planner<'_>, mut spec: ClusterSpec, nodes: &[NodeSpec]) -> Result<()> {
     if nodes.is_empty() {
         return Ok(());
@@ -102,7 +102,8 @@ fn move_behind_balancer(p: &mut Planner<'_>) -> Result<()> {
     if old.has_load_balancer() {
         return Ok(());
     }
-    let (balancer, name) = (old.load_balancer_name(), old.endpoint_host());
+    let balancer = old.load_balancer_name();
+    let name = old.endpoint_host();
     p.push(Step::CheckDurable(vec![name.clone()]));
     p.push(Step::CreateBalancer(balancer.clone()));
     p.push(Step::Replace { spec: ClusterSpec { keeps_load_balancer: true, ..old }.into(), name });
@@ -125,7 +126,7 @@ fn point_api_servers(p: &mut Planner<'_>, spec: &ClusterSpec) -> Result<()> {
     Ok(())
 }
 
-/// Drops these of the nodes whose containers have gone.
+/// Forgets the wanted nodes whose containers are gone.
 pub(super) fn forget(
     p: &mut Planner<'_>,
     volumes: Volumes,

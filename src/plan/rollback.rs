@@ -6,8 +6,8 @@ use super::step::{Removal, Step};
 use crate::base::error::Result;
 use crate::state::{NodePhase, ObservedNode, Restore, RestoreStage};
 
-/// `run` is the failed command. What needs an API that does not answer is left to the next one.
-/// Unless `patient`, it does not wait for the nodes that it starts.
+/// Plans the rollback of the command `run`. What needs an API that does not answer is left to the
+/// next one. Unless `patient`, it does not wait for the nodes that it starts.
 pub fn plan(p: &mut Planner<'_>, run: &str, patient: bool) -> Result<()> {
     if let Some(Restore { run: own, stage, has_previous }) = p.now.restore.clone()
         && own == run

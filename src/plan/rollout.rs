@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::available::{Kind, Subject, items, pods_of, text};
+use super::available::{Kind, Subject, container_statuses, has_ended, items, pods_of, text};
 use crate::image::load::inventory::Inventory;
 use crate::image::load::normalize;
 
@@ -13,7 +13,7 @@ pub const KINDS: [Kind; 3] = [Kind::Deployment, Kind::StatefulSet, Kind::DaemonS
 
 pub struct Loaded<'a> {
     pub names: &'a BTreeSet<String>,
-    /// Of the nodes that got them, by the names of their Node objects.
+    /// The images in each node that was loaded, by the name of its Node object.
     pub nodes: BTreeMap<&'a str, Inventory>,
 }
 
@@ -25,24 +25,21 @@ pub struct Rollout {
 }
 
 impl Loaded<'_> {
-    /// Whether a container names a loaded image, and does not run it. The pods say, and not what this
-    /// load has changed, so a repeat restarts just what an earlier one left.
+    /// Returns whether a container names a loaded image, and does not run it. The pods say, and not
+    /// what this load has changed, so a repeat restarts just what an earlier one left.
     fn is_outdated(&self, pod: &Value) -> bool {
         let Some(held) = self.nodes.get(text(&pod["spec"]["nodeName"])) else { return false };
-        let has_ended = ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]));
         let lacks_it = |(container, name): (&Value, String)| {
-            let lists = ["initContainerStatuses", "containerStatuses"];
-            let mut statuses = lists.iter().flat_map(|list| items(&pod["status"][list]));
-            !statuses.any(|status| {
+            !container_statuses(pod).any(|status| {
                 status["name"] == container["name"] && held.same(&name, text(&status["imageID"]))
             })
         };
-        !has_ended
+        !has_ended(pod)
             && pod["metadata"]["deletionTimestamp"].is_null()
             && self.users(&pod["spec"]).any(lacks_it)
     }
 
-    /// The containers of a pod's spec that name a loaded image, each with that name.
+    /// Returns the containers of a pod's spec that name a loaded image, each with that name.
     fn users<'p>(&self, spec: &'p Value) -> impl Iterator<Item = (&'p Value, String)> {
         let containers =
             ["initContainers", "containers"].into_iter().flat_map(|list| items(&spec[list]));
@@ -50,7 +47,7 @@ impl Loaded<'_> {
         named.filter(|(_, name)| self.names.contains(name))
     }
 
-    /// Why a restart would not give a workload the loaded image.
+    /// Returns why a restart would not give a workload the loaded image.
     fn obstacle(&self, spec: &Value) -> Option<&'static str> {
         if spec["paused"] == true {
             Some("it is paused")
@@ -69,7 +66,8 @@ impl Loaded<'_> {
     }
 
     pub fn plan(&self, workloads: &[(Kind, Value)], pods: &[Value]) -> Rollout {
-        let (mut rollout, mut covered) = (Rollout::default(), BTreeSet::new());
+        let mut rollout = Rollout::default();
+        let mut covered = BTreeSet::new();
         for (kind, workload) in workloads {
             let own = pods_of(workload, pods);
             covered.extend(own.iter().map(|pod| text(&pod["metadata"]["uid"])));

@@ -8,13 +8,13 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 
 use super::available::items;
+use super::volumes::STORAGE_NAMESPACE;
 use crate::node::PodContainer;
 use crate::render::components;
 
-/// These containers serve the other pods, so they end with the node.
+/// The containers that serve other pods, and so end with the node.
 const SYSTEM_CONTAINERS: [&str; 6] =
     ["coredns", "etcd", "haproxy", "kindnet-cni", "kube-proxy", "traefik"];
-const STORAGE_NAMESPACE: &str = "local-path-storage";
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
 /// The priority of `system-cluster-critical`.
 const CRITICAL_PRIORITY: i64 = 2_000_000_000;
@@ -26,7 +26,7 @@ pub struct EndingPod<'a> {
     /// A critical pod, such as a network plugin's, ends after the others.
     pub is_critical: bool,
     pub main: Vec<&'a PodContainer>,
-    /// These end after the main containers, one by one in this order.
+    /// The sidecars, which end after the main containers, one by one in this order.
     pub sidecars: Vec<&'a PodContainer>,
 }
 
@@ -34,7 +34,7 @@ fn recorded<'a>(container: &'a PodContainer, key: &str) -> &'a str {
     container.record.get(&format!("io.kubernetes.{key}")).map_or("", String::as_str)
 }
 
-/// Whether a container is the user's, and so gets its grace period.
+/// Returns whether a container is the user's, and so gets its grace period.
 pub fn is_workload(container: &PodContainer) -> bool {
     let namespace = recorded(container, "pod.namespace");
     let name = recorded(container, "container.name");
@@ -43,7 +43,8 @@ pub fn is_workload(container: &PodContainer) -> bool {
     !is_own && namespace != STORAGE_NAMESPACE
 }
 
-/// `pods` are the API's objects. Without them, sidecars and priorities are unknown.
+/// Groups containers by pod. `pods` are the API's objects. Without them, sidecars and priorities
+/// are unknown.
 pub fn pods_to_end<'a>(containers: &'a [PodContainer], pods: &[Value]) -> Vec<EndingPod<'a>> {
     let mut by_pod = BTreeMap::<_, Vec<_>>::new();
     for container in containers {

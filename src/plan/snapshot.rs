@@ -6,7 +6,7 @@ use super::step::Step;
 use crate::base::error::{Hint, Result, eyre};
 use crate::state::{NodePhase, Restore, RestoreStage};
 
-/// What comes before the copy.
+/// Plans the recovery and the checks that come before a snapshot is copied.
 pub fn before_saving(p: &mut Planner<'_>) -> Result<()> {
     recover::containers(p);
     recover::ensure_served(&p.now)?;
@@ -26,7 +26,7 @@ pub fn before_saving(p: &mut Planner<'_>) -> Result<()> {
     Ok(())
 }
 
-/// After a long pause, leaders have to be elected again.
+/// Plans a wait, since after a long pause leaders have to be elected again.
 pub fn after_saving(p: &mut Planner<'_>) -> Result<()> {
     if p.first.api.is_ok() && recover::balancer_obstacle(&p.now).is_none() {
         p.await_usable();

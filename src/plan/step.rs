@@ -6,7 +6,7 @@ use crate::config::edits::Edit;
 use crate::config::{ClusterSpec, Extras};
 use crate::state::{Group, containers_of};
 
-/// Nodes are named by their containers.
+/// One action in a plan. Nodes are named by their containers.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     /// Look at the cluster again and plan anew. The steps after this one are a forecast.
@@ -54,7 +54,7 @@ pub enum Step {
         spec: Box<ClusterSpec>,
         changes: Vec<Change>,
     },
-    /// The same for the top-level fields, some of which need more than files.
+    /// Applies and stores the top-level fields of `spec`, some of which need more than files.
     Reconfigure {
         spec: Box<ClusterSpec>,
         changes: Vec<Change>,
@@ -120,9 +120,10 @@ pub struct Change {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Pods {
-    /// For nodes that go for good.
+    /// Every pod is evicted, as the nodes go for good.
     All,
-    /// For nodes that come back. A pod that no controller would make again stays, and restarts there.
+    /// Only pods with a controller are evicted, as the nodes come back. A pod that no controller
+    /// would make again stays, and restarts there.
     Replaceable,
 }
 
@@ -135,9 +136,9 @@ pub enum Volumes {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Removal {
-    /// By this command.
+    /// This command was asked to remove the node.
     Asked,
-    /// By an earlier command, which got too far to go back.
+    /// An earlier command began the removal, and got too far to go back.
     Resumed,
     /// The node never ran a pod, or this command has failed to add it.
     Unfinished,
@@ -151,11 +152,11 @@ pub enum UpgradeStep {
         name: String,
         command: KubeadmCommand,
     },
-    /// Goes by how the new image differs from the one that this node has.
+    /// Upgrades the add-ons that differ between the new image and the image of `old_node`.
     Addons {
         old_node: Option<String>,
     },
-    /// The kubelet, which comes with a new container.
+    /// Upgrades the kubelet by giving the node a new container.
     Node {
         spec: Box<ClusterSpec>,
         name: String,
@@ -167,13 +168,14 @@ pub enum UpgradeStep {
 pub enum KubeadmCommand {
     /// Upload the new config, then `kubeadm upgrade apply`.
     Apply,
-    /// Upload it, then `kubeadm upgrade node`. A control plane that is ahead need not have uploaded it.
+    /// Upload the config, then `kubeadm upgrade node`. A control plane that is ahead need not have
+    /// uploaded it.
     UploadAndNode,
     Node,
 }
 
 impl Step {
-    /// The nodes whose data it destroys, and which no earlier command was told to remove.
+    /// Returns the nodes whose data it destroys, and which no earlier command was told to remove.
     pub fn destroys_data_of(&self) -> &[String] {
         match self {
             Self::Remove { names, why: Removal::Asked } => names,
@@ -194,7 +196,7 @@ impl Step {
         )
     }
 
-    /// The containers that it starts, which may get other addresses than they had.
+    /// Returns the containers that it starts, which may get other addresses than they had.
     pub fn starts(&self) -> &[String] {
         match self {
             Self::Start(names) | Self::Join { names, .. } => names,
@@ -205,7 +207,7 @@ impl Step {
         }
     }
 
-    /// Whether it ends pods that are meant to come back.
+    /// Returns whether it ends pods that are meant to come back.
     pub fn interrupts_pods(&self) -> bool {
         matches!(
             self,
@@ -216,7 +218,7 @@ impl Step {
         )
     }
 
-    /// Whether the cluster may be unusable for a while after it.
+    /// Returns whether the cluster may be unusable for a while after it.
     pub(super) fn disturbs(&self) -> bool {
         matches!(
             self,
@@ -233,7 +235,8 @@ impl Step {
         )
     }
 
-    /// How `apply` shows it: one entry for each thing that changes. A step that only serves others has none.
+    /// Returns the lines that `apply` shows: one entry for each thing that changes. A step that
+    /// only serves others has none.
     pub fn entries(&self) -> Vec<String> {
         let each = |verb: &str, names: &[String], note: &str| {
             names.iter().map(|name| format!("{verb:6} {name}{note}")).collect()

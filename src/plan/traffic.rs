@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::available::{items, text};
+use super::volumes::STORAGE_NAMESPACE;
 
 /// A ready pod without a readiness probe, which may not listen yet or may be about to crash.
 #[derive(Debug, PartialEq)]
@@ -39,7 +40,7 @@ pub fn unprobed<'a>(pod: &'a Value, slices: &'a [Value]) -> Option<Unprobed<'a>>
     let ports = slices.iter().filter(leads_here).flat_map(|slice| items(&slice["ports"]));
     let tcp = ports.filter(|port| port["protocol"] == "TCP");
     let is_add_on =
-        ["kube-system", "local-path-storage"].contains(&text(&pod["metadata"]["namespace"]));
+        ["kube-system", STORAGE_NAMESPACE].contains(&text(&pod["metadata"]["namespace"]));
     Some(Unprobed {
         node: text(&pod["spec"]["nodeName"]),
         started: starts.filter_map(|start| start.parse().ok()).max()?,
@@ -55,7 +56,8 @@ pub type Routes = BTreeMap<String, BTreeSet<String>>;
 pub fn wanted_routes(ingresses: &[Value], services: &[Value], slices: &[Value]) -> Routes {
     let mut routes = Routes::new();
     for ingress in ingresses {
-        let (metadata, spec) = (&ingress["metadata"], &ingress["spec"]);
+        let metadata = &ingress["metadata"];
+        let spec = &ingress["spec"];
         let class = spec["ingressClassName"].as_str();
         let class = class.or(metadata["annotations"]["kubernetes.io/ingress.class"].as_str());
         if class.is_some_and(|class| class != "traefik") {
@@ -77,7 +79,8 @@ fn route(
     services: &[Value],
     slices: &[Value],
 ) -> Option<(String, BTreeSet<String>)> {
-    let (name, wanted) = (&backend["name"], &backend["port"]);
+    let name = &backend["name"];
+    let wanted = &backend["port"];
     let is_local = |object: &&Value| object["metadata"]["namespace"] == *namespace;
     let service = services.iter().filter(is_local).find(|one| one["metadata"]["name"] == *name)?;
     let annotations = &service["metadata"]["annotations"];

@@ -24,7 +24,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// What a control plane records once kubeadm has taken it there.
+    /// Returns what a control plane records once kubeadm has taken it there.
     pub fn stamp(&self) -> String {
         format!("{} {}", self.version, self.etcd_tag.as_deref().unwrap_or_default())
     }
@@ -65,7 +65,8 @@ pub fn plan(p: &mut Planner<'_>, target: &Target) -> Result<()> {
     let is_old = |node: &ObservedNode| {
         node.group.is_node() && !node.is_missing() && node.image_id != target.image_id
     };
-    let (old, planes) = (p.now.names(is_old), p.now.names(|node| target.components_are_due(node)));
+    let old = p.now.names(is_old);
+    let planes = p.now.names(|node| target.components_are_due(node));
     let due = p.now.names(|node| is_old(node) || target.components_are_due(node));
     if due.is_empty() {
         if p.now.upgrading().is_some() {
@@ -137,7 +138,7 @@ fn check(now: &Observed, target: &Target) -> Result<()> {
     Ok(())
 }
 
-/// Tags that are no versions pass.
+/// Refuses an unsafe change of etcd's version. Tags that are not versions pass.
 fn check_etcd(name: &str, from: &str, to: &str, members: usize) -> Result<()> {
     let (Ok(old), Ok(new)) = (Version::parse(from), Version::parse(to)) else { return Ok(()) };
     let refusal = |why: &str| eyre!("{name} runs etcd {from}, which {why}");

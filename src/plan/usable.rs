@@ -16,19 +16,20 @@ use crate::kube::says_down;
 #[derive(Clone, Copy)]
 pub struct Started {
     pub node: Timestamp,
-    /// Of the kubelet and the controllers, which may have been restarted since.
+    /// The start of the kubelet and the controllers, which may be later than the node's.
     pub components: Timestamp,
 }
 
-/// By Kubernetes node name.
+/// The nodes' start times, by Kubernetes node name.
 pub type Starts = BTreeMap<String, Started>;
 
-/// The API keeps most times to the second.
+/// Returns whether `time` is at or after `start`, in whole seconds like most of the API's times.
 pub(super) fn since(time: Timestamp, start: Timestamp) -> bool {
     time.as_second() >= start.as_second()
 }
 
-/// What is wrong with each node that should be running. Without a pod network none can be Ready.
+/// Returns what is wrong with each node that should be running. Without a pod network none can be
+/// Ready.
 pub fn unready_nodes(starts: &Starts, nodes: &[Node], networked: bool) -> Vec<String> {
     let fault = |(name, started): (&String, &Started)| {
         let Some(node) = nodes.iter().find(|node| node.name_any() == *name) else {
@@ -68,12 +69,12 @@ fn taints(node: &Node) -> impl Iterator<Item = &Taint> {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten())
 }
 
-/// The taints that a node keeps once it is Ready again.
+/// Returns the taints that a node keeps once it is Ready again.
 pub fn lasting_taints(node: &Node) -> Vec<&Taint> {
     taints(node).filter(|taint| !says_down(taint)).collect()
 }
 
-/// Whether the user's taints leave CoreDNS anywhere to run.
+/// Returns whether the user's taints leave CoreDNS anywhere to run.
 pub fn dns_is_schedulable(nodes: &[Node]) -> bool {
     let tolerated = |taint: &Taint| {
         says_down(taint)
@@ -94,7 +95,7 @@ pub fn unready_network(starts: &Starts, pods: &[Pod]) -> Option<String> {
     Some(format!("the network add-on does not run on {bare} yet"))
 }
 
-/// Why the DNS Service has no back end, or still lists one from before a restart.
+/// Returns why the DNS Service has no back end, or still lists one from before a restart.
 pub fn unready_dns(starts: &Starts, pods: &[Pod], slices: &[EndpointSlice]) -> Option<String> {
     let serves = |pod: &&Pod| {
         let node = pod.spec.as_ref().and_then(|spec| starts.get(spec.node_name.as_ref()?));
@@ -123,7 +124,7 @@ pub fn unready_dns(starts: &Starts, pods: &[Pod], slices: &[EndpointSlice]) -> O
     (!current).then(|| "the DNS Service does not lead to CoreDNS yet".to_owned())
 }
 
-/// How many of these pods have a node.
+/// Returns how many of these pods have a node.
 pub fn placed(pods: &[Pod]) -> usize {
     pods.iter().filter(|pod| pod.spec.as_ref().is_some_and(|spec| spec.node_name.is_some())).count()
 }

@@ -6,17 +6,20 @@ use kube::ResourceExt;
 
 use crate::render::volumes::{Directory, PROVISIONER, Place, Root};
 
+/// The namespace of the volume provisioner and its helper pods.
+pub(super) const STORAGE_NAMESPACE: &str = "local-path-storage";
 /// Where the scheduler names the node of a claim's first pod.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
 
-/// None while the claim is not local-path's to serve, and the reason if it never can be. `anywhere` is
-/// the node for a directory that all nodes share.
+/// Returns a claim's class and place, `None` while it is not local-path's to serve, or the reason
+/// if it never can be. `anywhere` is the node for a directory that all nodes share.
 pub fn demand<'a>(
     claim: &PersistentVolumeClaim,
     classes: &'a [StorageClass],
     anywhere: &str,
 ) -> Option<Result<(&'a StorageClass, Place), &'static str>> {
-    let (spec, volume) = (claim.spec.as_ref()?, awaited_volume(claim)?);
+    let spec = claim.spec.as_ref()?;
+    let volume = awaited_volume(claim)?;
     // The annotation is the older way to name a class, and wins.
     let class = claim.annotations().get("volume.beta.kubernetes.io/storage-class");
     let class = class.or(spec.storage_class_name.as_ref())?;
@@ -47,7 +50,7 @@ pub fn bound_volume(claim: &PersistentVolumeClaim) -> Option<&str> {
     claim.spec.as_ref()?.volume_name.as_deref()
 }
 
-/// The name of the volume to make, if the claim still needs one.
+/// Returns the name of the volume to make, if the claim still needs one.
 pub fn awaited_volume(claim: &PersistentVolumeClaim) -> Option<String> {
     let waiting = bound_volume(claim).is_none() && claim.metadata.deletion_timestamp.is_none();
     claim.uid().filter(|_| waiting).map(|uid| format!("pvc-{uid}"))

@@ -12,7 +12,8 @@ use crate::state::{Cluster, Group};
 /// Docker Desktop states here where it really published the port.
 const DESKTOP_LABEL: &str = "desktop.docker.io/ports/6443/tcp";
 
-/// `internal` keeps the endpoint that containers on the nodes' network use.
+/// Returns the cluster's kubeconfig entry. `internal` keeps the endpoint that containers on the
+/// nodes' network use.
 pub async fn entry(cluster: &Cluster, internal: bool) -> Result<Entry> {
     let control_plane = cluster.control_plane()?;
     let admin = control_plane.node.read("/etc/kubernetes/admin.conf").await?.ok_or_else(|| {
@@ -41,8 +42,8 @@ pub async fn entry(cluster: &Cluster, internal: bool) -> Result<Entry> {
     })
 }
 
-/// Which engine's machine offers the API, and where. While the load balancer's engine is away, that
-/// is a control plane's.
+/// Returns which engine's machine offers the API, and where. While the load balancer's engine is
+/// away, that is a control plane's.
 pub async fn published(cluster: &Cluster) -> Result<(&Engine, SocketAddr)> {
     let front =
         cluster.group(Group::LoadBalancer).next().map_or_else(|| cluster.control_plane(), Ok)?;

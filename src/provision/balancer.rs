@@ -26,10 +26,10 @@ pub async fn reload(cluster: &Cluster, spec: &ClusterSpec) -> Result<()> {
     Ok(())
 }
 
-/// On the load balancer's engine.
+/// Gets haproxy's image onto the load balancer's engine, and returns its name.
 pub async fn ensure_image(env: &Env, spec: &ClusterSpec) -> Result<String> {
-    let (engine, progress) =
-        (env.engine_of(spec, &spec.load_balancer_name()).await?, env.progress());
+    let engine = env.engine_of(spec, &spec.load_balancer_name()).await?;
+    let progress = env.progress();
     let image = image::ensure_haproxy(&env.engine, &spec.extras, &progress).await?;
     image::share(&env.engine, &image, &engine, &progress).await
 }

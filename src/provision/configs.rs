@@ -15,7 +15,7 @@ use crate::pki;
 use crate::render::kubeadm::{self, DNS_IMAGE, Facts, Rendered, families, tag_among};
 use crate::render::paths::{BOOTSTRAP, CONFIG, MANAGER_LOGIN, MANAGER_LOGIN_LINK};
 
-/// In the cluster's families, primary first.
+/// Returns a node's addresses in the cluster's IP families, primary first.
 pub async fn addresses(spec: &ClusterSpec, node: &Node) -> Result<Vec<IpAddr>> {
     let container = node.engine().inspect(node.id()).await?;
     let address = |is_v4| match is_v4 {
@@ -25,7 +25,7 @@ pub async fn addresses(spec: &ClusterSpec, node: &Node) -> Result<Vec<IpAddr>> {
     families(spec).into_iter().map(address).collect()
 }
 
-/// The facts of a running node, for a node image of this version that holds these images.
+/// Returns the facts of a running node, for a node image of this version that holds these images.
 pub async fn facts(
     spec: &ClusterSpec,
     node: &Node,
@@ -72,7 +72,7 @@ pub async fn rewrite(
     machine.node.write(&with_configs(Files::new(), rendered)).await
 }
 
-/// The facts of a running node, for the version that it has.
+/// Returns the facts of a running node, for the version that it has.
 pub async fn present_facts(
     spec: &ClusterSpec,
     machine: &KubeadmNode,

@@ -33,7 +33,7 @@ pub struct Draft {
     pub ports: Vec<PortMapping>,
 }
 
-/// Of a node, or of the load balancer.
+/// Returns the draft of the node or load balancer with this name.
 pub fn named(spec: &ClusterSpec, name: &str, image: &str, at: &Placement<'_>) -> Draft {
     match spec.node(name) {
         Some(own) => node(spec, own, image, at),
@@ -64,12 +64,14 @@ pub fn node(spec: &ClusterSpec, node: &NodeSpec, image: &str, at: &Placement<'_>
     }
     if let Some(name) = at.host.shared_volume.as_ref().filter(|_| !taken(SHARED)) {
         let Volume { name, labels } = shared::volume(name, spec.name.as_str());
-        let (name, path) = (Some(name), SHARED.to_owned());
+        let name = Some(name);
+        let path = SHARED.to_owned();
         container.volume_mounts.push(VolumeMount { name, path, read_only: false, labels });
     }
     if let Some(roster) = Roster::of(spec, &at.host.network) {
         let Volume { name, labels } = roster.volume();
-        let (name, path) = (Some(name), ROSTER.to_owned());
+        let name = Some(name);
+        let path = ROSTER.to_owned();
         container.volume_mounts.push(VolumeMount { name, path, read_only: true, labels });
     }
     container.devices = node.devices.iter().map(ToString::to_string).collect();
@@ -153,7 +155,7 @@ fn bind(mount: &Mount) -> Bind {
 }
 
 impl Draft {
-    /// `free` chooses a host port on the given address.
+    /// Returns the container's spec with its ports. `free` chooses a host port on the given address.
     pub fn with_ports(&self, free: impl Fn(IpAddr) -> Option<u16>) -> ContainerSpec {
         let port = |mapping: &PortMapping| Port {
             container: mapping.container_port,
@@ -202,23 +204,24 @@ impl Draft {
     }
 }
 
-/// A port that is probably free. It lies below the range that kernels give to outgoing connections,
-/// so it is likely to be free again when the cluster is next started. The engine may be on another
-/// machine, so only its own attempt to bind is proof.
+/// Returns a port that is probably free. It lies below the range that kernels give to outgoing
+/// connections, so it is likely to be free again when the cluster is next started. The engine may
+/// be on another machine, so only its own attempt to bind is proof.
 pub fn free_port(address: IpAddr) -> u16 {
     let candidate = || rand::thread_rng().gen_range(20000..30000);
     let bindable = |port: &u16| TcpListener::bind((address, *port)).is_ok();
     std::iter::repeat_with(candidate).take(20).find(bindable).unwrap_or_else(candidate)
 }
 
-/// The image of an existing container, whatever its name stands for by now.
+/// Returns the image of an existing container, whatever its name stands for by now.
 pub async fn same_image(engine: &Engine, container: &Container) -> Result<String> {
     let named = engine.inspect_image(&container.image).await?;
     let same = named.is_some_and(|image| image.id == container.image_id);
     Ok(if same { &container.image } else { &container.image_id }.clone())
 }
 
-/// A container would make it too, but Podman would leave out its label, and fail for two at once.
+/// Creates the shared volume. A container would make it too, but Podman would leave out its label,
+/// and fail for two at once.
 pub async fn ensure_shared_volume(env: &Env, host: &HostSettings) -> Result<()> {
     let Some(name) = &host.shared_volume else { return Ok(()) };
     env.engine.create_volume(&shared::volume(name, &env.name)).await.map(drop)

@@ -47,7 +47,7 @@ impl Keys {
 }
 
 impl Authorities {
-    /// For a new cluster. People mount a CA of their own where kubeadm would find it.
+    /// Makes a new cluster's CAs. People mount a CA of their own where kubeadm would find it.
     pub async fn make(control_plane: &KubeadmNode) -> Result<Self> {
         Self::gather(control_plane, |path| control_plane.spec.is_mounted(path)).await
     }
@@ -65,12 +65,13 @@ impl Authorities {
         self.service_account.clone().map_or_else(|| keys.service_account.credential(), Ok)
     }
 
-    /// Takes those that the node `may_have`, and makes the rest.
+    /// Reads the CAs that the node `may_have`, and generates the rest.
     async fn gather(machine: &KubeadmNode, may_have: impl Fn(&str) -> bool) -> Result<Self> {
-        let (node, directory) = (&machine.node, &machine.effective.certificates_dir);
+        let node = &machine.node;
+        let directory = &machine.effective.certificates_dir;
         let existing = async |public: &str, private: &str| {
-            let (public, private) =
-                (format!("{directory}/{public}"), format!("{directory}/{private}"));
+            let public = format!("{directory}/{public}");
+            let private = format!("{directory}/{private}");
             if may_have(&public) { read_pair(node, &public, &private).await } else { Ok(None) }
         };
         let generated = |name| Authority::generate(name).map(|authority| authority.credential);
@@ -95,7 +96,7 @@ async fn read_pair(node: &Node, public: &str, private: &str) -> Result<Option<Cr
     Ok(Some(Credential { cert: text(cert)?, key: text(key)? }))
 }
 
-/// What a new node needs before kubeadm runs on it. Workers get no CA's key.
+/// Returns what a new node needs before kubeadm runs on it. Workers get no CA's key.
 pub async fn for_new_node(
     cluster: &ClusterSpec,
     machine: &KubeadmNode,
@@ -154,7 +155,8 @@ pub async fn for_new_node(
     with_shared(machine, files, &shared).await
 }
 
-/// kubeadm neither makes nor renews an API server's login to an etcd that it takes for external.
+/// Adds the etcd client certificate. kubeadm neither makes nor renews an API server's login to an
+/// etcd that it takes for external.
 pub fn with_etcd_client(
     cluster: &ClusterSpec,
     machine: &KubeadmNode,
@@ -190,9 +192,10 @@ async fn with_shared(
     Ok(files)
 }
 
-/// A kubelet's client and serving certificates. Issued here, they spare the node a join.
+/// Returns a kubelet's client and serving certificates. Issued here, they spare the node a join.
 pub fn for_kubelet(machine: &KubeadmNode, ca: &Authority, addresses: &[IpAddr]) -> Result<Files> {
-    let (name, effective) = (machine.name(), &machine.effective);
+    let name = machine.name();
+    let effective = &machine.effective;
     let mut names = vec![name, &effective.node_name];
     names.dedup();
     let client = ca.client(&format!("system:node:{}", effective.node_name), "system:nodes")?;

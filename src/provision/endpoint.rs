@@ -29,8 +29,8 @@ pub async fn point_all(existing: &Existing<'_>) -> Result<()> {
 }
 
 async fn point_files(existing: &Existing<'_>, machine: &KubeadmNode) -> Result<()> {
-    let (node, endpoint) =
-        (&machine.node, Endpoint { spec: &existing.spec, effective: &machine.effective });
+    let node = &machine.node;
+    let endpoint = Endpoint { spec: &existing.spec, effective: &machine.effective };
     let mut files = Files::new();
     for path in SHARED_FILES.into_iter().chain([KUBELET_LOGIN]) {
         if !machine.spec.is_mounted(path)
@@ -48,10 +48,11 @@ async fn point_files(existing: &Existing<'_>, machine: &KubeadmNode) -> Result<(
     Ok(())
 }
 
-/// kubeadm's ConfigMap changes last, and so shows whether this has ended.
+/// Points the add-ons at the API. kubeadm's ConfigMap changes last, and so shows whether this has
+/// ended.
 pub async fn point_objects(spec: &ClusterSpec, control_plane: &KubeadmNode) -> Result<()> {
-    let (api, endpoint) =
-        (control_plane.api().await?, Endpoint { spec, effective: &control_plane.effective });
+    let api = control_plane.api().await?;
+    let endpoint = Endpoint { spec, effective: &control_plane.effective };
     let for_all = |object: &mut Value| endpoint.point_shared(object);
     let for_nodes = |object: &mut Value| endpoint.point_local(object);
     api.edit::<ConfigMap>("kube-public", "cluster-info", for_all).await?;

@@ -13,10 +13,10 @@ use crate::state::Cluster;
 
 #[derive(Clone)]
 pub struct Env {
-    /// The user's own, where images come from. Each container has its own too.
+    /// The user's engine, where images come from. A container may be on another.
     pub engine: Engine,
     pub executor: Executor,
-    /// The cluster's.
+    /// The cluster's name.
     pub name: String,
     /// Labels the containers that this command makes.
     pub run: String,
@@ -34,12 +34,12 @@ impl Env {
         &self.executor.events
     }
 
-    /// The cluster's containers as they are now.
+    /// Returns the cluster's containers as they are now.
     pub async fn cluster(&self) -> Result<Cluster> {
         Cluster::open(&self.engine, &self.name).await
     }
 
-    /// The engine on which the spec has this container.
+    /// Returns the engine on which the spec has this container.
     pub async fn engine_of(&self, spec: &ClusterSpec, container: &str) -> Result<Engine> {
         match spec.engine_of(container) {
             Some(other) => self.engine.peer(other).await,

@@ -29,7 +29,7 @@ impl<'a> Existing<'a> {
         Self::under(env, cluster, spec, targets).await
     }
 
-    /// The nodes as they are to be under another spec than the stored one.
+    /// Returns the nodes as they are to be under another spec than the stored one.
     pub async fn under(
         env: &'a Env,
         cluster: Cluster,
@@ -74,19 +74,19 @@ impl<'a> Existing<'a> {
         self.running().filter(|machine| machine.spec.role == Role::ControlPlane).collect()
     }
 
-    /// Those of the targets that have one of these roles.
+    /// Returns the targets that have one of these roles.
     pub fn targets_with(&self, roles: &[Role]) -> Vec<&'a str> {
         let has_one =
             |name: &&str| self.spec.node(name).is_some_and(|node| roles.contains(&node.role));
         self.targets.iter().map(String::as_str).filter(has_one).collect()
     }
 
-    /// What the nodes were given, for those that join them.
+    /// Returns what the nodes were given, for those that join them.
     pub fn host(&self) -> Result<HostSettings> {
         Ok(HostSettings::of(&self.cluster.control_plane()?.container))
     }
 
-    /// The one through which changes are made. The best has a working API server, and is no target.
+    /// Returns the control plane to make changes through, preferring one that works and is no target.
     pub async fn control_plane(&self) -> Result<&KubeadmNode> {
         let choose = async || {
             let can_serve = |(_, machine): &(usize, &KubeadmNode)| {

@@ -8,7 +8,7 @@ pub async fn write_config(haproxy: &Node, config: &str) -> Result<()> {
     haproxy.write(&Files::new().file(HAPROXY_CONFIG, 0o644, config)).await
 }
 
-/// Open connections live on.
+/// Makes haproxy reload its config. Open connections stay up.
 pub async fn reread_config(haproxy: &Node) -> Result<()> {
     // A signal through the engine would mark the container as stopped by hand.
     haproxy.command(["kill", "-s", "USR2", "1"]).run().await.map(drop)

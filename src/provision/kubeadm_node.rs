@@ -23,7 +23,7 @@ pub const API_SECS: u64 = 180;
 pub struct KubeadmNode {
     pub node: Node,
     pub spec: NodeSpec,
-    /// Of its image.
+    /// The Kubernetes version of the node's image.
     pub version: Version,
     /// The settings that count once the user's patches are applied.
     pub effective: Effective,
@@ -39,7 +39,7 @@ pub enum Stage {
 }
 
 impl KubeadmNode {
-    /// The node need not run.
+    /// Reads a node's version and settings. The node need not run.
     pub async fn read(cluster: &ClusterSpec, node: &Node) -> Result<Self> {
         Self::new(cluster, node, node.version().await?)
     }
@@ -55,18 +55,18 @@ impl KubeadmNode {
         self.node.name()
     }
 
-    /// Its own API server.
+    /// Returns a client for this node's API server.
     pub async fn api(&self) -> Result<&Api> {
         self.api.get_or_try_init(|| Api::new(&self.node, self.effective.api_port)).await
     }
 
-    /// Returns what kubeadm printed.
+    /// Runs kubeadm with this config, and returns its output.
     pub async fn kubeadm(&self, config: &str, args: &[&str]) -> Result<String> {
         self.kubeadm_through(&["kubeadm"], config, args).await
     }
 
-    /// For a command that configures the kubelet for its first start, which follows unless it is held.
-    /// It does not see the static pods that are `held`.
+    /// Runs a kubeadm command that configures the kubelet for its first start, which follows unless
+    /// it is held. The kubelet does not see the static pods that are `held`.
     pub async fn start_kubelet_with(&self, args: &[&str], held: &[&str]) -> Result<()> {
         let held = held.join(" ");
         let program = [&script!("kubeadm-start")[..], &[STUBS, HOLD, MANIFESTS, &held]].concat();
@@ -105,7 +105,7 @@ impl KubeadmNode {
         probe::images(&self.node).await
     }
 
-    /// The same for a node whose images are known.
+    /// Waits until a container that has just started can run pods, without listing its images.
     pub async fn boot_without_listing_images(&self) -> Result<()> {
         self.await_boot().await?;
         probe::await_runtime(&self.node).await
@@ -138,7 +138,7 @@ impl KubeadmNode {
         ))
     }
 
-    /// Waits for its own API server. Each question costs that a request to etcd, so only one that
+    /// Waits for this node's API server. Each check costs a request to etcd, so only one that
     /// holds other work up is `urgent`.
     pub async fn await_api(&self, stage: Stage, urgent: bool) -> Result<()> {
         self.poll_api(
@@ -149,15 +149,17 @@ impl KubeadmNode {
         .await
     }
 
-    /// The same for a node that is past its first boot.
+    /// Waits until the API server of a node that is past its first boot is ready.
     pub async fn await_api_within(&self, limit: Duration) -> Result<()> {
         let ready = self.poll_api(Stage::Ready, Duration::from_millis(200), limit);
         probe::unless_crashing(&[&self.node], CrashScope::Units, ready).await
     }
 
     async fn poll_api(&self, stage: Stage, pause: Duration, limit: Duration) -> Result<()> {
-        let (mut listens, mut last) = (self.api.initialized(), String::new());
-        let (api, port) = (self.api().await?, self.effective.api_port.to_string());
+        let mut listens = self.api.initialized();
+        let mut last = String::new();
+        let api = self.api().await?;
+        let port = self.effective.api_port.to_string();
         let check = async || {
             while !listens {
                 listens = probe::attempt(&self.node, &["port", &port]).await?.is_some();

@@ -14,7 +14,7 @@ use crate::render::paths::CHECK;
 const NOT_YET: i64 = 75;
 const BOOT_SECS: u64 = 90;
 
-/// One round of a check: its output, or `None` if it did not come true within a few seconds.
+/// Runs a check once. Returns its output, or `None` if it did not come true within a few seconds.
 pub async fn attempt(node: &Node, check: &[&str]) -> Result<Option<String>> {
     let output = node.command([CHECK].iter().chain(check).copied()).output().await?;
     match output.code {
@@ -30,7 +30,7 @@ pub async fn attempt(node: &Node, check: &[&str]) -> Result<Option<String>> {
     }
 }
 
-/// Repeats a check until it comes true. The caller sets the bound.
+/// Repeats a check until it passes. Has no timeout; the caller must set one.
 pub async fn until(node: &Node, check: &[&str]) -> Result<String> {
     loop {
         if let Some(output) = attempt(node, check).await? {
@@ -39,12 +39,12 @@ pub async fn until(node: &Node, check: &[&str]) -> Result<String> {
     }
 }
 
-/// Whether a connection from this node is accepted.
+/// Returns whether a connection from this node is accepted.
 pub async fn connects(node: &Node, host: &str, port: u16) -> Result<bool> {
     Ok(node.command(script!("connect")).args([host, &port.to_string()]).output().await?.code == 0)
 }
 
-/// That of the node's etcd member, once it listens. The caller sets the bound.
+/// Returns the gateway of the node's etcd member once it listens. The caller must set a timeout.
 pub async fn etcd_gateway(node: &Node) -> Result<Gateway> {
     let gateway = Local::of(node).await?.ok_or_else(|| eyre!("it runs no etcd"))?.gateway().await?;
     until(node, &["port", &gateway.port().to_string()]).await.map(|_| gateway)
@@ -53,7 +53,8 @@ pub async fn etcd_gateway(node: &Node) -> Result<Gateway> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum CrashScope {
     Units,
-    /// Only for a node in its first boot, since a pod's restart count outlives a boot.
+    /// Also watches pods. This suits only a node's first boot, since a pod's restart count outlives
+    /// a boot.
     UnitsAndPods,
 }
 
@@ -96,7 +97,8 @@ async fn first_crash(nodes: &[&Node], crash_scope: CrashScope) -> Report {
     }
 }
 
-/// Whether a command in this running node could disturb its boot, which `await_boot` would wait for.
+/// Returns whether a command in this running node could disturb its boot, which `await_boot` would
+/// wait for.
 pub fn may_be_booting(node: &Node, container: &Container) -> bool {
     let is_recent =
         |start| Timestamp::now().duration_since(start).unsigned_abs() < deadline::secs(BOOT_SECS);
@@ -118,7 +120,7 @@ pub async fn images(node: &Node) -> Result<Vec<String>> {
     Ok(ask_runtime(node, "runtime").await?.lines().map(str::to_owned).collect())
 }
 
-/// The same wait, for a fraction of the processor time.
+/// Waits for a booted node's containerd, at a fraction of the cost of listing its images.
 pub async fn await_runtime(node: &Node) -> Result<()> {
     ask_runtime(node, "socket").await.map(drop)
 }

@@ -10,7 +10,7 @@ use crate::base::error::{Result, WrapErr, bail, eyre, message, unless_interrupte
 use crate::base::script::script;
 use crate::config::setup::{Action, SetupStep};
 use crate::plan::available::Kind;
-use crate::plan::setup::{Inputs, Sight, Writer};
+use crate::plan::setup::{Inputs, PodActivity, Writer};
 
 impl Installer<'_> {
     /// Runs the first steps of a new cluster's setup. Returns their inputs, or why a cache cannot stand
@@ -20,19 +20,20 @@ impl Installer<'_> {
         count: usize,
         announce: impl Fn(&SetupStep) -> Result<()>,
     ) -> Result<std::result::Result<Vec<Inputs>, String>> {
-        let (setup, mut seen) = (self.setup, Vec::new());
-        let mut sight = self.look().await;
-        let own = sight.as_ref().map(Sight::uids).unwrap_or_default();
+        let setup = self.setup;
+        let mut seen = Vec::new();
+        let mut activity = self.look().await;
+        let own = activity.as_ref().map(PodActivity::uids).unwrap_or_default();
         for (index, step) in setup.steps[..count].iter().enumerate() {
             seen.extend(self.run(index..index + 1, &announce).await?);
-            if let Ok(before) = &sight {
+            if let Ok(before) = &activity {
                 let after = self.look_after(step, &seen[index], before, &own).await;
-                sight = after.wrap_err_with(|| format!("during {step}"));
+                activity = after.wrap_err_with(|| format!("during {step}"));
             }
         }
         let interrupt = &self.existing.env.executor.interrupt.clone();
         let finish = async {
-            if let Some(why) = sight?.unfinished_pod() {
+            if let Some(why) = activity?.unfinished_pod() {
                 bail!(why);
             }
             self.ledger.details.pulled = tags::pulled(&self.existing).await?;
@@ -49,9 +50,9 @@ impl Installer<'_> {
         &self,
         step: &SetupStep,
         inputs: &Inputs,
-        before: &Sight,
+        before: &PodActivity,
         own: &BTreeSet<String>,
-    ) -> Result<Sight> {
+    ) -> Result<PodActivity> {
         let after = self.look().await?;
         let lost = |writer| after.lost_write(before, writer, own);
         let writer = match &step.action {
@@ -76,15 +77,18 @@ impl Installer<'_> {
         }
     }
 
-    async fn look(&self) -> Result<Sight> {
-        let (api, pods) = (self.existing.api().await?, Kind::Pod.path(None));
+    async fn look(&self) -> Result<PodActivity> {
+        let api = self.existing.api().await?;
+        let pods = Kind::Pod.path(None);
         let lists =
             self.existing.running().map(|one| one.node.command(script!("list-writes")).run());
         let (pods, lists) = tokio::try_join!(api.fetch_all(&pods), try_join_all(lists))?;
-        let mut sight = Sight { pods, ..Sight::default() };
+        let mut activity = PodActivity { pods, ..PodActivity::default() };
         for list in lists {
-            sight.add(&list).ok_or_else(|| eyre!("cannot read a node's list of changed files"))?;
+            activity
+                .add(&list)
+                .ok_or_else(|| eyre!("cannot read a node's list of changed files"))?;
         }
-        Ok(sight)
+        Ok(activity)
     }
 }

@@ -22,9 +22,9 @@ pub struct Slot<'a> {
     env: &'a Env,
     directory: Option<&'a Path>,
     key: String,
-    /// Those of the steps that its entry stands for.
+    /// The inputs of the steps that the entry covers.
     pub inputs: Vec<Inputs>,
-    /// Whether its entry has been tried in vain.
+    /// Whether cloning the entry has failed.
     has_failed: Cell<bool>,
 }
 
@@ -62,14 +62,15 @@ impl<'a> Slot<'a> {
                 ..spec.renamed(ClusterName::default())
             })?,
         ];
-        let (images, steps) =
-            (node_images(env, spec).await?, inputs.iter().flat_map(|one| &one.digest));
+        let images = node_images(env, spec).await?;
+        let steps = inputs.iter().flat_map(|one| &one.digest);
         let parts: Vec<_> = own.iter().chain(&images).chain(steps).map(String::as_str).collect();
         let key = hex::encode(Sha256::digest(parts.join("\n")));
         Ok(Some(Self { env, directory, key, inputs: inputs.into(), has_failed: Cell::new(false) }))
     }
 
-    /// The entry, whose large files are not checked yet, from the engine or else from the directory.
+    /// Returns the entry, whose large files are not checked yet, from the engine or else from the
+    /// directory.
     pub async fn open(&self) -> Result<Option<(Snapshot, Contents)>> {
         let Env { engine, executor, .. } = self.env;
         if let Some(found) = self.or_warn(self.on_engine().await)?.flatten() {
@@ -96,7 +97,7 @@ impl<'a> Slot<'a> {
         }
     }
 
-    /// For a cluster that could not be made from the entry.
+    /// Warns that the entry could not be cloned, and marks it for replacement.
     pub async fn give_up(&self, error: Report) -> Result<()> {
         self.has_failed.set(true);
         let error = self.remove_if_damaged(error).await;
@@ -120,7 +121,7 @@ impl<'a> Slot<'a> {
         error
     }
 
-    /// For a cluster whose steps had these inputs when they ran, or that cannot be copied for this reason.
+    /// Saves the cluster as the entry. `seen` is the steps' inputs, or why it cannot be cached.
     pub async fn save(
         &self,
         seen: std::result::Result<Vec<Inputs>, String>,
@@ -157,7 +158,7 @@ impl<'a> Slot<'a> {
         self.or_warn(save.await.wrap_err("cannot save the setup")).map(drop)
     }
 
-    /// After a hit on the engine, the directory may still lack the entry.
+    /// Trims the cache after a hit, and writes the entry to the directory if that lacks it.
     pub async fn complete(&self) -> Result<()> {
         let complete = async {
             entries::trim(&self.env.engine, &self.key).await?;
@@ -186,7 +187,7 @@ impl<'a> Slot<'a> {
         write.await.wrap_err_with(|| format!("cannot write {}", file.display()))
     }
 
-    /// Only an interrupt stays an error.
+    /// Turns any error but an interrupt into a warning.
     fn or_warn<T>(&self, result: Result<T>) -> Result<Option<T>> {
         let executor = &self.env.executor;
         match result {

@@ -37,7 +37,7 @@ async fn ask(host: &Host<'_>, release: &Release, verb: &[&str]) -> Result<String
     manifests::text(host.output(command, Budget::new(deadline::secs(330))).await?)
 }
 
-/// None if there is no such release.
+/// Returns a release's objects, or `None` if it is not installed.
 pub(super) async fn installed(host: &Host<'_>, release: &Release) -> Result<Option<Vec<Value>>> {
     match ask(host, release, &["get", "manifest"]).await {
         Err(error) if error::message(&error).contains("release: not found") => Ok(None),
@@ -49,7 +49,7 @@ pub(super) async fn objects(host: &Host<'_>, release: &Release) -> Result<Vec<Va
     Ok(installed(host, release).await?.unwrap_or_default())
 }
 
-/// Whether its hooks or its objects start pods that do their work once. Its tests do not run.
+/// Returns whether its hooks or its objects start pods that do their work once. Its tests do not run.
 pub(super) async fn has_jobs(host: &Host<'_>, chart: &Chart) -> Result<bool> {
     let release = Release::of(chart);
     let hooks = yaml::manifests(&ask(host, &release, &["get", "hooks"]).await?)?;
@@ -80,7 +80,7 @@ pub(super) async fn install(
     if !is_first && applies_on_server(host, &Release::of(chart)).await? {
         install.arg("--force-conflicts");
     }
-    // For its hooks. It then says which one it was waiting for.
+    // The timeout is for helm's hooks. helm then says which one it was waiting for.
     install.arg(format!("--timeout={}s", budget.left().mul_f64(0.95).as_secs().max(1)));
     install.args(version.iter().map(|version| format!("--version={version}")));
     // helm splits these names at commas, and takes some for URLs.

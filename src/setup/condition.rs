@@ -10,7 +10,7 @@ use crate::health::diagnosis::{Budget, NotReady, until_all_ready};
 use crate::kube::{Api, ResourceType};
 use crate::plan::{available, setup};
 
-/// An object or a type that does not exist yet is waited for too, as an operator may make it.
+/// Waits for a condition, and for missing objects and types too, as an operator may make them.
 pub(super) async fn await_all(
     api: &Api,
     wait: &Wait,

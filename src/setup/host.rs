@@ -26,7 +26,7 @@ const TAIL_BYTES: u64 = 64 << 10;
 pub(super) struct Host<'a> {
     pub env: &'a Env,
     pub directory: &'a Path,
-    /// None before the cluster exists.
+    /// The cluster's kubeconfig, or `None` before the cluster exists.
     pub kubeconfig: Option<Temporary>,
 }
 
@@ -36,13 +36,13 @@ pub(super) struct Host<'a> {
 pub(super) struct Missing(String);
 
 /// All that a program has started. Dropping this kills them, unless they are wanted.
-struct Remains {
+struct ChildProcesses {
     leader: Option<u32>,
     offspring: Offspring,
     are_wanted: bool,
 }
 
-impl Drop for Remains {
+impl Drop for ChildProcesses {
     fn drop(&mut self) {
         if !self.are_wanted {
             os::kill_group(self.leader);
@@ -90,7 +90,7 @@ impl<'a> Host<'a> {
         }
     }
 
-    /// Returns what it has printed.
+    /// Runs a command, and returns its output.
     pub async fn output(&self, mut command: Command, budget: Budget) -> Result<File> {
         let mut output = tempfile::tempfile()?;
         command.stdout(output.try_clone()?);
@@ -110,7 +110,7 @@ impl<'a> Host<'a> {
             }
             spawned => spawned.wrap_err_with(|| format!("cannot run {name}"))?,
         };
-        let mut remains = Remains { leader: child.id(), offspring, are_wanted: false };
+        let mut children = ChildProcesses { leader: child.id(), offspring, are_wanted: false };
         let ended = tokio::select! {
             status = child.wait() => Ok(status?),
             () = self.env.executor.interrupt.cancelled() => Err(None),
@@ -120,8 +120,8 @@ impl<'a> Host<'a> {
             os::interrupt_group(child.id());
             drop(tokio::time::timeout(GRACE, child.wait()).await);
         }
-        remains.are_wanted = ended.is_ok_and(|status| status.success());
-        drop(remains);
+        children.are_wanted = ended.is_ok_and(|status| status.success());
+        drop(children);
         let said = secrets::hide(&tail(log)?);
         tracing::debug!(target: verbose::STEPS, "{name}:\n{}", said.trim_end());
         let said: String = last_lines(&said).lines().map(|line| format!("\n  {line}")).collect();

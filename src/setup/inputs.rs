@@ -21,12 +21,12 @@ use crate::pipeline::Task;
 use crate::plan::setup::{Inputs, ObjectId};
 use crate::provision::{Env, images};
 
-/// Below one path.
+/// The most files that one input path may hold.
 const MAX_FILES: usize = 100_000;
 
 pub(super) struct Reading {
     pub inputs: Inputs,
-    /// Those of its manifests.
+    /// The objects in the step's manifests.
     pub objects: Vec<Value>,
 }
 
@@ -40,7 +40,8 @@ pub async fn survey(env: &Env, setup: &Setup) -> Result<Vec<Inputs>> {
         if setup.steps.iter().any(|step| matches!(step.action, Action::Chart(_))) {
             chart::require_helm(&host).await?;
         }
-        let (mut all, mut follows_command) = (Vec::new(), false);
+        let mut all = Vec::new();
+        let mut follows_command = false;
         for step in &setup.steps {
             all.push(match read(env, &host, step).await {
                 Ok(reading) => reading.inputs,
@@ -54,7 +55,7 @@ pub async fn survey(env: &Env, setup: &Setup) -> Result<Vec<Inputs>> {
     env.once(Task::new("inputs", "Reading the setup's inputs").within(3600), survey).await
 }
 
-/// What tells apart a spec's node images, which are pulled or built if need be.
+/// Returns what tells apart a spec's node images, which are pulled or built if need be.
 pub async fn node_images(env: &Env, spec: &ClusterSpec) -> Result<Vec<String>> {
     let ensure = async || {
         let mut ids = Vec::new();
@@ -73,7 +74,9 @@ pub async fn node_images(env: &Env, spec: &ClusterSpec) -> Result<Vec<String>> {
 
 pub(super) async fn read(env: &Env, host: &Host<'_>, step: &SetupStep) -> Result<Reading> {
     let mut parts = vec![serde_json::to_string(&step.action)?];
-    let (mut paths, mut objects, mut unknown) = (Vec::new(), Vec::new(), None);
+    let mut paths = Vec::new();
+    let mut objects = Vec::new();
+    let mut unknown = None;
     match &step.action {
         Action::Images(sources) => {
             for source in sources {
@@ -166,17 +169,18 @@ async fn find_image(env: &Env, name: &str) -> Result<Image> {
     image.ok_or_else(missing)
 }
 
-/// Of the files at or below a path. Times have no say.
+/// The digests of the files at or below a path. Timestamps do not count.
 #[derive(Debug, PartialEq)]
 struct Digests {
-    /// Of the names and bytes of the files.
+    /// The digest of the names and bytes of the files.
     content: String,
-    /// Of the names and modes of the files and directories.
+    /// The digest of the names and modes of the files and directories.
     modes: String,
 }
 
 fn digest_of(root: &Path) -> Result<Digests> {
-    let (mut listing, mut modes) = (Sha256::new(), Sha256::new());
+    let mut listing = Sha256::new();
+    let mut modes = Sha256::new();
     for (count, entry) in
         WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().enumerate()
     {
@@ -244,13 +248,12 @@ mod tests {
             ("oci://a.test/web:1.2.3", None, true),
             ("oci://a.test/web@sha256:ab", None, true),
         ] {
-            let (name, namespace, values) = Default::default();
             let chart = Chart {
                 source: ChartSource::Url(url.into()),
                 version: version.map(Into::into),
-                name,
-                namespace,
-                values,
+                name: String::new(),
+                namespace: String::new(),
+                values: Vec::new(),
             };
             assert_eq!(is_pinned(&chart), expected, "{url} {version:?}");
         }

@@ -63,7 +63,7 @@ impl<'a> Installer<'a> {
         })
     }
 
-    /// For the first steps, which the cluster is known to have had.
+    /// Records the first steps as done, without running them.
     pub fn skip(&mut self, inputs: &[Inputs]) {
         for (step, inputs) in self.setup.steps.iter().zip(inputs) {
             self.ledger.is_due(&step.action, inputs);
@@ -81,7 +81,7 @@ impl<'a> Installer<'a> {
         Ok(())
     }
 
-    /// Runs those of these steps that are due. Each reads its inputs only now, as an earlier one may
+    /// Runs the steps in this range that are due. Each reads its inputs only now, as an earlier one may
     /// have made them. Returns what they were.
     pub async fn run(
         &mut self,
@@ -144,8 +144,10 @@ impl<'a> Installer<'a> {
         reading: &Reading,
         created: &RefCell<Vec<Created>>,
     ) -> Result<()> {
-        let (env, budget) = (self.existing.env, budget_of(step));
-        let (report, interrupt) = (|text| env.events().status(text), &env.executor.interrupt);
+        let env = self.existing.env;
+        let budget = budget_of(step);
+        let report = |text| env.events().status(text);
+        let interrupt = &env.executor.interrupt;
         let workloads = Workloads::of(&self.existing);
         match &step.action {
             Action::Images(_) if self.preloaded.get(step.number - 1) == Some(&reading.inputs) => {
@@ -182,7 +184,8 @@ impl<'a> Installer<'a> {
         // In the order given, since of two images with one name the later gets it.
         for alike in sources.chunk_by(|a, b| std::mem::discriminant(a) == std::mem::discriminant(b))
         {
-            let (mut names, mut paths) = (Vec::new(), Vec::new());
+            let mut names = Vec::new();
+            let mut paths = Vec::new();
             for source in alike {
                 match source {
                     ImageSource::Engine(name) => names.push(name.clone()),

@@ -15,7 +15,7 @@ use crate::kube::{Api, retry_for};
 use crate::plan::available::{self, Kind, Subject, namespace_of};
 use crate::plan::setup::{self, Created, ObjectId, Stage};
 
-/// Of one file, one URL or one program's output.
+/// The size limit of one file, one URL or one program's output.
 pub(super) const MAX_BYTES: usize = 32 << 20;
 const AT_ONCE: usize = 16;
 
@@ -26,7 +26,7 @@ pub(super) fn text(source: impl Read) -> Result<String> {
     String::from_utf8(bytes).map_err(|_| eyre!("it is not UTF-8").hint("save it as UTF-8"))
 }
 
-/// The objects in YAML or JSON, with lists taken apart.
+/// Returns the objects in YAML or JSON, with lists taken apart.
 pub(super) fn parse(text: &str) -> Result<Vec<Value>> {
     let mut objects = Vec::new();
     for (document, number) in yaml::manifests(text)?.into_iter().zip(1..) {
@@ -45,7 +45,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Value>> {
     Ok(objects)
 }
 
-/// A list's items, or any other document as it is. Only objects have names.
+/// Returns a list's items, or any other document as it is. Only objects have names.
 fn unpack(mut document: Value) -> Result<Vec<Value>> {
     let kind = available::text(&document["kind"]);
     if kind != "List" && (!kind.ends_with("List") || document["metadata"]["name"].is_string()) {
@@ -93,11 +93,11 @@ struct Located<'a> {
     id: ObjectId,
     path: String,
     object: &'a Value,
-    /// Of two versions of one object, the later counts.
+    /// Whether this is the last version of the object in the step. Only that one is applied.
     is_last: bool,
 }
 
-/// `namespace` is for an object that names none.
+/// Uses `namespace` for an object that names none.
 async fn locate<'a>(api: &Api, objects: &[&'a Value], namespace: &str) -> Result<Vec<Located<'a>>> {
     let mut seen = BTreeSet::new();
     let mut all = Vec::new();
@@ -144,7 +144,8 @@ async fn send(
     Ok(())
 }
 
-/// Whether applying these objects would change any. `namespace` is for an object that names none.
+/// Returns whether applying these objects would change any. `namespace` is for an object that names
+/// none.
 pub(super) async fn any_differs(api: &Api, objects: &[&Value], namespace: &str) -> Result<bool> {
     let content = |mut object: Value| {
         let changing = json!({"resourceVersion": null, "generation": null, "managedFields": null});

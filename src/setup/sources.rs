@@ -13,7 +13,7 @@ use crate::pki;
 
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 
-/// The manifests that a source stands for, each with what to call it.
+/// Returns the manifests that a source stands for, each with what to call it.
 pub(super) async fn texts(
     host: &Host<'_>,
     source: &ManifestSource,
@@ -50,11 +50,11 @@ fn manifest_files(path: &Path) -> Result<Vec<PathBuf>> {
     files.retain(|file| {
         // macOS and Emacs leave files of these endings.
         let name = file.file_name().unwrap_or_default().as_encoded_bytes();
-        let is_litter = name.starts_with(b"._") || name.starts_with(b".#");
+        let is_side_file = name.starts_with(b"._") || name.starts_with(b".#");
         let is_manifest = |ending: &std::ffi::OsStr| {
             ["yaml", "yml", "json"].iter().any(|known| ending.eq_ignore_ascii_case(known))
         };
-        file.extension().is_some_and(is_manifest) && !is_litter && !file.is_dir()
+        file.extension().is_some_and(is_manifest) && !is_side_file && !file.is_dir()
     });
     ensure!(
         !files.is_empty(),
@@ -64,7 +64,7 @@ fn manifest_files(path: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The directory, for itself or for its file.
+/// Returns a kustomization's directory, given that directory or its kustomization file.
 fn kustomization(path: &Path) -> Option<&Path> {
     if KUSTOMIZATIONS.iter().any(|name| path.ends_with(name)) {
         return path.parent().filter(|_| path.is_file());

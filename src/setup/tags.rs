@@ -19,7 +19,7 @@ use crate::render::lines;
 
 const PULL_SECRETS: &str = "/api/v1/secrets?fieldSelector=type%3Dkubernetes.io%2Fdockerconfigjson";
 
-/// Each name with its digest.
+/// Returns the tags that pods have pulled, each with its digest.
 pub(super) async fn pulled(existing: &Existing<'_>) -> Result<BTreeSet<(String, String)>> {
     let inventories =
         try_join_all(existing.running().map(|one| Inventory::read(&one.node))).await?;
@@ -35,7 +35,7 @@ fn pulled_in(inventory: &Inventory) -> impl Iterator<Item = (String, String)> {
     inventory.tags().filter(is_pulled).map(|(name, record)| (name.into(), record.digest.clone()))
 }
 
-/// For a clone of an entry of the cache.
+/// Fails if a tag that the pods of a cached cluster pulled has moved since.
 pub async fn ensure_tags_unmoved(env: &Env) -> Result<()> {
     let (record, existing) = tokio::try_join!(recorded(env), Existing::read(env, &[]))?;
     check(&existing, &record.details.pulled).await
@@ -67,7 +67,7 @@ pub(super) async fn check(
     try_join_all(pulled.iter().map(check)).await.map(drop)
 }
 
-/// Those in a pull secret that are for this registry, as `USER:PASSWORD`.
+/// Returns a pull secret's logins for this registry, as `USER:PASSWORD`.
 fn logins(secret: &Value, host: &str) -> Vec<String> {
     let decode = |value: &Value| BASE64_STANDARD.decode(text(value)).unwrap_or_default();
     let config: Value =

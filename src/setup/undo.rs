@@ -60,8 +60,8 @@ impl Installer<'_> {
                 let is_in = |later: &Inputs| later.objects.contains(&id);
                 self.ledger.is_suspect(&id) && !inputs[index + 1..].iter().any(is_in)
             };
-            let crash_scope: Vec<_> = objects.iter().filter(is_suspect).collect();
-            if manifests::any_differs(self.existing.api().await?, &crash_scope, namespace).await? {
+            let suspects: Vec<_> = objects.iter().filter(is_suspect).collect();
+            if manifests::any_differs(self.existing.api().await?, &suspects, namespace).await? {
                 self.ledger.redo_from(index);
                 break;
             }
@@ -69,7 +69,7 @@ impl Installer<'_> {
         Ok(())
     }
 
-    /// In the order in which they can go. Forgets those that have gone by other means.
+    /// Returns the leftovers in removal order, and forgets any that are gone already.
     pub async fn leftovers(&mut self, inputs: &[Inputs]) -> Result<Vec<Leftover>> {
         let actions = self.setup.steps.iter().map(|step| &step.action);
         let (objects, releases) = setup::dropped(&self.ledger.details, actions, inputs);
@@ -87,7 +87,7 @@ impl Installer<'_> {
         Ok(found)
     }
 
-    /// None if it is not there, or no longer the one that a step has made.
+    /// Returns an item's objects, or `None` if it is gone or is no longer the one that a step made.
     async fn contents(&self, item: &Item) -> Result<Option<Vec<ObjectId>>> {
         match item {
             Item::Object(object) => {
@@ -128,7 +128,7 @@ impl Installer<'_> {
         Ok(false)
     }
 
-    /// Returns once they have gone.
+    /// Removes the leftovers, and waits until they are gone.
     pub async fn remove(&mut self, leftovers: &[Leftover]) -> Result<()> {
         for leftover in leftovers {
             let removed = match &leftover.item {

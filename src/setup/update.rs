@@ -28,7 +28,7 @@ pub(super) fn kept(error: Report, name: &str) -> Report {
     error.hint(format!("the cluster was kept; `kindrs apply --name {name} --config FILE` runs the steps that are left"))
 }
 
-/// A step's line in a plan.
+/// Returns a step's line in a plan.
 pub fn entry(step: &SetupStep) -> String {
     format!("setup  step {}: {}", step.number, step.action)
 }

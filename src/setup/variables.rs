@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tokio::process::Command;
 
-/// These would send a client to another cluster, whatever `KUBECONFIG` says. They are those of helm,
+/// The variables that would send a client to another cluster, whatever `KUBECONFIG` says, in helm,
 /// helmfile, client-go, Skaffold, Ansible and Terraform. A `*` stands for any ending.
 const OTHER_CLUSTER: [&str; 21] = [
     "HELM_KUBE*",

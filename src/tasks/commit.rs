@@ -43,8 +43,8 @@ pub async fn commit(existing: &Existing<'_>, spec: &ClusterSpec) -> Result<()> {
         else {
             return Ok(());
         };
-        let (was, is) =
-            (marks::of(before, old, &machine.version)?, marks::of(spec, new, &machine.version)?);
+        let was = marks::of(before, old, &machine.version)?;
+        let is = marks::of(spec, new, &machine.version)?;
         if was == is {
             return Ok(());
         }
@@ -66,7 +66,7 @@ pub async fn store(env: &Env, spec: &ClusterSpec) -> Result<()> {
     ports::follow(&cluster, spec).await
 }
 
-/// For the nodes that both specs have.
+/// Updates the managed files of the nodes that both specs have.
 pub async fn files(
     existing: &Existing<'_>,
     before: &ClusterSpec,
@@ -76,11 +76,12 @@ pub async fn files(
         let (Some(old), Some(new)) = (before.node(node.name()), after.node(node.name())) else {
             return Ok(());
         };
-        let (was, mut is) = (managed::files(before, old)?, managed::files(after, new)?);
+        let was = managed::files(before, old)?;
+        let mut is = managed::files(after, new)?;
         let mut gone: BTreeSet<_> =
             was.keys().filter(|path| !is.contains_key(*path)).cloned().collect();
-        let (had, has) =
-            (registries::guarded_logins(&before.extras), registries::guarded_logins(&after.extras));
+        let had = registries::guarded_logins(&before.extras);
+        let has = registries::guarded_logins(&after.extras);
         is.retain(|path, file| {
             was.get(path) != Some(file) || (path == REGISTRY_LOGINS && had != has)
         });
@@ -114,13 +115,14 @@ pub async fn files(
     try_join_all(existing.machines().iter().map(one)).await.map(drop)
 }
 
-/// A reader sees a file's old content or its new, and never a part.
+/// Replaces files atomically, removes others, and reloads the services that read them.
 async fn update(node: &Node, changed: FileSet, gone: BTreeSet<String>) -> Result<()> {
     // The kubelet ignores manifests whose names begin with a dot.
     let draft = |path: &str| {
         path.rsplit_once('/').map(|(dir, name)| format!("{dir}/.{name}.kindrs")).unwrap_or_default()
     };
-    let (mut files, mut moves) = (Files::new(), Vec::new());
+    let mut files = Files::new();
+    let mut moves = Vec::new();
     for (path, (mode, bytes)) in &changed {
         files = files.file(draft(path), *mode, bytes.clone());
         moves.extend([draft(path), path.clone()]);

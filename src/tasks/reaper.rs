@@ -28,7 +28,8 @@ struct Reaper {
 }
 
 impl Reapers {
-    /// Call it under the lock, once the name is known to be free. `front` has the `image`.
+    /// Starts a reaper on each engine. Call it under the lock, once the name is known to be free.
+    /// `front` has the `image`.
     pub async fn post(
         &self,
         env: &Env,
@@ -50,7 +51,7 @@ impl Reapers {
         Ok(())
     }
 
-    /// Removes them, and leaves the cluster as it is.
+    /// Removes the reapers, and leaves the cluster as it is.
     pub async fn dismiss(&self) -> Result<()> {
         let reapers = std::mem::take(&mut *self.0.lock().await);
         reapers.iter().for_each(|reaper| reaper.start.abort());
@@ -59,7 +60,8 @@ impl Reapers {
 }
 
 impl Reaper {
-    /// Does not wait for its start. The cluster works without one, so a failure is only a warning.
+    /// Starts a reaper in the background. The cluster works without one, so a failure is only a
+    /// warning.
     async fn post(env: &Env, engine: Engine, image: String) -> Option<Self> {
         let name = &env.name;
         let events = env.events().clone();

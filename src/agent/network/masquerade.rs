@@ -5,7 +5,7 @@ use ipnet::IpNet;
 use crate::agent::backoff::Backoff;
 use crate::agent::nft::{self, Family};
 
-/// Returns once the rules are in place.
+/// Installs the masquerade rules, and retries until that works.
 pub async fn install(pod_subnets: &[IpNet]) {
     let chains = chains(pod_subnets);
     let mut backoff = Backoff::default();
@@ -18,7 +18,8 @@ fn chains(pod_subnets: &[IpNet]) -> String {
     // The first chain to translate a connection wins, and that should be kube-proxy's, at 100.
     let mut rules = vec!["type nat hook postrouting priority 110".to_owned()];
     rules.extend(pod_subnets.iter().map(|subnet| {
-        let (ip, subnet) = (Family::of(subnet.addr()).keyword(), subnet.trunc());
+        let ip = Family::of(subnet.addr()).keyword();
+        let subnet = subnet.trunc();
         format!("oifname != \"lo\" {ip} saddr {subnet} {ip} daddr != {subnet} masquerade")
     }));
     nft::chain("postrouting", &rules)

@@ -76,7 +76,7 @@ async fn keep_routes(options: &Options, mut nodes: Mirror<Node>) {
 }
 
 impl Options {
-    /// With an `address`, takes the worst case: another Node that has it is the last to be looked at.
+    /// Returns this node's pod ranges or, with an `address`, those of another Node that has it.
     fn own_ranges<'a>(&self, nodes: &'a [Node]) -> &'a [IpNet] {
         let shares = |other: &&Node| {
             other.name != self.node
@@ -86,7 +86,7 @@ impl Options {
         node::pod_ranges(nodes, mistaken.unwrap_or(&self.node))
     }
 
-    /// Takes the worst case: each change comes just after a tick.
+    /// Sleeps for a whole `period`, as if each change came just after a tick.
     async fn await_tick(&self) {
         if let Some(seconds) = self.period {
             tokio::time::sleep(Duration::from_secs(seconds)).await;

@@ -35,7 +35,7 @@ fn parse(listing: &str) -> Result<Routes> {
     Ok(serde_json::from_str::<Vec<Value>>(listing)?.iter().filter_map(route).collect())
 }
 
-/// The input of `ip -batch`.
+/// Returns the input of `ip -batch`.
 fn changes(present: &Routes, wanted: &Routes) -> String {
     let stale = present.keys().filter(|range| !wanted.contains_key(range));
     let removals: String =

@@ -67,7 +67,7 @@ impl Provisioner {
                 let node = self.nodes.get(&place.node).await?;
                 let volume = typed(&place.volume_for(claim, class, &node))?;
                 let created = self.volumes.create(&PostParams::default(), &volume).await;
-                settle(created, format!("create the volume {}", place.volume))
+                log_write(created, format!("create the volume {}", place.volume))
             }
             Step::Reclaim(volume, place) => {
                 match (self.nodes.get_opt(&place.node).await?, volume) {
@@ -93,33 +93,34 @@ impl Provisioner {
     async fn start_helper(&self, job: Job, place: &Place) -> Result<()> {
         let pod = place.helper_pod(job, &self.helper_image)?;
         let created = self.helpers.create(&PostParams::default(), &pod).await;
-        settle(created, format!("start the pod {} on {}", pod.name_any(), place.node))
+        log_write(created, format!("start the pod {} on {}", pod.name_any(), place.node))
     }
 
     async fn delete_helper(&self, job: Job, place: &Place) -> Result<()> {
         let name = place.helper_name(job);
         let deleted = self.helpers.delete(&name, &DeleteParams::default()).await;
-        settle(deleted, format!("delete the pod {name}"))
+        log_write(deleted, format!("delete the pod {name}"))
     }
 
-    /// Deletes first and lets go after: the volume is never there without its finalizer.
+    /// Deletes the volume, then removes its finalizer, so it never exists without one.
     async fn delete_volume(&self, volume: &PersistentVolume) -> Result<()> {
         let name = volume.name_any();
         let deleted = self.volumes.delete(&name, &DeleteParams::default()).await;
-        settle(deleted, format!("delete the volume {name}"))?;
+        log_write(deleted, format!("delete the volume {name}"))?;
         let patch = json!({ "metadata": { "$deleteFromPrimitiveList/finalizers": [FINALIZER] } });
         let patched =
             self.volumes.patch(&name, &PatchParams::default(), &Patch::Strategic(patch)).await;
-        settle(patched, format!("let go of the volume {name}"))
+        log_write(patched, format!("let go of the volume {name}"))
     }
 
     /// Asks the scheduler to choose again, because the node that it chose is gone.
     async fn reschedule(&self, claim: &PersistentVolumeClaim) -> Result<()> {
-        let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
+        let namespace = claim.namespace().unwrap_or_default();
+        let name = claim.name_any();
         let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &namespace);
         let patch = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
         let patched = claims.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
-        settle(patched, format!("hand the claim {namespace}/{name} back to the scheduler"))
+        log_write(patched, format!("hand the claim {namespace}/{name} back to the scheduler"))
     }
 
     async fn warn(&self, Warning { about, job, text }: &Warning) -> Result<()> {
@@ -135,12 +136,12 @@ impl Provisioner {
             secondary: None,
         };
         let name = about.name.as_deref().unwrap_or_default();
-        settle(self.events.publish(&event, about).await, format!("warn about {name}: {text}"))
+        log_write(self.events.publish(&event, about).await, format!("warn about {name}: {text}"))
     }
 }
 
 /// Logs a write. One that an earlier round has already made is no failure.
-fn settle<T>(outcome: kube::Result<T>, action: String) -> Result<()> {
+fn log_write<T>(outcome: kube::Result<T>, action: String) -> Result<()> {
     match outcome {
         Ok(_) => eprintln!("done: {action}"),
         Err(kube::Error::Api(status)) if status.is_already_exists() || status.is_not_found() => {}

@@ -24,7 +24,7 @@ impl Job {
         }
     }
 
-    /// In a helper pod.
+    /// Does the job. This runs in a helper pod.
     pub fn run(self, directory: &Directory) -> Result<()> {
         if directory.root == Root::Shared {
             let mounts = fs::read_to_string("/proc/self/mounts")?;

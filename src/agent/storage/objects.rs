@@ -12,7 +12,7 @@ use crate::render::volumes::{NODE, PROVISIONED_BY, PROVISIONER, Place, Root};
 const VOLUME: &str = "local.path.provisioner/volume";
 
 impl Place {
-    /// `None` for a volume that this provisioner did not make.
+    /// Returns where a volume's data is, or `None` if this provisioner did not make it.
     pub fn of(volume: &PersistentVolume) -> Option<Self> {
         volume.annotations().get(PROVISIONED_BY).filter(|name| *name == PROVISIONER)?;
         let spec = volume.spec.as_ref()?;
@@ -83,12 +83,13 @@ pub enum Progress {
 impl Helper {
     pub fn view(pod: Pod) -> Option<Self> {
         let volume = pod.annotations().get(VOLUME)?.clone();
-        let (spec, status) = (pod.spec?, pod.status.unwrap_or_default());
+        let spec = pod.spec?;
+        let status = pod.status.unwrap_or_default();
         let [.., job, directory] = spec.containers.first()?.args.as_deref()? else { return None };
         let container = status.container_statuses.into_iter().flatten().next().unwrap_or_default();
-        let last_words = container.last_state.and_then(|state| state.terminated?.message);
+        let last_message = container.last_state.and_then(|state| state.terminated?.message);
         let state = container.state.unwrap_or_default();
-        let complaint = last_words.or(state.waiting.and_then(|waiting| waiting.message));
+        let complaint = last_message.or(state.waiting.and_then(|waiting| waiting.message));
         let progress = match status.phase.as_deref() {
             Some("Succeeded") => Progress::Done,
             // The phase follows a second later.
@@ -104,7 +105,7 @@ impl Helper {
     }
 }
 
-/// Through text, as kube reads these types: each other way would add half a megabyte to the program.
+/// Converts JSON through text, as kube does: each other way would add half a megabyte to the program.
 pub fn typed<T: serde::de::DeserializeOwned>(object: &serde_json::Value) -> Result<T> {
     Ok(serde_json::from_str(&object.to_string())?)
 }

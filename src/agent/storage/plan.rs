@@ -11,7 +11,7 @@ use crate::render::volumes::{FINALIZER, Place, Root};
 
 #[derive(Default)]
 pub struct Observed {
-    /// The provisioner's own. It is known to work, so it does the jobs that any node could do.
+    /// The provisioner's node. It is known to work, so it does the jobs that any node could do.
     pub node: String,
     pub classes: Vec<StorageClass>,
     pub claims: Vec<PersistentVolumeClaim>,

@@ -63,7 +63,7 @@ fn done(job: Job) -> Helper {
     helper(job, json!({ "phase": "Succeeded" }))
 }
 
-/// A local directory by its name, and any other by its path.
+/// Returns a local directory by its name, and any other by its path.
 fn name(place: &Place) -> String {
     place.directory.path().replace("/var/local-path-provisioner/", "")
 }
@@ -81,7 +81,9 @@ fn describe(observed: &Observed) -> String {
 }
 
 fn plan(claims: &[PersistentVolumeClaim], volumes: &[PersistentVolume], pods: &[Helper]) -> String {
-    let (claims, volumes, helpers) = (claims.to_vec(), volumes.to_vec(), pods.to_vec());
+    let claims = claims.to_vec();
+    let volumes = volumes.to_vec();
+    let helpers = pods.to_vec();
     describe(&Observed { node: "own".into(), classes: vec![class()], claims, volumes, helpers })
 }
 
@@ -174,7 +176,8 @@ fn a_failing_helper_is_reported_and_a_refused_one_replaced() {
     let claims = [claim(json!({}))];
     let container = json!({ "lastState": { "terminated": { "message": "disk full\n" } } });
     let crashing = helper(Job::Create, json!({ "containerStatuses": [container] }));
-    let (crashing, volumes) = ([crashing], [volume("Bound", json!({}))]);
+    let crashing = [crashing];
+    let volumes = [volume("Bound", json!({}))];
     assert_eq!(plan(&claims, &volumes, &crashing), "delete create-pvc-1");
     assert_eq!(plan(&claims, &[], &crashing), "warn: the helper pod on worker failed: disk full");
     assert_eq!(plan(&[], &[], &crashing), "delete create-pvc-1");

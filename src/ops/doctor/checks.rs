@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use indicatif::HumanBytes;
 
+use super::finding::{Finding, Verdict};
 use super::host::{Host, fixed_ports, proxy_module};
-use super::{Finding, Verdict};
 use crate::base::count::count;
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
 use crate::engine::{Facts, Occupant, Port};
@@ -75,7 +75,7 @@ fn cgroups(Observed { facts, .. }: &Observed<'_>) -> Finding {
     }
 }
 
-/// The limits are shared with the nodes that run already.
+/// Counts the new nodes and the running ones, which share the kernel's limits.
 fn nodes_in_all(seen: &Observed<'_>) -> u64 {
     let is_node = |other: &&Occupant| other.running && other.labels.contains_key(labels::CLUSTER);
     (seen.spec.nodes.len() + seen.occupants.iter().filter(is_node).count()) as u64
@@ -89,7 +89,8 @@ fn inotify(seen: &Observed<'_>) -> Finding {
     let nodes = nodes_in_all(seen);
     let found =
         format!("{instances} inotify instances and {watches} watches for {}", count(nodes, "node"));
-    let (want_instances, want_watches) = (16 * nodes, 2048 * nodes);
+    let want_instances = 16 * nodes;
+    let want_watches = 2048 * nodes;
     if instances >= want_instances && watches >= want_watches {
         return Finding::new("inotify", Verdict::Ok, found);
     }
@@ -249,7 +250,7 @@ pub(super) fn mounts(absent: Option<&BTreeSet<PathBuf>>) -> Vec<Finding> {
     }
 }
 
-/// Nothing for a config that asks for none.
+/// Checks the config's CDI devices. Returns `None` if it has none.
 pub(super) fn devices(spec: &ClusterSpec, facts: &Facts) -> Option<Finding> {
     let mut wanted = spec.nodes.iter().flat_map(|node| &node.devices).map(ToString::to_string);
     let first = wanted.clone().next()?;

@@ -22,9 +22,9 @@ pub(super) struct Host {
     pub available_memory: Option<u64>,
     pub has_proxy_module: Option<bool>,
     pub free_disk: Option<u64>,
-    /// Each with its interface.
+    /// The host's routes, each with its interface.
     pub routes: Option<Vec<(IpNet, String)>>,
-    /// Those of the spec's ports that a program has bound.
+    /// The spec's ports that a program has bound.
     pub bound: Vec<Port>,
     /// The sources of the spec's mounts that do not exist.
     pub absent_sources: Option<BTreeSet<PathBuf>>,
@@ -58,7 +58,8 @@ impl Host {
     }
 }
 
-/// Docker Desktop and the like show this machine's files to their own.
+/// Returns the missing mount sources. Docker Desktop and the like show this machine's files to
+/// their own.
 pub(super) fn absent_sources(engine: &Engine, spec: &ClusterSpec) -> Option<BTreeSet<PathBuf>> {
     let sources = spec.nodes.iter().flat_map(|node| &node.mounts).map(|mount| &mount.host_path);
     // On Windows, a path without a drive is one of the engine's machine.
@@ -100,7 +101,8 @@ pub(super) fn routes(v4: &str, v6: &str) -> Vec<(IpNet, String)> {
     let v4 = v4.lines().filter_map(|line| {
         let fields: Vec<_> = line.split_whitespace().collect();
         let hex = |at: usize| u32::from_str_radix(fields.get(at)?, 16).ok();
-        let (address, length) = (Ipv4Addr::from(hex(1)?.to_ne_bytes()), hex(7)?.count_ones());
+        let address = Ipv4Addr::from(hex(1)?.to_ne_bytes());
+        let length = hex(7)?.count_ones();
         Some((IpNet::new(address.into(), length as u8).ok()?, fields[0].to_owned()))
     });
     let v6 = v6.lines().filter_map(|line| {
@@ -122,7 +124,7 @@ fn is_bound(port: &Port) -> bool {
     error.is_some_and(|error| error.kind() == ErrorKind::AddrInUse)
 }
 
-/// The kernel module behind a mode, and the name by which people know it.
+/// Returns the kernel module behind a mode, and the name by which people know it.
 pub(super) fn proxy_module(mode: KubeProxyMode) -> Option<(&'static str, &'static str)> {
     match mode {
         KubeProxyMode::Iptables => Some(("nf_nat", "NAT")),

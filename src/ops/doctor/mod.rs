@@ -1,6 +1,7 @@
 //! Whether an engine and its host can run a cluster.
 
 mod checks;
+mod finding;
 mod host;
 mod overlay;
 mod swarm;
@@ -10,61 +11,18 @@ mod tests;
 use std::path::Path;
 
 use futures::future::try_join_all;
-use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 use self::checks::Observed;
+pub use self::finding::{Finding, Verdict};
 use self::host::Host;
 use super::engines;
-use crate::base::error::{Hint, Report, Result, combine, eyre, hints, message};
+use crate::base::error::{Hint, Result, combine, eyre};
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::kubeconfig;
 use crate::pipeline::Events;
 use crate::speedups::cache;
-
-#[derive(Debug, Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    /// Which of the config's `engines` it is about.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub engine: Option<String>,
-    pub status: Verdict,
-    pub message: String,
-    pub fix: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Ok,
-    /// It cannot be seen from here.
-    Skipped,
-    Warning,
-    /// Creation is certain to fail.
-    Error,
-}
-
-impl Finding {
-    fn new(check: &'static str, status: Verdict, message: impl Into<String>) -> Self {
-        Self { check, engine: None, status, message: message.into(), fix: None }
-    }
-
-    fn fix(self, fix: impl Into<String>) -> Self {
-        Self { fix: Some(fix.into()), ..self }
-    }
-
-    /// The message, with the engine that it is about.
-    pub fn text(&self) -> String {
-        let engine = self.engine.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
-        format!("{engine}{}", self.message)
-    }
-
-    fn of_error(check: &'static str, error: &Report) -> Self {
-        let fix = hints(error).into_iter().next();
-        Self { fix, ..Self::new(check, Verdict::Error, message(error)) }
-    }
-}
 
 async fn quick_checks(engine: &Engine, spec: &ClusterSpec) -> Result<Vec<Finding>> {
     let occupants = engine.occupants().await?;
@@ -84,7 +42,8 @@ async fn on_each(
     let mut spec = spec.clone();
     spec.place();
     let engines = try_join_all(spec.engines.iter().map(|engine| own.peer(engine))).await?;
-    let (mut findings, mut seen) = (Vec::new(), Vec::new());
+    let mut findings = Vec::new();
+    let mut seen = Vec::new();
     for (listed, engine) in spec.engines.iter().zip(&engines) {
         let about = |finding| Finding { engine: Some(listed.name.clone()), ..finding };
         findings.extend(check(engine, &spec.part_on(listed)).await?.into_iter().map(about));
@@ -122,7 +81,7 @@ async fn examine_engines(
     Ok(findings)
 }
 
-/// `interrupt` cuts the trial of an overlay short, and that is still cleaned up.
+/// Runs all checks. `interrupt` cuts the overlay test short, which still cleans up.
 pub async fn examine(
     engine: Result<Engine>,
     spec: ClusterSpec,
@@ -166,7 +125,7 @@ pub(super) async fn preflight(engine: &Engine, spec: &ClusterSpec, events: &Even
     report(on_each(engine, spec, quick_checks).await?, events)
 }
 
-/// For a cluster that exists, and so holds its own ports and memory already.
+/// Checks only mounts and devices, as an existing cluster holds its ports and memory already.
 pub(super) async fn check_change(own: &Engine, spec: &ClusterSpec, events: &Events) -> Result<()> {
     let check = async |engine: &Engine, part: &ClusterSpec| {
         let mut findings = checks::mounts(host::absent_sources(engine, part).as_ref());
@@ -179,7 +138,8 @@ pub(super) async fn check_change(own: &Engine, spec: &ClusterSpec, events: &Even
 fn report(findings: Vec<Finding>, events: &Events) -> Result<()> {
     let mut errors = Vec::new();
     for finding in findings {
-        let (message, fix) = (finding.text(), finding.fix.unwrap_or_default());
+        let message = finding.text();
+        let fix = finding.fix.unwrap_or_default();
         match finding.status {
             Verdict::Warning => events.warn(format!("{message}; {fix}")),
             Verdict::Error => errors.push(eyre!(message).hint(fix)),

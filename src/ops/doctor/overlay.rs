@@ -3,8 +3,8 @@
 use futures::future::{join_all, try_join_all};
 use tokio_util::sync::CancellationToken;
 
+use super::finding::{Finding, Verdict};
 use super::swarm::PORTS;
-use super::{Finding, Verdict};
 use crate::base::deadline;
 use crate::base::error::{Result, message, unless_interrupted, with_cleanup};
 use crate::config::{ClusterSpec, EngineSpec};
@@ -84,7 +84,7 @@ async fn start(own: &Engine, roster: &Roster, on: &EngineSpec, image: &str) -> R
     engine.start(probe.id()).await.map(|()| probe)
 }
 
-/// Each as "from a to b".
+/// Returns the directions in which packets do not pass, each as "from a to b".
 async fn gaps(roster: &Roster, probes: &[Node]) -> Result<Vec<String>> {
     let reaches = async |from: &Node, to: &Node, seconds| {
         let line = format!("peers/{} succeeded", to.name());

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Finding, Verdict};
+use super::finding::{Finding, Verdict};
 use crate::config::{EngineAddress, EngineSpec};
 use crate::engine::{Facts, Swarm};
 
@@ -11,12 +11,12 @@ pub(super) const PORTS: &str = "2377/tcp, 7946/tcp, 7946/udp and 4789/udp";
 pub(super) struct Seen<'a> {
     pub spec: &'a EngineSpec,
     pub facts: &'a Facts,
-    /// Its machine, unless that is this one.
+    /// The engine's machine, unless that is this one.
     pub host: Option<&'a str>,
 }
 
 impl Seen<'_> {
-    /// The start of a command for it.
+    /// Returns the start of a `docker` command for this engine.
     fn docker(&self) -> String {
         let (flag, text) = match &self.spec.address {
             EngineAddress::Context(name) => ("--context", name),
@@ -29,22 +29,22 @@ impl Seen<'_> {
     }
 }
 
-/// `own` is the user's engine, from which images come.
+/// Checks that the engines are in one swarm. `own` is the user's engine, from which images come.
 pub(super) fn check(own: &Facts, engines: &[Seen<'_>]) -> Finding {
-    let (text, fix) = match misfit(own, engines).or_else(|| apart(engines)) {
+    let (text, fix) = match incompatibility(own, engines).or_else(|| swarm_problem(engines)) {
         Some(objection) => objection,
         None => return Finding::new("swarm", Verdict::Ok, "the engines are in one swarm"),
     };
     Finding::new("swarm", Verdict::Error, text).fix(fix)
 }
 
-/// What no swarm would help.
-fn misfit(own: &Facts, engines: &[Seen<'_>]) -> Option<(String, String)> {
+/// Returns a problem that joining a swarm would not solve, and its fix.
+fn incompatibility(own: &Facts, engines: &[Seen<'_>]) -> Option<(String, String)> {
     engines.iter().enumerate().find_map(|(at, Seen { spec, facts, .. })| {
         let name = &spec.name;
         let (text, fix) = match engines[..at].iter().find(|other| other.facts.id == facts.id) {
-            Some(twin) => (
-                format!("{} and {name} are the same engine", twin.spec.name),
+            Some(same) => (
+                format!("{} and {name} are the same engine", same.spec.name),
                 "list it once; on a cloned machine, delete /var/lib/docker/engine-id and restart Docker",
             ),
             _ if facts.podman || facts.rootless => {
@@ -60,7 +60,7 @@ fn misfit(own: &Facts, engines: &[Seen<'_>]) -> Option<(String, String)> {
     })
 }
 
-fn apart(engines: &[Seen<'_>]) -> Option<(String, String)> {
+fn swarm_problem(engines: &[Seen<'_>]) -> Option<(String, String)> {
     let members = || engines.iter().filter_map(|one| Some((one, one.facts.swarm.as_ref()?)));
     if let Some((one, trouble)) = members().find_map(|(one, s)| Some((one, s.trouble.as_ref()?))) {
         let text = format!("the swarm of the engine {} does not work: {trouble}", one.spec.name);

@@ -9,7 +9,7 @@ struct Case {
     occupants: Vec<Occupant>,
 }
 
-/// The checks that object to a sound host after `change`, with their verdicts.
+/// Returns the checks that object to a sound host after `change`, with their verdicts.
 fn objections(change: impl FnOnce(&mut Case)) -> Vec<(&'static str, Verdict)> {
     let facts = Facts {
         version: "26.1.5".into(),
@@ -52,8 +52,8 @@ fn likely_failures_are_warnings() {
     assert_eq!(objections(|case| case.host.free_disk = Some(1 << 30)), warning("disk"));
     assert_eq!(objections(|case| case.host.spare_files = Some(100)), warning("files"));
     let old_kernel = |case: &mut Case| {
-        (case.config, case.facts.kernel) =
-            ("networking: {kubeProxyMode: nftables}", "5.4.0".into());
+        case.config = "networking: {kubeProxyMode: nftables}";
+        case.facts.kernel = "5.4.0".into();
     };
     assert_eq!(objections(old_kernel), warning("kernel"));
 }
@@ -63,7 +63,8 @@ fn the_ha_cluster_needs_more_than_two_gib() {
     let with = |total: u64, available: Option<u64>| {
         objections(|case| {
             case.config = "nodes: [{replicas: 3}, {role: worker, replicas: 3}]";
-            (case.facts.memory_bytes, case.host.available_memory) = (total, available);
+            case.facts.memory_bytes = total;
+            case.host.available_memory = available;
         })
     };
     assert_eq!(with(2 << 30, None), [("memory", Verdict::Warning)]);
@@ -88,7 +89,8 @@ fn the_usual_inotify_limit_is_enough_for_a_few_nodes_only() {
     let with = |config| {
         objections(|case| {
             case.config = config;
-            (case.host.inotify_instances, case.host.inotify_watches) = (Some(128), Some(65536));
+            case.host.inotify_instances = Some(128);
+            case.host.inotify_watches = Some(65536);
         })
     };
     assert_eq!(with("nodes: [{replicas: 3}, {role: worker, replicas: 3}]"), []);
@@ -111,7 +113,8 @@ fn only_a_specific_route_overlaps() {
 #[test]
 fn a_port_is_taken_only_on_its_address_and_protocol() {
     let with = |address: &str, protocol: &str| {
-        let (host_ip, protocol) = (address.parse().unwrap(), protocol.to_owned());
+        let host_ip = address.parse().unwrap();
+        let protocol = protocol.to_owned();
         let ports = vec![Port { container: 1, protocol, host_ip, host_port: Some(6443) }];
         objections(|case| {
             case.config = "networking: {apiServerPort: 6443}";
@@ -128,7 +131,8 @@ fn a_device_is_refused_unless_the_engine_may_have_it() {
     let with = |cdi, known: Option<&str>| {
         objections(|case| {
             case.config = "nodes: [{devices: [a/b=c]}]";
-            (case.facts.cdi, case.facts.devices) = (cdi, known.map(|name| vec![name.to_owned()]));
+            case.facts.cdi = cdi;
+            case.facts.devices = known.map(|name| vec![name.to_owned()]);
         })
     };
     assert_eq!([with(false, None), with(true, Some("a/b=d"))], [[("devices", Verdict::Error)]; 2]);

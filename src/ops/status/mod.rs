@@ -12,15 +12,16 @@ use jiff::Timestamp;
 pub use report::Status;
 use report::{Backend, Certificate, EtcdMember, NodeStatus};
 
-use super::faults::rules;
+use super::fault_rules;
 use crate::base::deadline;
 use crate::base::error::{Result, ensure, eyre, message};
 use crate::engine::{Engine, Usage};
 use crate::etcd::Health;
 use crate::plan::available::Kind;
 use crate::plan::failing;
+use crate::provision::kubeadm_node::KubeadmNode;
 use crate::render::haproxy::STATS_PORT;
-use crate::render::kubeadm::{self, API_PORT};
+use crate::render::kubeadm::API_PORT;
 use crate::render::paths::MANAGER_LOGIN;
 use crate::state::{Cluster, Depth, Group, Member, Observed, ObservedNode, observe};
 use crate::{kube, pki};
@@ -55,7 +56,7 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
         observe(engine, name, Depth::members()),
         containers,
         ask(backends(&cluster)),
-        join_all(cluster.members.iter().map(|member| ask(rules::of(member)))),
+        join_all(cluster.members.iter().map(|member| ask(fault_rules::of(member)))),
         ask(failing_workloads(&cluster)),
     );
     let now = now?;
@@ -107,14 +108,13 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
 
 async fn failing_workloads(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
     let spec = cluster.stored().await.ok();
-    let list = async |member: &Member| {
-        let mut port = API_PORT;
-        if let Some((spec, own)) =
-            spec.as_ref().and_then(|spec| Some((spec, spec.node(member.name())?)))
-        {
-            port = kubeadm::effective(spec, own, &member.node.version().await?)?.api_port;
-        }
-        kube::Api::new(&member.node, port).await?.fetch_all(&Kind::Pod.path(None)).await
+    let path = Kind::Pod.path(None);
+    let list = async |Member { node, .. }: &Member| match spec
+        .as_ref()
+        .filter(|spec| spec.node(node.name()).is_some())
+    {
+        Some(spec) => KubeadmNode::read(spec, node).await?.api().await?.fetch_all(&path).await,
+        None => kube::Api::new(node, API_PORT).await?.fetch_all(&path).await,
     };
     let planes = cluster.group(Group::ControlPlane).filter(|member| member.is_running());
     let lists: Vec<_> = planes.map(|member| Box::pin(list(member))).collect();
@@ -127,7 +127,7 @@ async fn usage(member: &Member) -> Option<Usage> {
     if member.is_running() { ask(engine.usage(&member.container.id)).await.ok() } else { None }
 }
 
-/// Those of etcd's own list, or without one, those that the nodes should have.
+/// Returns the members that etcd lists or, without that list, the ones that the nodes should run.
 fn etcd(now: &Observed) -> Vec<EtcdMember> {
     let mut names: Vec<_> = match &now.etcd {
         Ok(members) => members.iter().map(|member| member.name.clone()).collect(),
@@ -168,7 +168,7 @@ fn etcd(now: &Observed) -> Vec<EtcdMember> {
     names.into_iter().map(member).collect()
 }
 
-/// Empty without a running haproxy of ours, or a running node from which to ask it.
+/// Returns the load balancer's back ends, or none unless our haproxy and a node are running.
 async fn backends(cluster: &Cluster) -> Result<Vec<Backend>> {
     let balancer = cluster.group(Group::LoadBalancer).find(|m| m.is_running() && cluster.is_ours());
     let askers: Vec<_> = cluster.nodes().filter(|member| member.is_running()).take(3).collect();

@@ -3,7 +3,7 @@
 use crate::etcd::Health;
 use crate::state::{Group, NodePhase, Observed, ObservedNode};
 
-/// Only for a cluster that `is_ours` do the phases mean anything. Any creation but a clone's `is_finishable`.
+/// Lists the problems. Phases count only if `is_ours`. Any creation but a clone's `is_finishable`.
 pub(super) fn of(now: &Observed, is_ours: bool, is_finishable: bool) -> Vec<String> {
     let start = format!("`kindrs start cluster --name {}`", now.name);
     let mut problems: Vec<_> = now.away.iter().map(ToString::to_string).collect();
@@ -63,7 +63,8 @@ pub(super) fn of(now: &Observed, is_ours: bool, is_finishable: bool) -> Vec<Stri
 }
 
 fn faults(now: &Observed, node: &ObservedNode) -> Vec<String> {
-    let (name, mut faults) = (&node.name, Vec::new());
+    let name = &node.name;
+    let mut faults = Vec::new();
     if !node.is_running() && !node.is_missing() {
         faults.push(format!("{name} is not running"));
     } else if node.is_running() && node.group.is_node() && now.api.is_ok() && !node.is_ready() {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::base::count::count;
-use crate::ops::faults::rules::Fault;
+use crate::ops::fault_rules::Fault;
 use crate::state::{Group, labels};
 
 #[derive(Serialize)]
@@ -28,12 +28,12 @@ pub struct Status {
 pub(super) struct NodeStatus {
     pub name: String,
     pub role: Group,
-    /// The engine's word, or `missing`, or `unknown`.
+    /// The container's state as the engine names it, or `missing`, or `unknown`.
     pub state: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<String>,
     pub phase: String,
-    /// `None` for the load balancer, and when no API server answers.
+    /// Whether the node is Ready. It is `None` for the load balancer, and when no API server answers.
     pub ready: Option<bool>,
     pub addresses: Vec<IpAddr>,
     pub version: Option<String>,
@@ -52,7 +52,7 @@ pub(super) struct EtcdMember {
     pub name: String,
     pub healthy: bool,
     pub leader: bool,
-    /// If not, it may only be slow.
+    /// Whether the member answered. One that did not may only be slow.
     pub answered: bool,
     pub error: Option<String>,
 }
@@ -122,7 +122,7 @@ impl Status {
         }
     }
 
-    /// They come first, as they may explain the other problems.
+    /// Adds the injected faults. They come first, as they may explain the other problems.
     pub(super) fn with_faults(mut self, faults: Vec<Fault>) -> Self {
         if !faults.is_empty() {
             self.problems
@@ -208,7 +208,7 @@ mod tests {
 
     #[test]
     fn an_expired_certificate_makes_a_cluster_unhealthy() {
-        let judge = |days| {
+        let judge = |days: i64| {
             let expires = Timestamp::now() + jiff::SignedDuration::from_hours(24 * days);
             let certificates = vec![Certificate::new("a", "/a.crt", expires)];
             Status::judge("c".into(), vec![], vec![], vec![], certificates, vec![]).healthy

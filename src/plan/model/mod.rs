@@ -6,9 +6,9 @@ mod world;
 use proptest::prelude::*;
 
 use self::steps::Failure;
-use self::world::World;
+use self::world::{World, target};
 use super::apply::{self, Wanted};
-use super::upgrade::{self, Target};
+use super::upgrade;
 use super::{Planner, Step, Volumes, power, prune, resize, rollback, snapshot};
 use crate::base::error::{Result, message};
 use crate::config::{self, ClusterSpec, Overrides, Role};
@@ -42,7 +42,7 @@ enum Action {
     Reboot,
 }
 
-/// After this many changes to the cluster.
+/// How a command is cut short, and after how many changes to the cluster.
 #[derive(Clone, Copy, Debug)]
 enum Cut {
     Never,
@@ -61,15 +61,6 @@ fn spec(shape: Shape, etcd_nodes: usize) -> ClusterSpec {
     config::parse(text.as_bytes(), "model", &Overrides::default()).unwrap().spec
 }
 
-fn target() -> Target {
-    Target {
-        image: "next".into(),
-        image_id: "34".into(),
-        version: world::version(34),
-        etcd_tag: None,
-    }
-}
-
 struct Run {
     world: World,
     snapshot: Option<World>,
@@ -77,7 +68,7 @@ struct Run {
 }
 
 impl Run {
-    /// What `Transaction` does.
+    /// Runs a command as `Transaction` does.
     fn command(
         &mut self,
         cut: Cut,
@@ -88,7 +79,8 @@ impl Run {
             Cut::Never => usize::MAX,
             Cut::Killed(changes) | Cut::Failed(changes) => changes,
         };
-        let (first, mut done) = (self.world.observe(), Vec::new());
+        let first = self.world.observe();
+        let mut done = Vec::new();
         let result = self.rounds(&first, &mut done, plan);
         self.world.fuel = usize::MAX;
         let is_killed = matches!((&result, cut), (Err(Failure::Cut), Cut::Killed(_)));
@@ -174,7 +166,7 @@ impl Run {
         self.world.store_data();
     }
 
-    /// The commands that `status` recommends, and then `apply`.
+    /// Runs the commands that `status` recommends, and then `apply`.
     fn recover(&mut self, shape: Shape) {
         self.world.may_remove.clear();
         if self.world.observe().stored.is_ok() {
@@ -269,7 +261,8 @@ fn cut() -> impl Strategy<Value = Cut> {
 }
 
 fn action() -> impl Strategy<Value = Action> {
-    let (node, role) = (|| 0..12usize, prop::sample::select(&Role::ALL[..]));
+    let node = || 0..12usize;
+    let role = prop::sample::select(&Role::ALL[..]);
     prop_oneof![
         4 => (role, 1..3usize).prop_map(|(role, count)| Action::CreateNodes(role, count)),
         4 => prop::collection::vec(node(), 1..3).prop_map(Action::DeleteNodes),

@@ -1,6 +1,6 @@
 //! Each step as the changes that its tasks make, in their order. Every change is checked.
 
-use super::world::{Container, World, version};
+use super::world::{Container, World, target, version};
 use crate::config::{ClusterSpec, Role};
 use crate::engine::State;
 use crate::plan::{Removal, Step, UpgradeStep, quorum};
@@ -46,7 +46,7 @@ impl World {
         self.change(|world| edit(world.containers.get_mut(name).unwrap()))
     }
 
-    /// A restore is the user's leave to lose what the cluster holds, so it is not checked.
+    /// A restore may lose what the cluster holds, so it is not checked.
     fn swap(&mut self, world: Self) -> Done {
         let fuel = self.fuel.checked_sub(1).ok_or(Failure::Cut)?;
         *self = Self { run: self.run, fuel, may_remove: Vec::new(), ..world };
@@ -197,7 +197,8 @@ impl World {
             return Ok(());
         }
         self.edit(name, |Container { files, .. }| {
-            (files.has_api_server, files.etcd_servers) = (true, etcd_endpoints(spec));
+            files.has_api_server = true;
+            files.etcd_servers = etcd_endpoints(spec);
             files.components = files.version.iter().cloned().collect();
         })
     }
@@ -299,7 +300,9 @@ impl World {
                 spec.has_load_balancer() && !world.stored.as_ref().unwrap().has_load_balancer();
             world.stored = Some(spec.clone());
             let one = world.containers.get_mut(name).unwrap();
-            (one.replacement, one.state, one.has_kubelet) = (Some(true), State::Running, true);
+            one.replacement = Some(true);
+            one.state = State::Running;
+            one.has_kubelet = true;
             renew(one);
         })?;
         self.edit(name, |one| one.replacement = None)
@@ -318,7 +321,7 @@ impl World {
                 need(self.serves(name), "its API server")?;
                 self.edit(name, |one| one.files.upgraded = Some(String::new()))?;
                 self.edit(name, |one| one.files.components = vec![version(34)])?;
-                self.edit(name, |one| one.files.upgraded = Some(super::target().stamp()))
+                self.edit(name, |one| one.files.upgraded = Some(target().stamp()))
             }
             UpgradeStep::Addons { .. } => self.through_api(|_| {}),
             UpgradeStep::Node { spec, name } => {
@@ -341,7 +344,9 @@ impl World {
         previous.stop_all();
         let mut new = Self { restore: Some((restore, previous)), ..snapshot.clone() };
         for one in new.containers.values_mut() {
-            (one.state, one.run, one.has_restart_policy) = (State::Created, self.run, false);
+            one.state = State::Created;
+            one.run = self.run;
+            one.has_restart_policy = false;
             one.unfinished = Some(one.group.is_node());
         }
         self.swap(new)?;

@@ -7,6 +7,7 @@ use semver::Version;
 use crate::config::ClusterSpec;
 use crate::engine::State;
 use crate::etcd::Health;
+use crate::plan::upgrade::Target;
 use crate::state::{
     EtcdMember, Evidence, Group, NodeFiles, NodePhase, Observed, ObservedNode, Registration,
     Restore, RestoreStage,
@@ -14,6 +15,11 @@ use crate::state::{
 
 pub fn version(minor: u64) -> Version {
     Version::new(1, minor, 0)
+}
+
+/// Returns the image that every upgrade in the model moves to.
+pub fn target() -> Target {
+    Target { image: "next".into(), image_id: "34".into(), version: version(34), etcd_tag: None }
 }
 
 #[derive(Clone, Debug)]
@@ -24,7 +30,7 @@ pub struct Container {
     pub has_restart_policy: bool,
     pub unfinished: Option<bool>,
     pub leaving: bool,
-    /// False from a control plane's resignation until its next boot.
+    /// Whether the kubelet runs. It does not from a control plane's resignation until its next boot.
     pub has_kubelet: bool,
     /// Whether it is being replaced, and whether the new container has taken over.
     pub replacement: Option<bool>,
@@ -39,18 +45,18 @@ pub struct Container {
 pub struct World {
     pub containers: BTreeMap<String, Container>,
     pub stored: Option<ClusterSpec>,
-    /// Whether each votes.
+    /// etcd's members, each with whether it votes.
     pub members: BTreeMap<String, bool>,
-    /// Whether each is cordoned.
+    /// The Node objects, each with whether it is cordoned.
     pub registered: BTreeMap<String, bool>,
     pub bypasses_balancer: bool,
-    /// With the world that was set aside.
+    /// An unfinished restore, with the world that it set aside.
     pub restore: Option<(Restore, Box<World>)>,
     /// The present command.
     pub run: usize,
     /// How many more changes it gets to make.
     pub fuel: usize,
-    /// The nodes whose data it has the user's leave to destroy.
+    /// The nodes whose data the present command may destroy.
     pub may_remove: Vec<String>,
 }
 
@@ -76,7 +82,7 @@ impl World {
         self.is_majority(|name| self.runs_etcd(name))
     }
 
-    /// Whether starting every container would give etcd its quorum.
+    /// Returns whether starting every container would give etcd its quorum.
     pub fn can_have_quorum(&self) -> bool {
         self.is_majority(|name| self.containers.contains_key(name))
     }
@@ -121,7 +127,8 @@ impl World {
         }
         let mut registered = Vec::new();
         if self.has_api() {
-            (now.api, now.bypasses_balancer) = (Ok(()), self.bypasses_balancer);
+            now.api = Ok(());
+            now.bypasses_balancer = self.bypasses_balancer;
             for (name, &cordoned) in &self.registered {
                 let ready = self.runs(name) && self.containers[name].has_kubelet;
                 registered.push((name.clone(), Registration { ready, tainted: !ready, cordoned }));

@@ -12,7 +12,8 @@ impl Release {
     }
 }
 
-/// Objects come in the order in which they can go. None do while a step's inputs cannot be read.
+/// Returns the dropped objects in removal order, and the dropped releases. No object counts as
+/// dropped while a step's inputs cannot be read.
 pub fn dropped<'a>(
     details: &Details,
     actions: impl IntoIterator<Item = &'a Action>,

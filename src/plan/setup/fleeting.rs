@@ -5,14 +5,17 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::plan::available::{Kind, Subject, condition, items, text};
+use crate::plan::available::{
+    Kind, Subject, condition, container_statuses, has_ended, items, text,
+};
+use crate::plan::volumes::STORAGE_NAMESPACE;
 
 /// For so many seconds, a container's writes are taken for its own start, even if it is ready at once.
 const START: f64 = 0.5;
 
 /// The pods of a cluster and their files, between two steps. Times are seconds on the nodes' clock.
 #[derive(Default)]
-pub struct Sight {
+pub struct PodActivity {
     pub time: f64,
     pub pods: Vec<Value>,
     pub writes: Vec<Write>,
@@ -36,7 +39,7 @@ pub enum Writer {
     Command,
 }
 
-impl Sight {
+impl PodActivity {
     /// Adds what the script `list-writes` has printed on a node.
     pub fn add(&mut self, listing: &str) -> Option<()> {
         let mut lines = listing.lines();
@@ -60,17 +63,18 @@ impl Sight {
         self.pods.iter().map(|pod| uid(pod).to_owned()).collect()
     }
 
-    /// Those that do their work once. The volume provisioner's are none of the user's.
+    /// Returns the pods that run once, except the volume provisioner's helpers.
     fn one_off_pods(&self) -> impl Iterator<Item = &Value> {
         self.pods.iter().filter(|pod| {
             let owners = items(&pod["metadata"]["ownerReferences"]);
             (pod["spec"]["restartPolicy"] == "Never"
                 || owners.iter().any(|one| one["kind"] == "Job"))
-                && pod["metadata"]["namespace"] != "local-path-storage"
+                && pod["metadata"]["namespace"] != STORAGE_NAMESPACE
         })
     }
 
-    /// Why a copy that is made now would have a pod that has failed, or that starts its work again.
+    /// Returns why a copy that is made now would have a pod that has failed, or that starts its
+    /// work again.
     pub fn unfinished_pod(&self) -> Option<String> {
         let goes_on =
             |pod: &&Value| !has_ended(pod) && pod["metadata"]["deletionTimestamp"].is_null();
@@ -78,8 +82,9 @@ impl Sight {
         Some(format!("the {pod} runs only once and has not ended, and a copy cannot resume it"))
     }
 
-    /// Why a copy would lack something that the step since `before` has written. What a container writes
-    /// of itself, it writes again in a copy. The pods with the `ignored` UIDs are the cluster's own.
+    /// Returns why a copy would lack something that the step since `before` has written. What a
+    /// container writes of itself, it writes again in a copy. The pods with the `ignored` UIDs are
+    /// the cluster's own.
     pub fn lost_write(
         &self,
         before: &Self,
@@ -94,9 +99,7 @@ impl Sight {
         }
         self.writes.iter().find_map(|Write { container, started, time, path }| {
             let has_it = |pod: &&Value| {
-                let lists = ["initContainerStatuses", "containerStatuses"];
-                let mut statuses = lists.iter().flat_map(|list| items(&pod["status"][list]));
-                statuses.any(|status| text(&status["containerID"]).ends_with(container))
+container_statuses(pod).any(|status| text(&status["containerID"]).ends_with(container))
             };
             let pod = self.pods.iter().find(has_it).filter(|pod| !ignored.contains(uid(pod)))?;
             // What a Job keeps for itself ends with it.
@@ -122,10 +125,6 @@ fn uid(pod: &Value) -> &str {
 
 fn title(pod: &Value) -> Subject {
     Subject::new(Kind::Pod, pod, "default")
-}
-
-fn has_ended(pod: &Value) -> bool {
-    ["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
 }
 
 fn ready_since(pod: &Value) -> Option<f64> {
@@ -162,9 +161,11 @@ mod tests {
             (5.0, Writer::Command, false, 15, true),
             (22.0, Writer::Command, false, 21, false),
         ] {
-            let before = Sight { time: began, ..Sight::default() };
-            let mut after =
-                Sight { pods: vec![pod("db", "Always", "Running")], ..Sight::default() };
+            let before = PodActivity { time: began, ..PodActivity::default() };
+            let mut after = PodActivity {
+                pods: vec![pod("db", "Always", "Running")],
+                ..PodActivity::default()
+            };
             after.pods.extend(has_job.then(|| pod("job", "Never", "Succeeded")));
             after.add(&format!("30.5\ndb 10.1 {time} /tmp/my rows\n")).unwrap();
             let why = after.lost_write(&before, writer, &BTreeSet::new());
@@ -179,7 +180,7 @@ mod tests {
     #[test]
     fn a_pod_that_runs_once_has_to_have_ended() {
         let blocks = |(policy, phase)| {
-            Sight { pods: vec![pod("a", policy, phase)], ..Sight::default() }
+            PodActivity { pods: vec![pod("a", policy, phase)], ..PodActivity::default() }
                 .unfinished_pod()
                 .is_some()
         };

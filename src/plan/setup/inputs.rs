@@ -12,11 +12,11 @@ use crate::plan::available::{namespace_of, text, title};
 /// All that goes into a step.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Inputs {
-    /// None if they cannot be read yet, and an earlier command may make them.
+    /// The digest of the inputs, or `None` if they are missing and an earlier command may make them.
     pub digest: Option<String>,
     /// Why the digest does not cover them all.
     pub unknown: Option<&'static str>,
-    /// Those of its manifests.
+    /// The objects in the step's manifests.
     pub objects: BTreeSet<ObjectId>,
     /// The names of the Pods among them that never restart.
     pub one_off_pods: Vec<String>,
@@ -27,13 +27,13 @@ pub struct Inputs {
 pub struct ObjectId {
     pub group: String,
     pub kind: String,
-    /// None once the type is known to have no namespaces.
+    /// The namespace, or `None` once the type is known to be cluster-scoped.
     pub namespace: Option<String>,
     pub name: String,
 }
 
 impl ObjectId {
-    /// `namespace` is for an object that names none.
+    /// Uses `namespace` for an object that names none.
     pub fn of(object: &Value, namespace: &str) -> Self {
         let group = text(&object["apiVersion"]).rsplit_once('/').map_or("", |(group, _)| group);
         Self {
@@ -55,7 +55,7 @@ impl fmt::Display for ObjectId {
     }
 }
 
-/// The index of the first step that a cache cannot stand for, and why.
+/// Returns the index of the first step that a cache cannot stand for, and why.
 pub fn first_uncached<'a>(
     actions: impl IntoIterator<Item = &'a Action>,
     inputs: &[Inputs],

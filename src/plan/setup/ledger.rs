@@ -18,7 +18,7 @@ pub struct Record {
     pub details: Details,
 }
 
-/// A record of an earlier kindrs has none of these.
+/// The parts of a record that earlier versions of kindrs did not write.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Details {
@@ -27,7 +27,7 @@ pub struct Details {
     /// The objects that manifests have created, as opposed to changed.
     pub created: Vec<Created>,
     pub releases: BTreeSet<Release>,
-    /// In an entry of the cache: the tags that pods have pulled, each with its digest.
+    /// The tags that pods have pulled, each with its digest. Only cache entries have any.
     pub pulled: BTreeSet<(String, String)>,
 }
 
@@ -48,7 +48,7 @@ pub struct Release {
 pub struct Ledger {
     /// The lines of the steps that have been reached.
     passed: Vec<String>,
-    /// For each of the others, its line if an earlier command has run it.
+    /// For each remaining step, its line if an earlier command has run it.
     ahead: VecDeque<Option<String>>,
     /// What the steps that were changed or dropped have written. None if that may be anything.
     overwritten: Option<BTreeSet<ObjectId>>,
@@ -66,21 +66,22 @@ fn mark_due(line: &mut String) {
 }
 
 /// An earlier kindrs recorded only the part before the dash, which leaves out files' modes.
-fn is_of(line: &str, inputs: &Inputs) -> bool {
+fn matches_inputs(line: &str, inputs: &Inputs) -> bool {
     let Some(digest) = &inputs.digest else { return false };
     [Some(digest.as_str()), digest.split('-').next()].contains(&Some(digest_in(line)))
 }
 
 fn is_done(line: Option<&String>, inputs: &Inputs) -> bool {
-    line.is_some_and(|line| is_of(line, inputs) && !line.starts_with(DUE))
+    line.is_some_and(|line| matches_inputs(line, inputs) && !line.starts_with(DUE))
 }
 
 impl Ledger {
     /// Forgets the recorded steps that are not `wanted`, so that going back to one runs it again.
     pub fn new(Record { steps, details }: Record, wanted: &[Inputs], has_new_nodes: bool) -> Self {
-        let (mut rest, mut gone) = (VecDeque::from(steps), Vec::new());
+        let mut rest = VecDeque::from(steps);
+        let mut gone = Vec::new();
         let had = |inputs: &Inputs| {
-            let place = rest.iter().position(|line| is_of(line, inputs))?;
+            let place = rest.iter().position(|line| matches_inputs(line, inputs))?;
             gone.extend(rest.drain(..place));
             rest.pop_front()
         };
@@ -92,17 +93,17 @@ impl Ledger {
         Self { passed: Vec::new(), ahead, overwritten, details, has_new_nodes, has_run_any: false }
     }
 
-    /// Whether a step that has since been changed or dropped may have written any object.
+    /// Returns whether a step that has since been changed or dropped may have written any object.
     pub fn has_suspects(&self) -> bool {
         self.overwritten.as_ref().is_none_or(|ids| !ids.is_empty())
     }
 
-    /// Whether such a step may have written this one.
+    /// Returns whether a changed or dropped step may have written this object.
     pub fn is_suspect(&self, id: &ObjectId) -> bool {
         self.overwritten.as_ref().is_none_or(|ids| ids.contains(&id.without_namespace()))
     }
 
-    /// Whether the cluster has had this one of the steps that are not reached yet.
+    /// Returns whether the remaining step at `index` has run with these inputs.
     pub fn has_had(&self, index: usize, inputs: &Inputs) -> bool {
         is_done(self.ahead.get(index).and_then(Option::as_ref), inputs)
     }
@@ -163,13 +164,19 @@ mod tests {
     fn step(letter: char) -> (Action, Inputs) {
         let mut inputs = Inputs { digest: Some(letter.into()), ..Inputs::default() };
         inputs.unknown = (letter == 'u').then_some("");
-        let (objects, namespace, args, env) = Default::default();
         let action = match letter {
             'i' | 'I' => Action::Images(Vec::new()),
-            'w' => Action::Wait(Wait { objects, namespace, until: Condition::Exists }),
-            'r' | 'u' => {
-                Action::Run(Run { program: Program::InPath("x".into()), args, inputs: None, env })
-            }
+            'w' => Action::Wait(Wait {
+                objects: Vec::new(),
+                namespace: String::new(),
+                until: Condition::Exists,
+            }),
+            'r' | 'u' => Action::Run(Run {
+                program: Program::InPath("x".into()),
+                args: Vec::new(),
+                inputs: None,
+                env: Vec::new(),
+            }),
             _ => {
                 inputs.objects.insert(object(letter));
                 Action::Manifests(Vec::new())
@@ -189,7 +196,8 @@ mod tests {
 
     /// Returns the steps that ran. The step `x` fails.
     fn apply(record: Record, wanted: &str, has_new_nodes: bool) -> (String, Record) {
-        let (mut ledger, mut ran) = (ledger(record, wanted, has_new_nodes), String::new());
+        let mut ledger = ledger(record, wanted, has_new_nodes);
+        let mut ran = String::new();
         for letter in wanted.chars() {
             let (action, inputs) = step(letter);
             ran.extend(ledger.is_due(&action, &inputs).then_some(letter));
@@ -227,7 +235,7 @@ mod tests {
 
     #[test]
     fn what_a_step_that_has_gone_may_have_written_is_suspect() {
-        for (earlier, wanted, crash_scope) in [
+        for (earlier, wanted, suspects) in [
             ("ab", "ab", ""),
             ("abw", "a", "b"),
             ("ax", "a", "x"),
@@ -237,14 +245,15 @@ mod tests {
             let ledger = ledger(after(earlier), wanted, false);
             let found: String =
                 "abx".chars().filter(|name| ledger.is_suspect(&object(*name))).collect();
-            assert_eq!(found, crash_scope, "{earlier} {wanted}");
-            assert_eq!(ledger.has_suspects(), !crash_scope.is_empty());
+            assert_eq!(found, suspects, "{earlier} {wanted}");
+            assert_eq!(ledger.has_suspects(), !suspects.is_empty());
         }
     }
 
     #[test]
     fn an_input_that_an_earlier_step_has_changed_is_recorded_as_it_was_used() {
-        let (mut ledger, (action, used)) = (ledger(after("a"), "a", false), step('b'));
+        let mut ledger = ledger(after("a"), "a", false);
+        let (action, used) = step('b');
         assert!(ledger.is_due(&action, &used));
         assert_eq!(ledger.record().steps, ["?b"]);
         ledger.pass(&used);

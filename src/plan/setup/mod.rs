@@ -12,7 +12,7 @@ use jsonpath_rust::JsonPath;
 use serde_json::Value;
 
 pub use self::dropped::dropped;
-pub use self::fleeting::{Sight, Writer};
+pub use self::fleeting::{PodActivity, Writer};
 pub use self::inputs::{Inputs, ObjectId, first_uncached};
 pub use self::ledger::{Created, Ledger, Record, Release};
 use super::available::{self, Kind, text};
@@ -22,13 +22,13 @@ use crate::config::setup::Condition;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// Namespaces and CRDs.
-    Homes,
+    Definitions,
     /// A workload made before its account, its rights or its settings would fail once and back off.
     Other,
     Workloads,
     /// Any earlier, they might stop the step's own workloads from being made.
     Hooks,
-    /// Those of the step's own types, which its webhooks may have to admit.
+    /// Objects of the step's own types, which its webhooks may have to admit.
     OwnTypes,
 }
 
@@ -51,17 +51,17 @@ pub fn stages(objects: &[Value]) -> BTreeMap<Stage, Vec<&Value>> {
 fn stage(object: &Value, own_groups: &BTreeSet<&str>) -> Stage {
     let group = text(&object["apiVersion"]).rsplit_once('/').map_or("", |(group, _)| group);
     match Kind::of(object) {
-        Some(Kind::CustomResourceDefinition) => Stage::Homes,
+        Some(Kind::CustomResourceDefinition) => Stage::Definitions,
         Some(kind) if Kind::HOOKS.contains(&kind) => Stage::Hooks,
         Some(_) => Stage::Workloads,
-        None if (group, text(&object["kind"])) == ("", "Namespace") => Stage::Homes,
+        None if (group, text(&object["kind"])) == ("", "Namespace") => Stage::Definitions,
         None if group == "batch" => Stage::Workloads,
         None if own_groups.contains(group) => Stage::OwnTypes,
         None => Stage::Other,
     }
 }
 
-/// Whether a DaemonSet's pods can give their nodes a CNI config.
+/// Returns whether a DaemonSet's pods can give their nodes a CNI config.
 pub fn installs_network(set: &Value) -> bool {
     let volumes = available::items(&set["spec"]["template"]["spec"]["volumes"]);
     volumes
@@ -69,7 +69,7 @@ pub fn installs_network(set: &Value) -> bool {
         .any(|volume| Path::new(text(&volume["hostPath"]["path"])).starts_with("/etc/cni"))
 }
 
-/// Why an object, or its absence, does not meet a condition.
+/// Returns why an object, or its absence, does not meet a condition.
 pub fn unmet(condition: &Condition, object: Option<&Value>) -> Option<String> {
     let Some(object) = object else {
         return (*condition != Condition::Gone).then(|| "it does not exist".to_owned());
@@ -87,7 +87,8 @@ pub fn unmet(condition: &Condition, object: Option<&Value>) -> Option<String> {
             if seen.is_some() && seen < object["metadata"]["generation"].as_i64() {
                 return Some("its status is that of an earlier version".to_owned());
             }
-            let (status, why) = (text(&entry["status"]), text(&entry["message"]));
+            let status = text(&entry["status"]);
+            let why = text(&entry["message"]);
             let reason =
                 format!("{name} is {status}: {why}").trim_end_matches([':', ' ']).to_owned();
             (!status.eq_ignore_ascii_case(value)).then_some(reason)

@@ -15,7 +15,7 @@ pub(super) fn swap_task<'a>() -> Task<'a> {
     Task::new("etcd", "Upgrading etcd").waits().within(API_SECS + 10)
 }
 
-/// The members that need this precaution.
+/// Returns the members that need this precaution.
 async fn members_needing<'a>(
     precaution: Precaution,
     existing: &'a Existing<'_>,

@@ -24,9 +24,9 @@ pub async fn stop(env: &Env, names: &[String]) -> Result<()> {
         members.iter().filter(|m| m.group.is_server()).map(|m| m.name()).collect();
     check_durable_in(env, &cluster, servers).await?;
     let task = Task::new("end-pods", "Ending pods").waits().unbounded();
-    let emptied = env.once(task, async || Ok(shutdown::end_pods(env, &members).await)).await?;
+    let kubelets = env.once(task, async || Ok(shutdown::end_pods(env, &members).await)).await?;
     let task = Task::new("stop", "Stopping containers").waits();
-    env.each(task, names, async |name| emptied.halt(cluster.get(name)?).await).await
+    env.each(task, names, async |name| kubelets.halt(cluster.get(name)?).await).await
 }
 
 /// Waits for the nodes that a killed `stop` has left halting, as the engine still calls them running.
@@ -80,7 +80,8 @@ async fn ensure_durable(Member { node, .. }: &Member) -> Result<()> {
 /// Returns once the nodes have booted.
 pub async fn start(env: &Env, names: &[String]) -> Result<()> {
     let cluster = env.cluster().await?;
-    let (spec, members) = (&cluster.spec().await?, cluster.named(names)?);
+    let spec = &cluster.spec().await?;
+    let members = cluster.named(names)?;
     let start = async |member: &Member| {
         if member.group == Group::LoadBalancer && !member.is_up() {
             // An unfinished restore keeps the API closed.
@@ -117,7 +118,8 @@ pub async fn open_ports(env: &Env) -> Result<()> {
     if !cluster.members.iter().all(Member::is_running) {
         return Ok(());
     }
-    let (mut own, spec) = (ports::list(&cluster).await?, cluster.spec().await?);
+    let mut own = ports::list(&cluster).await?;
+    let spec = cluster.spec().await?;
     own.retain(|one| !matches!(one.route.target, Target::Ingress { .. }));
     let started = all_ok(join_all(own.iter().map(Forwarder::start)).await);
     let ingress = async {

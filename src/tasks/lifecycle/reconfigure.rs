@@ -53,7 +53,9 @@ async fn switch_addons(
     old: &ClusterSpec,
     new: &ClusterSpec,
 ) -> Result<()> {
-    let (env, had, has) = (existing.env, old.extras.ingress, new.extras.ingress);
+    let env = existing.env;
+    let had = old.extras.ingress;
+    let has = new.extras.ingress;
     let only_in = |one: &ClusterSpec, other: &ClusterSpec| -> Vec<_> {
         Addon::ALL
             .into_iter()

@@ -35,7 +35,7 @@ impl Release {
         let cluster = spec.name.as_str();
         let (engine, image) = image::find_node(own, spec, Some(image), progress).await?;
         let image_id = match spec.spans_engines() {
-            true => id_on_all(own, spec, (&engine, &image), progress).await?,
+            true => id_on_all(own, spec, &engine, &image, progress).await?,
             false => id_of(&engine, &image).await?,
         };
         let spec = ContainerSpec {
@@ -64,7 +64,7 @@ impl Release {
         }
     }
 
-    /// What a container on this engine is made from.
+    /// Returns what a container on this engine is made from.
     pub(super) async fn image_on(
         &self,
         engine: &Engine,
@@ -73,7 +73,7 @@ impl Release {
         image::share(self.source.engine(), &self.target.image, engine, progress).await
     }
 
-    /// If this fails, the container still ends with the process.
+    /// Removes the image's container. If this fails, it still ends with the process.
     pub async fn close(&self) {
         drop(self.held.release().await);
     }
@@ -100,7 +100,8 @@ async fn id_of(engine: &Engine, image: &str) -> Result<String> {
 async fn id_on_all(
     own: &Engine,
     spec: &ClusterSpec,
-    (source, image): (&Engine, &str),
+    source: &Engine,
+    image: &str,
     progress: &image::Progress,
 ) -> Result<String> {
     let on = async |engine| {

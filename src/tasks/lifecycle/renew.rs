@@ -11,7 +11,7 @@ use crate::provision::existing::Existing;
 use crate::provision::{Env, configs};
 use crate::render::paths::CONFIG;
 
-/// `names` are all nodes, which have to run.
+/// Renews the certificates. `names` are all nodes, which have to run.
 pub async fn renew(env: &Env, names: &[String]) -> Result<()> {
     let existing = Existing::read(env, names).await?;
     let spec = &existing.spec;

@@ -26,7 +26,7 @@ use crate::render::paths::{ADDRESSES, CONFIG, CONTAINERD_CONFIG, MANIFESTS, SHAR
 use crate::state::{Cluster, Group, HostSettings, Member, REPLACED, labels};
 use crate::tasks::commit;
 
-/// With a `release`, the new container has its image.
+/// Replaces a node's container. With a `release`, the new one has that image.
 pub async fn replace(
     env: &Env,
     spec: &ClusterSpec,
@@ -141,7 +141,7 @@ async fn check_new_mounts(spec: &ClusterSpec, old: &Member) -> Result<()> {
         .hint("copy them out with `docker cp`, and remove them from the node"))
 }
 
-/// With a `merge`, the new container has another image.
+/// Writes the new container's files. With a `merge`, the new container has another image.
 async fn fill(
     env: &Env,
     spec: &ClusterSpec,
@@ -166,8 +166,8 @@ async fn fill(
     if let Some(config) = merge.and_then(|merge| merge.containerd.as_deref()) {
         files = files.file(CONTAINERD_CONFIG, 0o600, config);
     }
-    let (mounts, support) =
-        (new.engine().inspect(new.id()).await?.mounts, merge::support_paths(new));
+    let mounts = new.engine().inspect(new.id()).await?.mounts;
+    let support = merge::support_paths(new);
     let skipped = old.container.mounts.keys().chain(mounts.keys()).chain(&support);
     let is_kept = |path: &Path| merge.is_none_or(|merge| !merge.theirs.contains(path));
     new.unpack(old.node.pack_own(skipped, is_kept).await?).await?;
@@ -178,7 +178,7 @@ async fn fill(
     agent::install(spec, new).await
 }
 
-/// For a control plane that is no longer the only one.
+/// Turns leader election back on for a control plane that is no longer the only one.
 async fn with_elections(mut files: Files, machine: &KubeadmNode) -> Result<Files> {
     for flag in &machine.effective.sole_flags {
         let path = format!("{MANIFESTS}/{}.yaml", flag.component);

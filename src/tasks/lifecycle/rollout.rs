@@ -16,10 +16,12 @@ use crate::plan::rollout::{KINDS, Loaded, Rollout};
 use crate::provision::Env;
 use crate::provision::existing::Existing;
 
-/// `nodes` have just got the images of these `names`. Returns once the restarted workloads are available.
+/// Restarts the workloads that run older versions of the images just loaded, and waits for them.
 pub async fn restart(env: &Env, nodes: &[Node], names: &BTreeSet<String>) -> Result<()> {
-    let (existing, events) = (Existing::read(env, &[]).await?, env.events());
-    let (api, pods) = (existing.api().await?, Kind::Pod.path(None));
+    let existing = Existing::read(env, &[]).await?;
+    let events = env.events();
+    let api = existing.api().await?;
+    let pods = Kind::Pod.path(None);
     let inventory = async |node: &Node| {
         let name = existing.machine(node.name())?.effective.node_name.as_str();
         Result::<_>::Ok((name, Inventory::read(node).await?))

@@ -12,10 +12,11 @@ use crate::provision::Env;
 use crate::snapshot::{Draft, LeftOut, Manifest};
 use crate::state::{Cluster, Member};
 
-/// With a `setup` key, it becomes an entry of that cache.
+/// Saves a snapshot. With a `setup` key, it becomes an entry of the setup cache.
 pub async fn save(env: &Env, name: &str, setup: Option<&str>) -> Result<Manifest> {
     let cluster = env.cluster().await?;
-    let (spec, interrupt) = (cluster.spec().await?, &env.executor.interrupt);
+    let spec = cluster.spec().await?;
+    let interrupt = &env.executor.interrupt;
     let (draft, available) = tokio::join!(
         Draft::of(&env.engine, name, &cluster),
         unless_interrupted(interrupt, comeback::working(env, &cluster))

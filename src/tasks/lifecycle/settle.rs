@@ -17,7 +17,7 @@ use crate::provision::existing::Existing;
 use crate::provision::kubeadm_node::{API_SECS, KubeadmNode};
 use crate::snapshot::Contents;
 
-/// Until any API server works.
+/// Waits until any API server works.
 pub async fn await_api(env: &Env, after_start: bool) -> Result<()> {
     let existing = Existing::read(env, &[]).await?;
     let limit = deadline::secs(if after_start { API_SECS } else { 60 });
@@ -35,12 +35,12 @@ pub async fn await_api(env: &Env, after_start: bool) -> Result<()> {
     waited.hint(format!("see `kindrs status --name {name}`"))
 }
 
-/// Until these nodes make a usable cluster.
+/// Waits until these nodes make a usable cluster.
 pub async fn await_usable(env: &Env, names: &[String]) -> Result<()> {
     await_usable_since(&Existing::read(env, names).await?, BTreeMap::new()).await
 }
 
-/// The same for the targets, of which some had their kubelets and controllers `restarted`.
+/// Waits until the targets are usable. Some may have had their kubelets and controllers `restarted`.
 pub(super) async fn await_usable_since(
     existing: &Existing<'_>,
     restarted: BTreeMap<&str, Timestamp>,

@@ -32,9 +32,9 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 
 /// Holds back the kubelets of nodes whose pods have ended. Dropping it lets them start the pods again.
 #[must_use]
-pub(super) struct Emptied(Vec<(Node, Exec)>);
+pub(super) struct HeldKubelets(Vec<(Node, Exec)>);
 
-impl Emptied {
+impl HeldKubelets {
     /// Stops the member's container.
     pub async fn halt(&self, member: &Member) -> Result<()> {
         let Member { node, .. } = member;
@@ -46,18 +46,18 @@ impl Emptied {
 
 /// Gives every pod on these members its hook and its grace period, and returns when all have ended.
 /// A node that is too broken for that can still be halted.
-pub(super) async fn end_pods(env: &Env, members: &[&Member]) -> Emptied {
+pub(super) async fn end_pods(env: &Env, members: &[&Member]) -> HeldKubelets {
     let nodes = members.iter().filter(|member| member.is_node() && member.is_up());
     let held = join_all(nodes.map(|member| hold_kubelet(&member.node))).await;
-    let emptied = Emptied(held.into_iter().flatten().collect());
-    let nodes: Vec<_> = emptied.0.iter().map(|(node, _)| node).collect();
+    let kubelets = HeldKubelets(held.into_iter().flatten().collect());
+    let nodes: Vec<_> = kubelets.0.iter().map(|(node, _)| node).collect();
     let shutdown = Shutdown {
         env,
         budget: Budget::new(env.grace_limit.unwrap_or(Duration::MAX)),
         existing: OnceCell::new(),
     };
     tokio::select! {
-        () = Box::pin(shutdown.run(&nodes)) => emptied,
+        () = Box::pin(shutdown.run(&nodes)) => kubelets,
         never = shutdown.renew_leases(&nodes) => match never {},
     }
 }
@@ -117,7 +117,8 @@ impl Shutdown<'_> {
 
     async fn workloads_on(&self, node: &Node) -> Vec<PodContainer> {
         let listed = node.running_containers().await.unwrap_or_else(|error| {
-            let (name, why) = (node.name(), message(&error));
+            let name = node.name();
+            let why = message(&error);
             self.env
                 .events()
                 .warn(format!("any pods on {name} get only a few seconds to end: {why}"));

@@ -52,7 +52,8 @@ async fn find_edits(
 }
 
 pub async fn perform(env: &Env, release: &Release, step: &UpgradeStep) -> Result<()> {
-    let (existing, target) = (&Existing::read(env, &[]).await?, &release.target);
+    let existing = &Existing::read(env, &[]).await?;
+    let target = &release.target;
     match step {
         UpgradeStep::Prepare(names) => {
             prepare(existing, release, names).await?;
@@ -100,9 +101,10 @@ async fn set_marker(existing: &Existing<'_>, image: &str) -> Result<()> {
 }
 
 async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -> Result<()> {
-    let (env, spec) = (existing.env, &existing.spec);
-    let (authorities, token) =
-        (Authorities::read(existing.control_plane().await?).await?, pki::bootstrap_token());
+    let env = existing.env;
+    let spec = &existing.spec;
+    let authorities = Authorities::read(existing.control_plane().await?).await?;
+    let token = pki::bootstrap_token();
     let nodes: Vec<_> =
         existing.cluster.named(names)?.iter().map(|member| member.node.clone()).collect();
     let edits = find_edits(existing, release, names).await?;
@@ -124,7 +126,7 @@ async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -
     env.each(task, names, async |name| configure(existing.machine(name)?).await).await
 }
 
-/// The tag of etcd in the new config. Without one, kubeadm has to choose.
+/// Returns the tag of etcd in the new config. Without one, kubeadm has to choose.
 async fn next_etcd_tag(node: &Node) -> Result<Option<String>> {
     let documents = yaml::documents(&node.read_text(&next(CONFIG)).await?.unwrap_or_default())?;
     Ok(documents
@@ -132,7 +134,7 @@ async fn next_etcd_tag(node: &Node) -> Result<Option<String>> {
         .find_map(|document| Some(document.pointer("/etcd/local/imageTag")?.as_str()?.to_owned())))
 }
 
-/// A phase of the new kubeadm, with the new config.
+/// Returns a phase of the new kubeadm, with the new config.
 fn next_phase(phase: &[&str]) -> Vec<String> {
     let config = next(BOOTSTRAP);
     [&[KUBEADM, "init", "phase"], phase, &["--config", &config]]
@@ -157,7 +159,8 @@ async fn run_kubeadm(
     release: &Release,
     command: KubeadmCommand,
 ) -> Result<()> {
-    let (node, target) = (&machine.node, &release.target);
+    let node = &machine.node;
+    let target = &release.target;
     if command != KubeadmCommand::Node {
         // kubeadm upgrades to what the cluster's copy says, which still has the old images' tags.
         node.command([KUBEADM, "init", "phase", "upload-config", "all", "--config", &next(CONFIG)])
@@ -195,7 +198,9 @@ async fn converge_addons(
     release: &Release,
     old_node: Option<&str>,
 ) -> Result<()> {
-    let (spec, api, events) = (&existing.spec, existing.api().await?, existing.env.events());
+    let spec = &existing.spec;
+    let api = existing.api().await?;
+    let events = existing.env.events();
     if let Some(tag) = tag_among(&release.preloaded, DNS_IMAGE) {
         api.edit::<ConfigMap>("kube-system", "coredns", |map| fit_corefile(map, Some(&tag)))
             .await?;

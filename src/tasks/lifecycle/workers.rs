@@ -28,8 +28,8 @@ async fn one(existing: &Existing<'_>, name: &str) -> Result<()> {
     if !existing.is_running(name) {
         return Err(eyre!("it is not running").hint(format!("run `kindrs start node {name}`")));
     }
-    let (api, KubeadmNode { node, spec, effective, .. }) =
-        (existing.api().await?, existing.machine(name)?);
+    let api = existing.api().await?;
+    let KubeadmNode { node, spec, effective, .. } = existing.machine(name)?;
     let node_name = &effective.node_name;
     let proxies = async || {
         let mut pods = api.pods_on(node_name).await?;

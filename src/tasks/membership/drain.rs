@@ -112,7 +112,8 @@ impl Drain<'_> {
             while !self.api.evict(pod).await? {
                 self.pause(pod, "its disruption budget forbids the eviction").await;
             }
-            let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+            let namespace = pod.namespace().unwrap_or_default();
+            let name = pod.name_any();
             while self
                 .api
                 .get::<Pod>(&namespace, &name)
@@ -129,7 +130,7 @@ impl Drain<'_> {
         Ok(())
     }
 
-    /// The live pods of a workload that keeps its number up.
+    /// Returns the live pods of a workload that keeps its number up.
     async fn siblings(&self, pod: &Pod) -> Result<Vec<Pod>> {
         let Some(owner) = controller(pod).filter(|owner| owner.kind != "Job") else {
             return Ok(Vec::new());
@@ -142,7 +143,7 @@ impl Drain<'_> {
         Ok(pods)
     }
 
-    /// Until the workload has `ready` pods again, or has no place for another.
+    /// Waits until the workload has `ready` pods again, or has no place for another.
     async fn await_successor(&self, pod: &Pod, ready: usize) -> Result<()> {
         let began = Instant::now();
         while began.elapsed() < deadline::secs(60) {

@@ -30,7 +30,7 @@ impl<'a> Members<'a> {
         Ok(Self(try_join_all(cluster.etcd_hosts().map(ask)).await?.into_iter().flatten().collect()))
     }
 
-    /// Through a healthy member other than the named one. `None` where etcd is the user's own.
+    /// Reaches etcd through a healthy member other than `name`. Returns `None` for the user's own etcd.
     async fn without(&self, name: &str) -> Result<Option<(&str, Membership)>> {
         let mut others = self.0.iter().filter(|(other, ..)| *other != name).peekable();
         if others.peek().is_none() {
@@ -42,7 +42,7 @@ impl<'a> Members<'a> {
         Ok(Some((other, local.membership().await?)))
     }
 
-    /// Returns each member as `name=URL`, the new one included.
+    /// Adds a learner. Returns each member as `name=URL`, the new one included.
     pub async fn add_learner(&self, new: &KubeadmNode) -> Result<Option<Vec<String>>> {
         let Some((_, etcd)) = self.without(new.name()).await? else { return Ok(None) };
         let own = peer_url(new.name());
@@ -61,14 +61,16 @@ impl<'a> Members<'a> {
         etcd.promote(&peer_url(name)).await
     }
 
-    /// A node that is no member is fine.
+    /// Removes a node's etcd member, if it has one.
     pub async fn remove(&self, name: &str) -> Result<()> {
-        let Some((heir, etcd)) = self.without(name).await? else { return Ok(()) };
+        let Some((successor, etcd)) = self.without(name).await? else { return Ok(()) };
         if let Some((_, leader, _)) =
             self.0.iter().find(|(own, _, health)| *own == name && health.is_leader())
         {
             // Failing that, there is an election.
-            drop(async { leader.membership().await?.hand_over_to(&peer_url(heir)).await }.await);
+            drop(
+                async { leader.membership().await?.hand_over_to(&peer_url(successor)).await }.await,
+            );
         }
         etcd.remove(&peer_url(name)).await
     }

@@ -29,7 +29,8 @@ pub async fn point(env: &Env, spec: &ClusterSpec, name: &str) -> Result<()> {
 
 /// Changes only the list of members, in kubeadm's ConfigMap and in the manifest, so users' edits stay.
 async fn restart(spec: &ClusterSpec, machine: &KubeadmNode) -> Result<()> {
-    let (node, endpoints) = (&machine.node, etcd_endpoints(spec));
+    let node = &machine.node;
+    let endpoints = etcd_endpoints(spec);
     let point = |map: &mut Value| {
         let Some(Value::String(text)) = map.pointer_mut("/data/ClusterConfiguration") else {
             return;

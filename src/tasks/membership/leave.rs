@@ -21,34 +21,34 @@ use crate::render::paths::LEAVING;
 use crate::state::{Group, Member, remove_members};
 use crate::tasks::commit;
 
-/// `names` are workers or a single other node.
-pub async fn remove(env: &Env, names: &[String], fate: Volumes) -> Result<()> {
+/// Removes nodes. `names` are workers or a single other node.
+pub async fn remove(env: &Env, names: &[String], policy: Volumes) -> Result<()> {
     let existing = Existing::read(env, names).await?;
     let members = existing.cluster.named(names)?;
     let servers: Vec<_> =
         members.iter().filter(|m| m.group.is_server()).map(|m| m.name()).collect();
     // A node that is too broken to take the marker must still be able to go.
     join_all(members.iter().map(|member| set_marker(member, "leaving\n"))).await;
-    take_out(&existing, names, &servers, fate).await
+    take_out(&existing, names, &servers, policy).await
 }
 
-/// For a node that has no container.
-pub async fn forget(env: &Env, name: &String, group: Group, fate: Volumes) -> Result<()> {
+/// Removes a node that has no container from etcd, the API and the spec.
+pub async fn forget(env: &Env, name: &String, group: Group, policy: Volumes) -> Result<()> {
     let names = std::slice::from_ref(name);
     let servers = Vec::from_iter(group.is_server().then_some(name.as_str()));
-    take_out(&Existing::read(env, names).await?, names, &servers, fate).await
+    take_out(&Existing::read(env, names).await?, names, &servers, policy).await
 }
 
 async fn take_out(
     existing: &Existing<'_>,
     names: &[String],
     servers: &[&str],
-    fate: Volumes,
+    policy: Volumes,
 ) -> Result<()> {
     let task = Task::new("resign", "Leaving the control plane");
     existing.env.each(task, servers, async |name| resign(existing, name).await).await?;
     let task = Task::new("remove", "Removing nodes");
-    existing.env.once(task, async || drop_nodes(existing, names, fate).await).await
+    existing.env.once(task, async || drop_nodes(existing, names, policy).await).await
 }
 
 /// Undoes what `resign` does before it asks etcd.
@@ -73,7 +73,7 @@ async fn resign(existing: &Existing<'_>, name: &str) -> Result<()> {
     let cluster = &existing.cluster;
     balancer::reload(cluster, &existing.spec.without(|node| node.name == name)).await?;
     if let Some(member) = cluster.member(name).filter(|member| member.is_running()) {
-        // The same goes for one that is too broken to answer.
+        // A node that is too broken to answer must still be able to go.
         drop(
             member
                 .node
@@ -85,7 +85,8 @@ async fn resign(existing: &Existing<'_>, name: &str) -> Result<()> {
     }
     Members::survey(cluster, Some(name)).await?.remove(name).await?;
     // Otherwise the next leader waits until these run out.
-    let (api, holder) = (existing.api().await?, format!("{name}_"));
+    let api = existing.api().await?;
+    let holder = format!("{name}_");
     for lease in api.select::<Lease>("metadata.namespace=kube-system").await? {
         let identity = lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_ref());
         if identity.is_some_and(|identity| identity.starts_with(&holder)) {
@@ -95,12 +96,13 @@ async fn resign(existing: &Existing<'_>, name: &str) -> Result<()> {
     Ok(())
 }
 
-async fn drop_nodes(existing: &Existing<'_>, names: &[String], fate: Volumes) -> Result<()> {
-    let (env, api) = (existing.env, existing.api().await?);
+async fn drop_nodes(existing: &Existing<'_>, names: &[String], policy: Volumes) -> Result<()> {
+    let env = existing.env;
+    let api = existing.api().await?;
     let storage = volumes::survey(existing, names).await?;
     let registered: Vec<_> = storage.leaving.iter().map(|it| it.node.name_any()).collect();
     try_join_all(registered.iter().map(|node| api.delete_node(node))).await?;
-    let deleted = match fate {
+    let deleted = match policy {
         Volumes::Delete => volumes::delete(env, api, &storage).await?,
         Volumes::Keep => {
             for risk in storage.at_risk() {

@@ -21,7 +21,7 @@ pub async fn check(env: &Env, names: &[String]) -> Result<()> {
     survey(&Existing::read(env, names).await?, names).await?.check()
 }
 
-/// A node whose Node object has gone is still known by its name.
+/// Lists the cluster's storage. A node whose Node object has gone is still known by its name.
 pub(super) async fn survey(existing: &Existing<'_>, names: &[String]) -> Result<Storage> {
     let api = existing.api().await?;
     let stored = existing.cluster.stored().await?;
@@ -79,7 +79,8 @@ pub(super) async fn delete<'a>(
 /// Has each StatefulSet make a new claim in the place of one that was deleted.
 pub(super) async fn renew(api: &Api, deleted: &[&PersistentVolumeClaim]) -> Result<()> {
     for claim in deleted {
-        let (namespace, name) = (claim.namespace().unwrap_or_default(), claim.name_any());
+        let namespace = claim.namespace().unwrap_or_default();
+        let name = claim.name_any();
         let check = async || {
             Ok(match api.get::<PersistentVolumeClaim>(&namespace, &name).await? {
                 Some(now) if now.uid() == claim.uid() => {

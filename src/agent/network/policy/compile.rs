@@ -30,7 +30,7 @@ enum Direction {
 }
 
 impl Direction {
-    /// The header fields that hold the isolated pod and its peer.
+    /// Returns the header fields that hold the isolated pod and its peer.
     fn fields(self) -> (&'static str, &'static str) {
         match self {
             Self::Egress => ("saddr", "daddr"),
@@ -40,7 +40,7 @@ impl Direction {
 }
 
 impl Cluster {
-    /// The chains for the node with this name and these pod ranges; none if it isolates no pod.
+    /// Returns the chains for the node with this name and these pod ranges; none if it isolates no pod.
     pub fn chains(mut self, node: &str, ranges: &[IpNet], booted: Option<Timestamp>) -> String {
         let outdated = self.take_outdated_addresses(node, booted);
         let local: Vec<_> = self.pods.iter().filter(|pod| pod.node == node).collect();
@@ -95,7 +95,7 @@ impl Cluster {
         matches
     }
 
-    /// A match for each thing that the pod may do, or `None` if no policy isolates it.
+    /// Returns a match for each thing that the pod may do, or `None` if no policy isolates it.
     fn allowed(&self, pod: &Pod, direction: Direction) -> Option<BTreeSet<Match>> {
         let mut allowed = None;
         for policy in &self.policies {

@@ -22,20 +22,20 @@ impl Match {
         Self { family: Some(family), conditions: vec![format!("{} {condition}", family.keyword())] }
     }
 
-    /// `None` if no packet can match both, as they are of different families.
+    /// Combines two matches. Returns `None` if they are of different IP families.
     pub fn and(&self, other: &Self) -> Option<Self> {
         let clash = self.family.zip(other.family).is_some_and(|(ours, theirs)| ours != theirs);
         let conditions = [&self.conditions[..], &other.conditions].concat();
         (!clash).then_some(Self { family: self.family.or(other.family), conditions })
     }
 
-    /// The whole rule.
+    /// Returns the rule that gives matching packets this verdict.
     pub fn then(&self, verdict: &str) -> String {
         [&self.conditions[..], &[verdict.to_owned()]].concat().join(" ")
     }
 }
 
-/// The pods' addresses in `field`: one match for each family that they have addresses of.
+/// Returns the pods' addresses in `field`: one match for each family that they have addresses of.
 pub fn among(field: &str, pods: &[&Pod]) -> Vec<Match> {
     let families = addresses(pods).into_iter();
     families.map(|(family, ips)| Match::header(family, format!("{field} {}", set(ips)))).collect()
@@ -50,13 +50,13 @@ pub fn within(field: &str, range: IpNet, except: &[impl Display]) -> Match {
     within
 }
 
-/// The addresses in `range` that belong to none of the pods.
+/// Returns the addresses in `range` that belong to none of the pods.
 pub fn unaccounted(field: &str, range: IpNet, pods: &[&Pod]) -> Match {
     let known = addresses(pods).remove(&Family::of(range.addr())).unwrap_or_default();
     within(field, range, &Vec::from_iter(known))
 }
 
-/// Packets from one of the pods to itself, as when a Service sends it its own call.
+/// Matches packets from one of the pods to itself, as when a Service sends it its own call.
 pub fn hairpins(pods: &[&Pod]) -> Vec<Match> {
     let matches = addresses(pods).into_iter().map(|(family, ips)| {
         let pairs = set(ips.iter().map(|ip| format!("{ip} . {ip}")));
@@ -86,7 +86,7 @@ fn addresses(pods: &[&Pod]) -> BTreeMap<Family, BTreeSet<IpAddr>> {
     families
 }
 
-/// There must be an element: nft has no way to write an empty set.
+/// Formats a set, which needs an element: nft has no way to write an empty set.
 fn set(elements: impl IntoIterator<Item = impl Display>) -> String {
     let elements: Vec<_> = elements.into_iter().map(|element| element.to_string()).collect();
     format!("{{ {} }}", elements.join(", "))

@@ -58,14 +58,15 @@ pub async fn enforce(client: Client, node: &str, mut nodes: Mirror<Node>, enforc
     }
 }
 
-/// In whole seconds, as the API has its times.
+/// Returns when the node booted, in whole seconds like the API's times.
 fn boot_time() -> Option<Timestamp> {
     let modified = std::fs::metadata(BOOTED).ok()?.modified().ok()?;
     Timestamp::from_second(Timestamp::try_from(modified).ok()?.as_second()).ok()
 }
 
 struct Table<'a> {
-    /// `None` at first: an earlier run, or the node's entrypoint, may have left rules behind.
+    /// The installed chains. They are unknown at first: an earlier run, or the node's entrypoint,
+    /// may have left rules behind.
     chains: Option<String>,
     enforced: &'a Notify,
 }

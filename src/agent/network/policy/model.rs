@@ -34,9 +34,10 @@ pub struct Pod {
     pub namespace: String,
     pub labels: Labels,
     pub node: String,
-    /// Empty until the kubelet reports them, which is after the first container has started.
+    /// The pod's addresses. They are empty until the kubelet reports them, which is after the first
+    /// container has started.
     pub addresses: Vec<IpAddr>,
-    /// When it, or any of its containers, last started.
+    /// The latest start of the pod or of any of its containers.
     pub started: Option<Timestamp>,
     named_ports: Vec<(String, Protocol, u16)>,
 }
@@ -44,7 +45,8 @@ pub struct Pod {
 impl Pod {
     /// Leaves out pods that have no address of their own, and those that have given theirs back.
     pub fn view(pod: core::Pod) -> Option<Self> {
-        let (spec, status) = (pod.spec?, pod.status.unwrap_or_default());
+        let spec = pod.spec?;
+        let status = pod.status.unwrap_or_default();
         let ended = matches!(status.phase.as_deref(), Some("Succeeded" | "Failed"));
         if ended || spec.host_network == Some(true) {
             return None;
@@ -88,7 +90,7 @@ fn last_start(status: &core::PodStatus) -> Option<Timestamp> {
 pub struct Policy {
     pub namespace: String,
     pub subjects: Selector,
-    /// `None` leaves the direction alone; an empty list allows nothing.
+    /// The ingress rules. `None` leaves the direction alone; an empty list allows nothing.
     pub ingress: Option<Vec<Rule>>,
     pub egress: Option<Vec<Rule>>,
 }
@@ -175,7 +177,7 @@ fn selector(labels: impl Into<Option<LabelSelector>>) -> Option<Selector> {
 pub enum Port {
     Any,
     Numbers(Protocol, RangeInclusive<u16>),
-    /// Looked up in the pod that receives the connection.
+    /// A port name, which is looked up in the pod that receives the connection.
     Named(Protocol, String),
 }
 

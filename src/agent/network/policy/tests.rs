@@ -8,7 +8,7 @@ fn parse<K: DeserializeOwned>(object: Value) -> K {
     serde_json::from_value(object).unwrap()
 }
 
-/// A pod labelled `app`, whose port `http` is 8000 plus the last number of its addresses.
+/// Returns a pod labelled `app`, whose port `http` is 8000 plus the last number of its addresses.
 fn pod(namespace: &str, app: &str, node: &str, host: u8) -> Value {
     json!({
         "metadata": { "namespace": namespace, "labels": { "app": app } },
@@ -23,7 +23,7 @@ fn pod(namespace: &str, app: &str, node: &str, host: u8) -> Value {
     })
 }
 
-/// The chains on the node `here` for policies in the namespace `shop`, given by their specs.
+/// Returns the chains on the node `here` for policies in the namespace `shop`, given by their specs.
 fn chains_with(more_pods: &[Value], specs: &[&str]) -> String {
     let pods = [
         pod("shop", "web", "here", 2),
@@ -46,7 +46,7 @@ fn chains_with(more_pods: &[Value], specs: &[&str]) -> String {
     cluster.chains("here", &ranges, "2026-01-01T12:00:00Z".parse().ok())
 }
 
-/// The rules of the one chain that these rules for the pod `web` lead to.
+/// Returns the rules of the one chain that these rules for the pod `web` lead to.
 fn web_rules(direction: &str, rules: &str) -> String {
     let key = direction.to_lowercase();
     let subject = "podSelector: {matchLabels: {app: web}}";
@@ -184,7 +184,8 @@ fn a_pod_is_isolated_before_its_address_is_known() {
 
 #[test]
 fn pods_without_an_address_of_their_own_are_left_out() {
-    let (mut ended, mut on_host) = (pod("shop", "job", "here", 7), pod("shop", "ds", "here", 8));
+    let mut ended = pod("shop", "job", "here", 7);
+    let mut on_host = pod("shop", "ds", "here", 8);
     ended["status"]["phase"] = json!("Succeeded");
     on_host["spec"]["hostNetwork"] = json!(true);
     assert_eq!(chains_with(&[ended, on_host], &[DENY_ALL]), chains_with(&[], &[DENY_ALL]));

@@ -17,7 +17,7 @@ use crate::state::{Member, labels};
 const BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 /// Where files do not depend on the image's other files, so a changed one can always stay.
 const INDEPENDENT: [&str; 2] = ["/opt/cni/bin", "/etc/ssl/certs"];
-/// Each image has its own, which follow from its other files.
+/// The files that each image generates from its other files.
 const DERIVED: [&str; 3] = ["/etc/ld.so.cache", "/etc/.updated", "/kind/product_name"];
 
 /// How a node's files and those of another image come together.
@@ -25,15 +25,16 @@ const DERIVED: [&str; 3] = ["/etc/ld.so.cache", "/etc/.updated", "/kind/product_
 pub struct Merge {
     /// The paths that the new image has, and whose content it decides.
     pub theirs: BTreeSet<PathBuf>,
-    /// Set if the user has edited containerd's config.
+    /// The merged containerd config, if the user has edited the old one.
     pub containerd: Option<String>,
     conflicts: Vec<String>,
 }
 
 impl Merge {
-    /// `new` is an unchanged container of the other image.
+    /// Compares a node's files with both images. `new` is an unchanged container of the other image.
     pub async fn find(spec: &ClusterSpec, old: &Member, new: &Node) -> Result<Self> {
-        let (engine, cluster) = (old.node.engine(), spec.name.as_str());
+        let engine = old.node.engine();
+        let cluster = spec.name.as_str();
         let unchanged = ContainerSpec {
             name: format!("{cluster}_upgrade-{:08x}", rand::random::<u32>()),
             image: old.container.image_id.clone(),
@@ -66,7 +67,8 @@ impl Merge {
         let configured: BTreeSet<_> =
             spec.extras.files.iter().map(|it| Path::new(&it.path)).collect();
         for (path, theirs) in theirs {
-            let (mine, before) = (mine.get(&path), before.get(&path));
+            let mine = mine.get(&path);
+            let before = before.get(&path);
             let is_in = |roots: &[&str]| roots.iter().any(|root| path.starts_with(root));
             let is_unchanged = mine == before
                 || is_in(&DERIVED)
@@ -83,7 +85,7 @@ impl Merge {
             }
         }
         if let Some(text) = node_files::read_containerd_config(spec, &old.node).await? {
-            let merged = merge.containerd_config(spec, &text, [base, new]).await;
+            let merged = merge.containerd_config(spec, &text, base, new).await;
             if !merged
                 .wrap_err_with(|| format!("cannot read {CONTAINERD_CONFIG} on {}", old.name()))?
             {
@@ -98,7 +100,8 @@ impl Merge {
         &mut self,
         spec: &ClusterSpec,
         mine: &str,
-        [base, new]: [&Node; 2],
+        base: &Node,
+        new: &Node,
     ) -> Result<bool> {
         let configured = async |node: &Node| {
             let original = node.read_from_image(CONTAINERD_CONFIG).await?;
@@ -134,12 +137,12 @@ impl Merge {
     }
 }
 
-/// The files that kindrs writes into every container.
+/// Returns the files that kindrs writes into every container.
 pub(super) fn support_paths(node: &Node) -> Vec<String> {
     node_files::support_files(node).paths().map(|path| path.display().to_string()).collect()
 }
 
-/// Whether the bundle has only what its image has and what `trustedCAs` adds at each start.
+/// Returns whether the bundle has only what its image has and what `trustedCAs` adds at each start.
 async fn has_plain_bundle(node: &Node, base: &Node) -> Result<bool> {
     let (mine, plain) = tokio::try_join!(node.read_text(BUNDLE), base.read_text(BUNDLE))?;
     Ok(mine.as_deref().and_then(|text| text.split("# kindrs: begin\n").next()) == plain.as_deref())

@@ -25,7 +25,7 @@ const SIGNATURE_CHARS: usize = 160;
 pub(super) struct Keyless<'a> {
     existing: Existing<'a>,
     certificates: String,
-    /// By node.
+    /// etcd's directories, by node.
     etcd: Vec<(String, Directories)>,
     roots: Roots,
     /// Texts by which a copy of one of the cluster's credentials is known.
@@ -54,7 +54,7 @@ impl<'a> Keyless<'a> {
         })
     }
 
-    /// The nodes must be paused.
+    /// Copies the nodes, which must be paused, without their keys. Returns etcd's database.
     pub async fn copy(&self, draft: &Draft, cluster: &Cluster) -> Result<Database> {
         let etcd = self.etcd.iter().flat_map(|(_, own)| [own.data.as_str(), own.log.as_str()]);
         let keys = certificate_files(&self.certificates);
@@ -116,7 +116,7 @@ fn holds_credential(place: &str) -> Report {
     )
 }
 
-/// Without those that the user mounts, which every cluster of this config has.
+/// Returns the cluster's root keys, except mounted ones, which every cluster of this config has.
 async fn own_roots(KubeadmNode { node, spec, effective, .. }: &KubeadmNode) -> Result<Roots> {
     let read = async |file: String| {
         let path = format!("{}/{file}", effective.certificates_dir);
@@ -127,7 +127,7 @@ async fn own_roots(KubeadmNode { node, spec, effective, .. }: &KubeadmNode) -> R
     Ok(files.into_iter().flatten().collect())
 }
 
-/// Traces of the admin's kubeconfig and of the bootstrap token, which steps may have copied.
+/// Returns traces of the admin's kubeconfig and of the bootstrap token, which steps may have copied.
 async fn logins(KubeadmNode { node, .. }: &KubeadmNode) -> Result<Vec<String>> {
     let (admin, config) = tokio::try_join!(
         node.read_from_image("/etc/kubernetes/admin.conf"),

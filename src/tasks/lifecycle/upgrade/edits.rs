@@ -43,7 +43,7 @@ struct KubeletEdits {
     flags: Vec<String>,
 }
 
-/// The files, by name, that these phases would write to `directory`.
+/// Returns the files, by name, that these phases would write to `directory`.
 async fn preview(
     node: &Node,
     kubeadm: &str,
@@ -136,7 +136,7 @@ pub async fn upgrade_kubelet(node: &Node, kubeadm: &str) -> Result<()> {
 }
 
 impl Edits {
-    /// Those of each of these nodes. Refuses edits that an upgrade cannot take along.
+    /// Returns each node's edits. Refuses edits that an upgrade cannot take along.
     pub async fn find(
         existing: &Existing<'_>,
         authorities: &Authorities,
@@ -196,7 +196,8 @@ async fn find_uploaded(
     existing: &Existing<'_>,
     authorities: &Authorities,
 ) -> Result<UploadedEdits> {
-    let (spec, machine) = (&existing.spec, existing.control_plane().await?);
+    let spec = &existing.spec;
+    let machine = existing.control_plane().await?;
     let read = async |name: &str, key: &str| {
         let map = machine.api().await?.get::<ConfigMap>("kube-system", name).await?;
         let text = map.and_then(|map| map.data?.remove(key));
@@ -216,7 +217,7 @@ async fn find_uploaded(
     UploadedEdits::find(spec, &facts, uploaded).wrap_err("cannot read the ConfigMap kubeadm-config")
 }
 
-/// A line for each edited static pod that the upgrade writes anew.
+/// Returns a line for each edited static pod that the upgrade writes anew.
 async fn edited_pods(
     spec: &ClusterSpec,
     machine: &KubeadmNode,
@@ -224,7 +225,8 @@ async fn edited_pods(
     target: &Target,
     uploaded: &UploadedEdits,
 ) -> Result<Vec<String>> {
-    let (node, role) = (&machine.node, machine.spec.role);
+    let node = &machine.node;
+    let role = machine.spec.role;
     let mut phases = Vec::new();
     let member = etcd::Local::of(node).await?;
     let has_other_etcd = member.is_some_and(|member| {

@@ -1,9 +1,8 @@
 //! Breaking a cluster on purpose, and healing it.
 
-pub(super) mod rules;
-
 use futures::future::{join_all, try_join_all};
 
+use super::fault_rules;
 use super::transaction::{Request, Transaction};
 use crate::base::error::{Hint, Report, Result, all_ok, eyre};
 use crate::state::{Cluster, Member};
@@ -14,8 +13,8 @@ fn not_running(member: &Member) -> Report {
         .hint(format!("run `kindrs start node {name}` first"))
 }
 
-/// The members with these names, if each can take a rule.
-fn victims<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a Member>> {
+/// Returns the members with these names, if each can take a rule.
+fn running_nodes<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a Member>> {
     let members = cluster.named(names)?;
     if let Some(other) = members.iter().find(|member| !member.is_node()) {
         return Err(eyre!("{} is no Kubernetes node", other.name())
@@ -27,11 +26,13 @@ fn victims<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a Member>
     }
 }
 
-/// With no names in `from`, the other side is every other container of the cluster that is up.
+/// Cuts nodes off from others. With no names in `from`, the other side is every other container of
+/// the cluster that is up.
 pub async fn partition(request: &Request<'_>, nodes: &[String], from: &[String]) -> Result<()> {
     let partition = async |tx: &Transaction<'_>| {
         let cluster = tx.recover().await?;
-        let (inside, mut outside) = (victims(&cluster, nodes)?, cluster.named(from)?);
+        let inside = running_nodes(&cluster, nodes)?;
+        let mut outside = cluster.named(from)?;
         if let Some(both) = from.iter().find(|name| nodes.contains(name)) {
             return Err(eyre!("{both} is on both sides").hint("name it only once"));
         }
@@ -48,7 +49,7 @@ pub async fn partition(request: &Request<'_>, nodes: &[String], from: &[String])
                 .hint("`kindrs fault loss NODE 100` cuts a node off from the host too"));
         }
         let peers: Vec<_> = outside.iter().map(|member| &member.container).collect();
-        try_join_all(inside.iter().map(|member| rules::partition(&member.node, &peers)))
+        try_join_all(inside.iter().map(|member| fault_rules::partition(&member.node, &peers)))
             .await
             .map(drop)
     };
@@ -58,8 +59,8 @@ pub async fn partition(request: &Request<'_>, nodes: &[String], from: &[String])
 pub async fn loss(request: &Request<'_>, nodes: &[String], percent: f64) -> Result<()> {
     let loss = async |tx: &Transaction<'_>| {
         let cluster = tx.recover().await?;
-        let members = victims(&cluster, nodes)?;
-        try_join_all(members.iter().map(|member| rules::lose(&member.node, percent)))
+        let members = running_nodes(&cluster, nodes)?;
+        try_join_all(members.iter().map(|member| fault_rules::lose(&member.node, percent)))
             .await
             .map(drop)
     };
@@ -81,11 +82,15 @@ pub async fn freeze(request: &Request<'_>, nodes: &[String]) -> Result<()> {
     request.locked(freeze).await
 }
 
-/// Goes on past failures.
+/// Ends all faults, and goes on past failures.
 pub async fn heal(request: &Request<'_>) -> Result<()> {
     let one = async |member: &Member| {
         member.thaw().await?;
-        if member.is_node() && member.is_up() { rules::clear(&member.node).await } else { Ok(()) }
+        if member.is_node() && member.is_up() {
+            fault_rules::clear(&member.node).await
+        } else {
+            Ok(())
+        }
     };
     let heal = async |tx: &Transaction<'_>| {
         all_ok(join_all(tx.recover().await?.members.iter().map(one)).await)

@@ -62,7 +62,7 @@ pub async fn partition(node: &Node, peers: &[&Container]) -> Result<()> {
     change(node, peers.iter().map(|peer| cut_off(peer)).collect::<Result<_>>()?).await
 }
 
-/// Goes by the neighbour that a packet comes from or goes to, which covers the peer's pods too.
+/// Returns rules that drop a peer's packets. They match the next hop, so they cover its pods too.
 fn cut_off(Container { name, state, mac, ipv4, ipv6, .. }: &Container) -> Result<String> {
     // A stopped container has no address, so this rule only keeps its name.
     if !matches!(state, State::Running | State::Paused) {
@@ -114,7 +114,7 @@ pub async fn clear(node: &Node) -> Result<()> {
     change(node, format!("delete table {TABLE}\n")).await
 }
 
-/// A frozen node cannot be asked for its other faults.
+/// Returns a node's faults. A frozen node cannot be asked for its other ones.
 pub async fn of(member: &Member) -> Result<Vec<Fault>> {
     let kinds = match member.container.state {
         State::Paused => vec![Kind::Freeze],
