@@ -20,12 +20,12 @@ pub fn check_scale() -> Result<()> {
     })
 }
 
-/// The factor by which this host is allowed to be slow.
+/// Returns the factor by which this host is allowed to be slow.
 pub fn scale() -> f64 {
     SCALE.unwrap_or(1.0)
 }
 
-/// A deadline that is `secs` long on an ordinary host.
+/// Returns a deadline that is `secs` long on an ordinary host.
 pub fn secs(secs: u64) -> Duration {
     Duration::from_secs(secs).mul_f64(scale())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Go's syntax, which kind's users write: `90s`, `1m30s`, `1.5h`, or a bare `0`.
+/// Parses Go's syntax, which kind's users write: `90s`, `1m30s`, `1.5h`, or a bare `0`.
 pub fn parse(text: &str) -> Result<Duration, String> {
     const UNITS: [(&str, f64); 7] = [
         ("ns", 1e-9),
@@ -14,7 +14,8 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         ("h", 3600.0),
     ];
     let sum = || {
-        let (mut rest, mut secs) = (text, 0.0);
+        let mut rest = text;
+        let mut secs = 0.0;
         loop {
             let (number, tail) =
                 rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);

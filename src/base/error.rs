@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 
 /// Attaches what the user can try next.
 pub trait Hint {
-    /// Shown on its own line below the error.
+    /// Adds a hint, which is shown on its own line below the error.
     fn hint(self, text: impl Into<String>) -> Self;
 }
 
@@ -30,7 +30,7 @@ struct Advice {
     cause: Report,
 }
 
-/// The chain of causes on one line, without the hints.
+/// Returns the chain of causes on one line, without the hints.
 pub fn message(error: &Report) -> String {
     let mut text = String::new();
     for link in error.chain().filter(|link| !link.is::<Advice>()) {
@@ -49,7 +49,7 @@ pub fn message(error: &Report) -> String {
     text
 }
 
-/// The hints in an error, most specific first.
+/// Returns the hints in an error, most specific first.
 pub fn hints(error: &Report) -> Vec<String> {
     let advice = error.chain().rev().filter_map(|link| link.downcast_ref::<Advice>());
     advice.map(|advice| advice.text.clone()).collect()
@@ -79,7 +79,7 @@ pub fn all_ok<T>(results: impl IntoIterator<Item = Result<T>>) -> Result<()> {
     combine(results.into_iter().filter_map(Result::err).collect())
 }
 
-/// The result of some work, given that of cleaning up after it. The first error stays the cause.
+/// Combines the result of some work with that of its cleanup. The first error stays the cause.
 pub fn with_cleanup<T>(work: Result<T>, cleanup: Result<()>) -> Result<T> {
     match (work, cleanup) {
         (Err(first), Err(later)) => {
@@ -90,7 +90,7 @@ pub fn with_cleanup<T>(work: Result<T>, cleanup: Result<()>) -> Result<T> {
     }
 }
 
-/// Whether an error of this type is among the causes.
+/// Returns whether an error of this type is among the causes.
 pub fn is<E: std::error::Error + 'static>(error: &Report) -> bool {
     error.chain().any(|cause| cause.is::<E>())
 }

@@ -2,11 +2,11 @@
 
 pub struct Field<'a> {
     pub number: u64,
-    /// With its tag and length.
+    /// The field's bytes, with its tag and length.
     encoded: &'a [u8],
-    /// None unless it is text, bytes or a message.
+    /// The content of a field of text, bytes or a message.
     pub content: Option<&'a [u8]>,
-    /// Zero unless it is an integer.
+    /// The value of an integer field, or zero for any other.
     integer: u64,
 }
 
@@ -14,7 +14,7 @@ pub struct Field<'a> {
 pub struct Message<'a>(Vec<Field<'a>>);
 
 impl<'a> Message<'a> {
-    /// None if the bytes are no message.
+    /// Splits a message into its fields. Returns `None` if the bytes are not a message.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         fields(bytes).map(Self)
     }
@@ -32,7 +32,7 @@ impl<'a> Message<'a> {
     }
 }
 
-/// None if the bytes are no message.
+/// Splits a message into its fields. Returns `None` if the bytes are not a message.
 pub fn fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
     let mut fields = Vec::new();
     while !message.is_empty() {
@@ -59,7 +59,7 @@ pub fn fields(mut message: &[u8]) -> Option<Vec<Field<'_>>> {
     Some(fields)
 }
 
-/// The content of each field to which the numbers of `path` lead.
+/// Returns the content of each field to which the numbers of `path` lead.
 pub fn find<'a>(message: &'a [u8], path: &[u64]) -> Vec<&'a [u8]> {
     let Some((number, rest)) = path.split_first() else { return vec![message] };
     let Some(message) = Message::parse(message) else { return Vec::new() };
@@ -78,7 +78,7 @@ pub fn edit(message: &[u8], path: &[u64], change: &dyn Fn(&[u8]) -> Option<Vec<u
     })
 }
 
-/// The same for all of a message's own fields that have content. Other bytes come out as they went in.
+/// Changes or drops each top-level field that has content. Other bytes stay as they are.
 pub fn edit_each(message: &[u8], change: impl Fn(u64, &[u8]) -> Option<Vec<u8>>) -> Vec<u8> {
     let Some(fields) = fields(message) else { return message.into() };
     let mut result = Vec::with_capacity(message.len());
@@ -92,12 +92,12 @@ pub fn edit_each(message: &[u8], change: impl Fn(u64, &[u8]) -> Option<Vec<u8>>)
     result
 }
 
-/// A field of text, bytes or a message.
+/// Encodes a field of text, bytes or a message.
 pub fn encode(number: u64, content: &[u8]) -> Vec<u8> {
     [&varints([number << 3 | 2, content.len() as u64]), content].concat()
 }
 
-/// A field that holds an integer.
+/// Encodes a field that holds an integer.
 pub fn encode_number(number: u64, value: u64) -> Vec<u8> {
     varints([number << 3, value])
 }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use regex::bytes::{Captures, Regex};
 
-/// In each, the one group is the secret.
+/// Patterns for secrets. In each, the one group is the secret.
 const PATTERNS: [&str; 7] = [
     // A bootstrap token. Events have names of the same form, but seldom such short ones.
     r"(?:^|[^\w./-])[a-z0-9]{6}\.([a-z0-9]{16})\b",
@@ -24,7 +24,8 @@ static SECRET: LazyLock<Regex> = LazyLock::new(|| {
 
 fn hide_bytes(text: &[u8]) -> Cow<'_, [u8]> {
     SECRET.replace_all(text, |found: &Captures| {
-        let (whole, secret) = (found.get_match(), found.iter().flatten().last());
+        let whole = found.get_match();
+        let secret = found.iter().flatten().last();
         let secret = secret.unwrap_or(whole);
         [&text[whole.start()..secret.start()], b"redacted", &text[secret.end()..whole.end()]]
             .concat()
@@ -37,7 +38,8 @@ pub fn hide(text: &str) -> String {
 
 /// Copies a log line by line.
 pub fn copy_hiding(mut from: impl BufRead, to: impl Write) -> io::Result<()> {
-    let (mut to, mut line) = (io::BufWriter::new(to), Vec::new());
+    let mut to = io::BufWriter::new(to);
+    let mut line = Vec::new();
     let has = |line: &[u8], part: &[u8]| line.windows(part.len()).any(|window| window == part);
     // A key that spans lines is held back until its end, or until it is too long to be one.
     let is_open = |text: &[u8]| {

@@ -7,7 +7,7 @@ use super::error::Result;
 
 pub enum Check<T> {
     Done(T),
-    /// Holds the reason.
+    /// The condition does not hold yet, for this reason.
     NotYet(String),
 }
 
@@ -33,7 +33,8 @@ pub async fn until<T>(
     waited.unwrap_or_else(|_| Err(deadline::expired(limit, &format!("{condition}: {last}"))))
 }
 
-/// The pause after a look at a cluster. A slow one means a busy host, whose processor the cluster needs more.
+/// Returns the pause between two checks. A slow check means a busy host, so the pause grows with
+/// it.
 pub fn pause_after(look: Duration) -> Duration {
     (look * 3).clamp(Duration::from_millis(80), Duration::from_secs(1))
 }

@@ -19,7 +19,8 @@ pub fn documents(text: &str) -> Result<Vec<Value>> {
     Ok(serde_saphyr::from_multiple_with_options(text, options)?)
 }
 
-/// Bounds for users' files, as CRDs and big kubeconfigs pass the usual ones. The caller bounds the text.
+/// Returns the limits for users' files, as CRDs and big kubeconfigs exceed the usual ones. The
+/// caller must limit the text's size.
 pub fn large_file_options() -> serde_saphyr::Options {
     let budget = serde_saphyr::budget! {
         max_events: 4 * MAX_VALUES, max_nodes: MAX_VALUES, max_documents: MAX_DOCUMENTS,
@@ -28,7 +29,7 @@ pub fn large_file_options() -> serde_saphyr::Options {
     serde_saphyr::options! { with_snippet: false, emit_comments: false, budget: budget }
 }
 
-/// The refusal for a file that is not at fault, only past those bounds.
+/// Returns the error for a file that is valid but exceeds the limits of [`large_file_options`].
 pub fn over_limit(error: &serde_saphyr::Error) -> Option<Report> {
     let limit = match error.budget_breach()? {
         BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => format!("{MAX_VALUES} values"),
@@ -55,7 +56,8 @@ pub fn manifests(text: &str) -> Result<Vec<Value>> {
     }
 }
 
-/// The line at which a map turns out to be two objects, of which the later would replace the earlier.
+/// Returns the line at which a map turns out to be two objects, of which the later would replace
+/// the earlier.
 fn second_object(text: &str) -> Option<usize> {
     #[derive(Default)]
     struct Map {

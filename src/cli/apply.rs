@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::args::{DeleteVolumes, Drain, Grace, Kubeconfig, Name, Wishes};
-use super::session::{Session, Subject, print};
+use super::args::{ClusterFlags, DeleteVolumes, Drain, Grace, Kubeconfig, Name};
+use super::output::print;
+use super::session::{Session, Subject};
 use super::{create, ports};
 use crate::base::error::Result;
 use crate::config::Overrides;
@@ -20,7 +21,7 @@ pub struct Args {
     #[arg(short = 'f', long, value_name = "FILE")]
     config: PathBuf,
     #[command(flatten)]
-    wishes: Wishes,
+    flags: ClusterFlags,
     /// Print the plan and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -41,7 +42,7 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let overrides = Overrides { may_use_stored: true, ..args.wishes.overrides(args.name.given()) };
+    let overrides = Overrides { may_use_stored: true, ..args.flags.overrides(args.name.given()) };
     let loaded = create::load(session, Some(&args.config), &overrides)?;
     let engine = session.engine().await?;
     let loaded = for_engine(loaded, &engine).await?;

@@ -102,7 +102,7 @@ impl<T: FromStr> FromStr for Switch<T> {
     }
 }
 
-/// The values that follow the last `=false`, which is noted in `off`.
+/// Returns the values that follow the last `=false`, which is noted in `off`.
 fn values<T>(
     given: impl IntoIterator<Item = Switch<T>>,
     flag: Flag,
@@ -124,7 +124,7 @@ fn values<T>(
 /// What can be asked of a cluster without a config.
 #[derive(clap::Args)]
 #[group(skip)]
-pub struct Wishes {
+pub struct ClusterFlags {
     /// How many workers to create [default: 0]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
@@ -164,7 +164,7 @@ pub struct Wishes {
     gpus: Vec<Switch<Device>>,
 }
 
-impl Wishes {
+impl ClusterFlags {
     pub fn overrides(self, name: Option<String>) -> Overrides {
         let Self {
             workers,
@@ -222,7 +222,7 @@ pub struct Start {
 }
 
 impl Start {
-    /// `loaded` counts only without a snapshot.
+    /// Returns the recipe for the cluster. With a snapshot, `loaded` is ignored.
     pub fn recipe(&self, loaded: Loaded) -> Recipe {
         let directory = non_empty(&self.cache_dir).map(Into::into);
         match &self.from_snapshot {
@@ -232,7 +232,8 @@ impl Start {
     }
 }
 
-/// clap's own parser refuses `--flag=`, which kind takes as absent.
+/// Parses a path that may be empty. clap's own parser refuses `--flag=`, which kind takes as
+/// absent.
 pub fn maybe_empty_path() -> impl TypedValueParser<Value = PathBuf> {
     clap::builder::OsStringValueParser::new().map(PathBuf::from)
 }

@@ -58,7 +58,7 @@ enum Kind {
     Source,
 }
 
-/// A minor version stands for the one of which there are packages.
+/// Parses a version. A minor version stands for the patch release that has packages.
 fn version(text: &str) -> Result<semver::Version, String> {
     let packaged = text.parse().ok().and_then(KubernetesVersion::packaged);
     packaged.or_else(|| text.trim_start_matches('v').parse().ok()).ok_or_else(|| {

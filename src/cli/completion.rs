@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap_complete::engine::{ArgValueCandidates, CompletionCandidate};
 use clap_complete::env::{CompleteEnv, Shells};
 
+use super::output::print;
 use super::persona::Persona;
-use super::session::print;
 use crate::base::error::{Result, eyre};
 use crate::engine::Engine;
 use crate::snapshot::Snapshot;
@@ -24,7 +24,9 @@ pub struct Args {
 }
 
 pub fn run(persona: Persona, args: &Args) -> Result<()> {
-    let (shells, shell, name) = (Shells::builtins(), args.shell.to_string(), persona.name());
+    let shells = Shells::builtins();
+    let shell = args.shell.to_string();
+    let name = persona.name();
     let completer = shells.completer(&shell).ok_or_else(|| eyre!("cannot complete in {shell}"))?;
     let mut script = Vec::new();
     completer.write_registration(VARIABLE, name, name, name, &mut script)?;
@@ -45,7 +47,7 @@ pub fn clusters() -> ArgValueCandidates {
     ArgValueCandidates::new(|| ask(Cluster::names))
 }
 
-/// Of every cluster, since a node's name says which cluster is meant.
+/// Completes the nodes of every cluster, since a node's name says which cluster is meant.
 pub fn nodes() -> ArgValueCandidates {
     ArgValueCandidates::new(|| {
         ask(async |engine| {

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig, Output};
+use super::output::{print, print_json};
 use super::persona::Persona;
-use super::session::{Session, print, print_json};
+use super::session::Session;
 use super::{nodes, ports, snapshot};
 use crate::base::error::{Result, ensure, message};
 use crate::config::{self, Loaded, Overrides};
@@ -42,7 +43,7 @@ pub struct Args {
     #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     #[command(flatten)]
-    wishes: args::Wishes,
+    flags: args::ClusterFlags,
     #[command(flatten)]
     start: args::Start,
     /// How long to wait for a usable cluster once all nodes have joined; 0s does not wait [default: 5m]
@@ -91,7 +92,7 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     ensure!(args.dry_run || !args.output.is_json(), "-o json goes with --dry-run");
     let events = &session.events;
     let loaded =
-        load(session, args::non_empty(&args.config), &args.wishes.overrides(args.name.given()))?;
+        load(session, args::non_empty(&args.config), &args.flags.overrides(args.name.given()))?;
     if args.dry_run {
         // Workers are placed by their engines' memory.
         let loaded = match loaded.spec.spans_engines() {

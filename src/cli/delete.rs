@@ -59,7 +59,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Cluster { name, kubeconfig } => {
             let engine = session.engine().await?;
             let other = session.only_cluster(&engine, &name).await;
-            one(session, &engine, &name.get(), &kubeconfig).await?;
+            delete_cluster(session, &engine, &name.get(), &kubeconfig).await?;
             if let Ok(Some(only)) = other {
                 session.events.notice(format!(
                     "Hint: the only cluster is {only:?}; `kindrs delete cluster --name {only}` deletes it"
@@ -89,7 +89,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             }
             let mut errors = Vec::new();
             for name in &names {
-                errors.extend(one(session, &engine, name, &kubeconfig).await.err());
+                errors.extend(delete_cluster(session, &engine, name, &kubeconfig).await.err());
             }
             if session.persona == Persona::Kind {
                 errors.drain(..).for_each(|error| session.events.warn(message(&error)));
@@ -99,7 +99,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     }
 }
 
-async fn one(
+async fn delete_cluster(
     session: &Session,
     engine: &Engine,
     name: &str,

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::args::{self, Kubeconfig, Output};
-use super::session::{Session, print, print_json};
+use super::output::{print, print_json};
+use super::session::Session;
 use crate::base::error::{Result, ensure};
 use crate::config::{self, Overrides};
 use crate::ops::doctor::{self, Finding, Verdict};

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::args::{Kubeconfig, Name};
-use super::session::{Session, print};
+use super::output::print;
+use super::session::Session;
 use super::snapshot;
 use crate::base::error::{Result, all_ok};
 use crate::kubeconfig::entry_name;

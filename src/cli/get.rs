@@ -5,7 +5,8 @@ use std::io::IsTerminal;
 use serde_json::{Value, json};
 
 use super::args::{Name, Output};
-use super::session::{Session, print, print_json};
+use super::output::{print, print_json};
+use super::session::Session;
 use super::{images, ports, snapshot};
 use crate::base::error::{Result, all_ok};
 use crate::base::yaml;
@@ -110,15 +111,16 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             };
             let rows =
                 clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
-            let (rows, is_whole): (Vec<_>, _) =
-                (rows.collect(), all_ok(clusters.iter().map(Cluster::ensure_whole)));
+            let rows: Vec<_> = rows.collect();
+            let is_whole = all_ok(clusters.iter().map(Cluster::ensure_whole));
             if is_whole.is_ok() || !rows.is_empty() {
                 list(session, rows, &output, &none)?;
             }
             is_whole
         }
         Command::Images { place, wide, output } => {
-            let (nodes, name) = (place.nodes(), cluster(place.name).await?);
+            let nodes = place.nodes();
+            let name = cluster(place.name).await?;
             let mut all = TargetNodes::find(&engine, &name, &nodes).await?.list().await?;
             if wants_table(wide, &output) {
                 return print(images::table(&all));

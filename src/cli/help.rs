@@ -3,7 +3,8 @@
 use clap::Command;
 use clap::builder::StyledStr;
 
-/// Each is shown by the command that it calls. A group shows the first one of each of its commands.
+/// Each example is shown by the command that it calls. A group shows the first one of each of its
+/// commands.
 const EXAMPLES: &str = "\
 create cluster
 create cluster --name dev --workers 2 -p 8080:30080 --mount ./data:/data
@@ -124,26 +125,11 @@ pub fn text(rendered: &StyledStr, colour: bool) -> String {
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+mod tests {
     use super::*;
     use crate::cli::command;
     use crate::cli::persona::Persona;
-
-    /// Every command's name and help at this width, in the order of the help.
-    pub fn all(width: usize) -> Vec<(Command, String)> {
-        fn walk(command: &Command, width: usize, all: &mut Vec<(Command, String)>) {
-            let help = text(&command.clone().term_width(width).render_help(), false);
-            let lines: Vec<_> = help.trim_end().lines().map(str::trim_end).collect();
-            all.push((command.clone(), lines.join("\n")));
-            for sub in command.get_subcommands().filter(|sub| sub.get_name() != "help") {
-                walk(sub, width, all);
-            }
-        }
-        let (mut root, mut all) = (unbreakable(command(Persona::Kindrs)), Vec::new());
-        root.build();
-        walk(&root, width, &mut all);
-        all
-    }
+    use crate::cli::reference::all;
 
     #[test]
     fn help_starts_with_what_a_command_does_and_ends_with_an_example() {

@@ -31,9 +31,9 @@ pub struct DeleteArgs {
 }
 
 pub async fn delete(session: &Session, DeleteArgs { images, place }: DeleteArgs) -> Result<()> {
-    let holders =
+    let targets =
         TargetNodes::find(&session.engine().await?, &place.name.get(), &place.nodes()).await?;
-    for (name, was_there) in holders.delete(&images).await? {
+    for (name, was_there) in targets.delete(&images).await? {
         session.events.notice(match was_there {
             true => format!("Deleted {name}."),
             false => format!("Nothing to do: no node has {name}."),

@@ -23,13 +23,15 @@ pub struct Interrupts {
 }
 
 impl Interrupts {
-    /// Until this is called there is nothing to clean up, and a signal also ends a read from stdin.
+    /// Starts handling signals. Before this call there is nothing to clean up, and a signal also
+    /// ends a read from stdin.
     pub fn listen(self: &Arc<Self>, events: &Events) -> Result<()> {
         if self.listening.swap(true, Ordering::SeqCst) {
             return Ok(());
         }
         let signal = os::next_signal()?;
-        let (this, events) = (self.clone(), events.clone());
+        let this = self.clone();
+        let events = events.clone();
         tokio::spawn(async move {
             let received = signal.await;
             this.received.get_or_init(|| received);
@@ -44,7 +46,7 @@ impl Interrupts {
         Ok(())
     }
 
-    /// From now on the command is given time to end by itself. The token tells it to.
+    /// Gives the command time to clean up after an interrupt. Returns the token that announces one.
     pub fn defer(&self) -> CancellationToken {
         self.cleans_up.store(true, Ordering::SeqCst);
         self.token.clone()

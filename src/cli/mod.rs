@@ -18,6 +18,7 @@ mod interrupt;
 mod load;
 mod man;
 mod nodes;
+mod output;
 mod persona;
 mod ports;
 mod power;
@@ -38,8 +39,9 @@ use std::process::ExitCode;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::output::print;
 use self::persona::Persona;
-use self::session::{Session, print};
+use self::session::Session;
 use crate::base::deadline;
 use crate::base::error::{Result, WrapErr};
 use crate::{image, ui};

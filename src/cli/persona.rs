@@ -41,7 +41,8 @@ impl Persona {
         }
     }
 
-    /// As `kind`, it has kind's four fields, with our own version in place of Go's.
+    /// Returns the output of `version`. As `kind`, it has kind's four fields, with our version in
+    /// place of Go's.
     pub fn version_line(self) -> String {
         let os = if consts::OS == "macos" { "darwin" } else { consts::OS };
         let arch = match consts::ARCH {

@@ -36,7 +36,7 @@ fn host_port(text: &str) -> Result<u16, &'static str> {
     text.parse().or_else(|_| text.parse().map(|mapping: Mapping| mapping.host.port()))
 }
 
-/// The machine that has the cluster's ports.
+/// Returns " on HOST" if the cluster's ports are on another machine, and otherwise nothing.
 fn place(cluster: &Cluster) -> Result<String> {
     Ok(cluster
         .primary_engine()?
@@ -60,8 +60,8 @@ pub async fn create(
         is_service || namespace.is_none(),
         "--namespace goes with a Service, as in 8080:svc/web"
     );
-    let (subject, namespace) =
-        (session.likely_subject(&name, &[]).await?, namespace.as_deref().unwrap_or("default"));
+    let subject = session.likely_subject(&name, &[]).await?;
+    let namespace = namespace.as_deref().unwrap_or("default");
     let Route { host, node_port, target } =
         ports::create(&subject.request(None), mapping, namespace, &session.image_progress())
             .await?;
@@ -79,7 +79,8 @@ pub async fn create(
 
 /// Says where a cluster's Ingresses answer, if it has that.
 pub(super) async fn show_ingress(session: &Session, engine: &Engine, cluster: &str) -> Result<()> {
-    let (cluster, mut urls) = (&Cluster::open(engine, cluster).await?, Vec::new());
+    let cluster = &Cluster::open(engine, cluster).await?;
+    let mut urls = Vec::new();
     for (Route { host, target, .. }, state) in ports::list(cluster).await? {
         if let (Target::Ingress { scheme, .. }, State::Running) = (target, state) {
             warn_if_exposed(session, host);

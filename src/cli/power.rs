@@ -82,12 +82,13 @@ pub enum Restart {
     },
 }
 
-fn tell(
+fn report_change(
     session: &Session,
     cluster: &str,
     nodes: &[String],
     changed: bool,
-    [done, state]: [&str; 2],
+    done: &str,
+    state: &str,
 ) {
     let what = if nodes.is_empty() { format!("cluster {cluster:?}") } else { nodes.join(", ") };
     let verb = if nodes.len() > 1 { "are" } else { "is" };
@@ -102,7 +103,7 @@ pub async fn stop(session: &Session, scope: Scope<StopArgs>) -> Result<()> {
     let subject = session.subject(&name, &nodes).await?;
     let request = Request { grace_limit: grace.timeout, ..subject.request(None) };
     let stopped = power::stop(&request, &nodes).await?;
-    tell(session, &subject.name, &nodes, stopped, ["Stopped", "stopped"]);
+    report_change(session, &subject.name, &nodes, stopped, "Stopped", "stopped");
     Ok(())
 }
 
@@ -111,7 +112,7 @@ pub async fn start(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
     let subject = session.likely_subject(&args.name, &nodes).await?;
     let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
     let started = power::start(&request, &nodes).await?;
-    tell(session, &subject.name, &nodes, started, ["Started", "running"]);
+    report_change(session, &subject.name, &nodes, started, "Started", "running");
     ports::show_ingress(session, &subject.engine, &subject.name).await
 }
 
@@ -127,7 +128,7 @@ pub async fn restart(session: &Session, what: Restart) -> Result<()> {
         ..subject.request(args.kubeconfig.path())
     };
     let started = power::restart(&request, &nodes).await?;
-    tell(session, &subject.name, &nodes, started, ["Restarted", "running"]);
+    report_change(session, &subject.name, &nodes, started, "Restarted", "running");
     ports::show_ingress(session, &subject.engine, &subject.name).await
 }
 

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig};
-use super::session::{Session, print};
+use super::output::print;
+use super::session::Session;
 use crate::base::error::{Hint, Result, eyre};
 use crate::ops::prune::Prune;
 

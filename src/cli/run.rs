@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 
 use tokio::process::{Child, Command};
 
-use super::args::{self, Wishes};
+use super::args::{self, ClusterFlags};
 use super::session::Session;
 use super::{create, ports};
 use crate::base::deadline;
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(short, long)]
     name: Option<String>,
     #[command(flatten)]
-    wishes: Wishes,
+    flags: ClusterFlags,
     #[command(flatten)]
     start: args::Start,
     /// Where the nodes' logs go after a failure [default: a new temporary directory]
@@ -45,10 +45,12 @@ pub struct Exit(pub u8);
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let name = args.name.filter(|name| !name.is_empty()).unwrap_or_else(fresh_name);
     let loaded =
-        create::load(session, args::non_empty(&args.config), &args.wishes.overrides(Some(name)))?;
-    let (engine, events, logs) =
-        (session.engine().await?, &session.events, args::non_empty(&args.logs));
-    let (name, executor) = (loaded.spec.name.to_string(), session.executor());
+        create::load(session, args::non_empty(&args.config), &args.flags.overrides(Some(name)))?;
+    let engine = session.engine().await?;
+    let events = &session.events;
+    let logs = args::non_empty(&args.logs);
+    let name = loaded.spec.name.to_string();
+    let executor = session.executor();
     events.notice(format!("Creating cluster {name:?} ..."));
     let recipe = args.start.recipe(for_engine(loaded, &engine).await?);
     let cluster = Throwaway::create(&engine, &executor, name, recipe, logs).await?;

@@ -1,16 +1,12 @@
 //! What every command has at hand.
 
-use std::fmt::Display;
-use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::sync::Arc;
-
-use serde::Serialize;
 
 use super::args::{DEFAULT_NAME, Name};
 use super::interrupt::Interrupts;
 use super::persona::Persona;
-use crate::base::error::{Result, WrapErr};
+use crate::base::error::Result;
 use crate::engine::Engine;
 use crate::image;
 use crate::ops::Request;
@@ -54,13 +50,14 @@ impl Session {
         Engine::connect().await
     }
 
-    /// From here on, an interrupt ends plans in good order instead of dropping the command.
+    /// Returns an executor. From here on, an interrupt ends plans in good order instead of dropping
+    /// the command.
     pub fn executor(&self) -> Executor {
         Executor::new(self.events.clone(), self.interrupts.defer())
     }
 
-    /// For a command that stops, removes or disrupts something. Without `--name`, a node's own
-    /// label says which cluster is meant.
+    /// Finds the cluster for a command that stops, removes or disrupts something. Without `--name`,
+    /// a node's own label says which cluster is meant.
     pub async fn subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
         let engine = self.engine().await?;
         let owner = match (name.given(), nodes.first()) {
@@ -70,7 +67,8 @@ impl Session {
         Ok(Subject { engine, executor: self.executor(), name: owner.unwrap_or_else(|| name.get()) })
     }
 
-    /// For a command that only adds or starts something, and so may take the only cluster there is.
+    /// Finds the cluster for a command that only adds or starts something, and so may take the only
+    /// cluster there is.
     pub async fn likely_subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
         if !nodes.is_empty() {
             return self.subject(name, nodes).await;
@@ -80,14 +78,15 @@ impl Session {
         Ok(Subject { engine, executor: self.executor(), name })
     }
 
-    /// The cluster for a command that only reads or adds.
+    /// Returns the cluster for a command that only reads or adds.
     pub async fn likely_name(&self, engine: &Engine, name: &Name) -> Result<String> {
         let Some(only) = self.only_cluster(engine, name).await? else { return Ok(name.get()) };
         self.events.notice(format!("Using {only:?}, the only cluster."));
         Ok(only)
     }
 
-    /// The engine's only cluster, if the user named none and it does not have the default name.
+    /// Returns the engine's only cluster, if the user named none and it does not have the default
+    /// name.
     pub async fn only_cluster(&self, engine: &Engine, name: &Name) -> Result<Option<String>> {
         // Scripts for kind count on its default.
         if name.given().is_some() || self.persona == Persona::Kind {
@@ -99,7 +98,7 @@ impl Session {
         })
     }
 
-    /// Image progress outside a plan, as plain lines.
+    /// Prints image progress outside a plan, as plain lines.
     pub fn image_progress(&self) -> image::Progress {
         let events = self.events.clone();
         Arc::new(move |report| match report {
@@ -107,17 +106,4 @@ impl Session {
             image::Report::Status(text) => events.notice(format!(" • {text}")),
         })
     }
-}
-
-/// Writes a result to stdout. A reader that has had enough, such as `head`, is no error.
-pub fn print(text: impl Display) -> Result<()> {
-    let mut stdout = std::io::stdout().lock();
-    match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.wrap_err("cannot write to stdout"),
-    }
-}
-
-pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(format_args!("{}\n", serde_json::to_string_pretty(value)?))
 }

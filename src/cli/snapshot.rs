@@ -108,8 +108,8 @@ pub fn row(saved: &Manifest) -> Value {
 pub fn table(snapshots: &[Manifest]) -> String {
     let cells = |saved: &Manifest| {
         let age = Timestamp::now().duration_since(saved.created).try_into().unwrap_or_default();
-        let (age, size) =
-            (format!("{:#}", HumanDuration(age)), HumanBytes(saved.bytes()).to_string());
+        let age = format!("{:#}", HumanDuration(age));
+        let size = HumanBytes(saved.bytes()).to_string();
         let version = saved.version.clone().unwrap_or_else(|| "unknown".to_owned());
         [saved.name.clone(), saved.cluster.clone(), age, size, saved.nodes().to_string(), version]
     };

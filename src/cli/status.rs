@@ -1,7 +1,8 @@
 //! `status`.
 
 use super::args::{Name, Output};
-use super::session::{Session, print, print_json};
+use super::output::{print, print_json};
+use super::session::Session;
 use crate::base::error::{Result, ensure};
 use crate::ops::status::status;
 

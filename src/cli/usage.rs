@@ -41,7 +41,7 @@ const FLAGS: [(&[&str], &str); 4] = [
     (&["--volume", "--mount-string"], "--mount HOST:NODE"),
 ];
 
-/// clap's error in the form of all our others. `args` is what followed the program's name.
+/// Converts clap's error to the form of our own. `args` is what followed the program's name.
 pub fn error(program: &Command, error: &clap::Error, args: &[String]) -> Report {
     let name = program.get_bin_name().unwrap_or_default();
     let words = words(args);
@@ -74,7 +74,7 @@ pub fn error(program: &Command, error: &clap::Error, args: &[String]) -> Report 
     parts.fold(report, Hint::hint).hint(format!("see `{help}`"))
 }
 
-/// The words that may name a command: those before the first flag that is not a global one.
+/// Returns the words that may name a command: those before the first flag that is not a global one.
 fn words(args: &[String]) -> Vec<&str> {
     let is_global = |arg: &&str| {
         ["-q", "--quiet", "-v"].iter().any(|flag| arg.starts_with(flag))
@@ -85,11 +85,13 @@ fn words(args: &[String]) -> Vec<&str> {
     args.take_while(|arg| !arg.starts_with('-')).collect()
 }
 
-/// The command that the words begin with, and how many of them name it.
+/// Returns the command that the words begin with, and how many of them name it.
 fn deepest<'a>(program: &'a Command, words: &[&str]) -> (&'a Command, usize) {
-    let (mut command, mut known) = (program, 0);
+    let mut command = program;
+    let mut known = 0;
     while let Some(sub) = words.get(known).and_then(|word| command.find_subcommand(word)) {
-        (command, known) = (sub, known + 1);
+        command = sub;
+        known = known + 1;
     }
     (command, known)
 }

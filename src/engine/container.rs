@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use bollard::errors::Error as ApiError;
 use bollard::models::{
     self, ContainerInspectResponse, ContainerStateStatusEnum as Status, PortMap,
 };
@@ -14,8 +15,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::logs::timestamp;
-use super::{ApiError, Engine, call, found, url_safe};
+use super::Engine;
+use super::request::{call, found, url_safe};
 use crate::base::error::{Result, eyre};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize)]
@@ -35,7 +36,7 @@ impl fmt::Display for ContainerId {
     }
 }
 
-/// An ID as people know it, or a name as it is.
+/// Returns an ID as people know it, or a name as it is.
 pub(super) fn short(id: &str) -> &str {
     if id.len() == 64 && id.bytes().all(|b| b.is_ascii_hexdigit()) { &id[..12] } else { id }
 }
@@ -57,7 +58,8 @@ pub struct Container {
     pub keeps_running: bool,
     /// The network that it was created on.
     pub network: String,
-    /// By path in the container: the volume's name, or none for a path of the host.
+    /// The mounts by their path in the container, each with its volume's name unless it is a host
+    /// path.
     pub mounts: BTreeMap<String, Option<String>>,
     /// Addresses are those on the network that it was created on.
     pub ipv4: Option<Ipv4Addr>,
@@ -92,7 +94,7 @@ pub struct Port {
     /// `tcp`, `udp` or `sctp`.
     pub protocol: String,
     pub host_ip: IpAddr,
-    /// With none, the engine picks one anew on every start.
+    /// The host's port. Without one, the engine picks a new port on every start.
     pub host_port: Option<u16>,
 }
 
@@ -113,7 +115,7 @@ pub struct Usage {
 }
 
 impl Engine {
-    /// The containers in any state that carry a label, sorted by name.
+    /// Returns the containers in any state that carry a label, sorted by name.
     pub async fn list_containers(
         &self,
         label: &str,
@@ -132,7 +134,7 @@ impl Engine {
         Ok(containers)
     }
 
-    /// What every container on the engine occupies, whoever made it.
+    /// Returns what every container on the engine occupies, whoever made it.
     pub async fn occupants(&self) -> Result<Vec<Occupant>> {
         let options = query::ListContainersOptions { all: true, ..Default::default() };
         let listed = self.summaries(options).await?;
@@ -160,15 +162,16 @@ impl Engine {
         &self,
         options: query::ListContainersOptions,
     ) -> Result<Vec<models::ContainerSummary>> {
-        call("list containers", in_dockers_terms(self.docker.list_containers(Some(options)))).await
+        call("list containers", with_docker_states(self.docker.list_containers(Some(options))))
+            .await
     }
 
-    /// Takes an ID or a name.
+    /// Inspects a container by its ID or name.
     pub async fn inspect(&self, id: &str) -> Result<Container> {
         self.details(id).await.map(Container::from)
     }
 
-    /// Like [`Self::inspect`], for a container that may not exist.
+    /// Inspects a container. Returns `None` if it does not exist.
     pub async fn find(&self, id: &str) -> Result<Option<Container>> {
         found(self.inspect(id).await)
     }
@@ -179,11 +182,11 @@ impl Engine {
 
     pub(super) async fn details(&self, id: &str) -> Result<ContainerInspectResponse> {
         let id = url_safe(id)?;
-        let request = in_dockers_terms(self.docker.inspect_container(id, None));
+        let request = with_docker_states(self.docker.inspect_container(id, None));
         call(&format!("inspect container {}", short(id)), request).await
     }
 
-    /// Takes a second or two, as the engine compares two samples.
+    /// Measures a container. This takes a second or two, as the engine compares two samples.
     pub async fn usage(&self, id: &str) -> Result<Usage> {
         let what = format!("measure container {}", short(id));
         let options = query::StatsOptions { stream: false, one_shot: false };
@@ -206,8 +209,9 @@ impl Engine {
     }
 }
 
-/// Podman has states that Docker lacks, and one such container would spoil a whole answer.
-async fn in_dockers_terms<T: DeserializeOwned>(
+/// Maps Podman's own container states to Docker's, as one unknown state would fail the whole
+/// answer.
+async fn with_docker_states<T: DeserializeOwned>(
     request: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {
     let contents = match request.await {
@@ -280,6 +284,10 @@ impl From<ContainerInspectResponse> for Container {
     }
 }
 
+pub(super) fn timestamp(text: &str) -> Option<Timestamp> {
+    text.parse().ok()
+}
+
 fn ports(map: Option<PortMap>) -> Vec<Port> {
     let mut ports = Vec::new();
     for (key, bindings) in map.into_iter().flatten() {
@@ -323,9 +331,10 @@ mod tests {
     #[tokio::test]
     async fn podmans_own_states_do_not_spoil_an_answer() {
         async fn read<T: DeserializeOwned>(answer: Value) -> T {
-            let (message, contents) = (String::new(), answer.to_string());
+            let message = String::new();
+            let contents = answer.to_string();
             let refused = async { Err(ApiError::JsonDataError { message, column: 0, contents }) };
-            in_dockers_terms(refused).await.unwrap()
+            with_docker_states(refused).await.unwrap()
         }
         let one: ContainerInspectResponse = read(json!({"State": {"Status": "stopped"}})).await;
         assert_eq!(Container::from(one).state, State::Exited);

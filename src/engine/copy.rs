@@ -8,7 +8,8 @@ use bytes::Bytes;
 use futures::Stream;
 
 use super::container::short;
-use super::{ByteStream, Engine, call, call_within, found, refused_with, stream, url_safe};
+use super::request::{call, call_within, found, refused_with, url_safe};
+use super::{ByteStream, Engine, stream};
 use crate::base::deadline;
 use crate::base::error::Result;
 
@@ -23,7 +24,8 @@ impl Engine {
         self.extract(id, directory, tar, true).await
     }
 
-    /// The same, but a file may take the place of a directory, and a directory that of a file.
+    /// Unpacks a tar stream like [`Self::upload`], but lets files and directories replace each
+    /// other.
     pub async fn upload_over(
         &self,
         id: &str,
@@ -51,7 +53,8 @@ impl Engine {
             .await
     }
 
-    /// A tar stream whose top entry has the last name in `path`, or `None` if there is no such path.
+    /// Returns a tar stream whose top entry has the last name in `path`, or `None` if there is no
+    /// such path.
     pub async fn download(&self, id: &str, path: &str) -> Result<Option<ByteStream>> {
         let options = query::DownloadFromContainerOptions { path: path.into() };
         let answer = self.docker.download_from_container(url_safe(id)?, Some(options));
@@ -62,7 +65,8 @@ impl Engine {
         }
     }
 
-    /// The paths outside its mounts that a container has changed, added and removed, in that order.
+    /// Returns the paths outside its mounts that a container has changed, added and removed, in
+    /// that order.
     pub async fn changes(&self, id: &str) -> Result<[Vec<String>; 3]> {
         let request = self.docker.container_changes(url_safe(id)?);
         let what = format!("list the changed files of container {}", short(id));
@@ -71,7 +75,7 @@ impl Engine {
         Ok([ChangeType::_0, ChangeType::_1, ChangeType::_2].map(|kind| paths(kind).collect()))
     }
 
-    /// Where the symbolic link at `path` leads in the end, as an absolute path.
+    /// Returns where the symbolic link at `path` leads in the end, as an absolute path.
     pub async fn link_target(&self, id: &str, path: &str) -> Result<String> {
         let options = query::ContainerArchiveInfoOptions { path: path.into() };
         let request = self.docker.get_container_archive_info(url_safe(id)?, Some(options));

@@ -1,94 +1,14 @@
 //! Creating containers, with the settings that each kind of engine needs.
 
-use std::collections::BTreeMap;
-
 use bollard::models::{self, ContainerCreateBody, HostConfig, PortBinding, PortMap};
 use bollard::query_parameters::CreateContainerOptions;
-use serde::Serialize;
 
-use super::{ContainerId, Engine, Facts, Image, Port, call_within, refused_with};
+use super::request::{call_within, refused_with};
+use super::spec::{Bind, ContainerSpec, Privileges, STORAGE, VolumeMount};
+use super::{ContainerId, Engine, Facts, Image};
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, eyre};
 use crate::base::script::script;
-
-/// Where a container finds what [`ContainerSpec::storage`] names.
-pub const STORAGE: &str = "/storage";
-
-#[derive(Clone, Debug, Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ContainerSpec {
-    /// If empty, the engine makes one up.
-    pub name: String,
-    pub hostname: Option<String>,
-    pub image: String,
-    pub labels: BTreeMap<String, String>,
-    pub env: Vec<(String, String)>,
-    pub entrypoint: Option<Vec<String>>,
-    pub command: Option<Vec<String>>,
-    /// With none, the container has only a loopback interface.
-    pub network: Option<String>,
-    pub tty: bool,
-    /// In place of the image's.
-    pub stop_signal: Option<String>,
-    pub privileges: Privileges,
-    pub binds: Vec<Bind>,
-    /// Paths that get an anonymous volume.
-    pub volumes: Vec<String>,
-    pub volume_mounts: Vec<VolumeMount>,
-    /// Directories below the engine's data root, which it may read.
-    #[serde(skip)]
-    pub storage: Vec<&'static str>,
-    /// A container whose mounts this one takes over, except where it has its own.
-    pub mounts_from: Option<ContainerId>,
-    pub tmpfs: Vec<String>,
-    pub sysctls: BTreeMap<String, String>,
-    pub ports: Vec<Port>,
-    /// By their CDI names.
-    pub devices: Vec<String>,
-    pub millicores: Option<u64>,
-    pub memory_bytes: Option<u64>,
-    /// It yields the processor to other containers, and the engine removes it when it ends.
-    pub in_background: bool,
-}
-
-impl ContainerSpec {
-    /// Keeps the engine from copying the image's files into the volume at `path`, if there is one.
-    pub fn leave_empty(&mut self, path: &str) {
-        for path in self.volumes.extract_if(.., |volume| volume == path) {
-            self.volume_mounts.push(VolumeMount { path, ..VolumeMount::default() });
-        }
-    }
-}
-
-/// A volume that the engine does not fill from the image.
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct VolumeMount {
-    /// Without one, the volume goes with its container.
-    pub name: Option<String>,
-    pub path: String,
-    pub read_only: bool,
-    /// For the volume, if it does not exist yet.
-    pub labels: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Privileges {
-    #[default]
-    None,
-    /// Enough to copy the layers of an overlay, with their device files and hidden attributes.
-    Files,
-    /// Enough to run systemd and containers.
-    Node,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Bind {
-    pub host: String,
-    pub container: String,
-    /// As in `docker run --volume`: `ro`, `Z`, `rslave`, `rshared`.
-    pub options: Vec<String>,
-}
 
 /// Another container has this name.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -123,7 +43,8 @@ impl Engine {
         }
     }
 
-    /// Before version 25, Docker asks for every capability, even one that its host lacks.
+    /// Returns whether privileged containers can start. Before version 25, Docker asks for every
+    /// capability, even one that its host lacks.
     async fn privileged_works(&self, image: &str) -> Result<bool> {
         let facts = self.facts();
         if facts.podman || facts.rootless || facts.major_version().is_none_or(|major| major >= 25) {
@@ -221,7 +142,8 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
         });
     }
     if spec.in_background {
-        (host.cpu_shares, host.auto_remove) = (Some(2), Some(true));
+        host.cpu_shares = Some(2);
+        host.auto_remove = Some(true);
     }
     match spec.privileges {
         Privileges::None => {}

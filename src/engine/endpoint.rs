@@ -9,13 +9,12 @@ use http::Uri;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::client_config::ClientConfig;
+use super::request::{NO_TIMEOUT, mentions};
 use super::ssh::Ssh;
-use super::{ClientConfig, mentions};
 use crate::base::error::{Hint, Report, Result, WrapErr, eyre, message};
 use crate::config::EngineAddress;
 
-/// Every call sets its own deadline, so bollard's must never come first.
-pub(super) const NO_TIMEOUT: u64 = 30 * 24 * 3600;
 const LOCAL_SCHEME: &str = if cfg!(windows) { "npipe" } else { "unix" };
 const SYSTEM_SOCKET: &str = "/var/run/docker.sock";
 const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
@@ -24,7 +23,7 @@ pub const SOCKET_VARIABLE: &str = "KINDRS_ENGINE_SOCKET";
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Endpoint {
-    /// In the form of `DOCKER_HOST`.
+    /// The engine's address, in the form of `DOCKER_HOST`.
     pub host: String,
     /// The directory with `ca.pem`, `cert.pem` and `key.pem`.
     tls: Option<PathBuf>,
@@ -72,7 +71,7 @@ impl Endpoint {
         ];
         let podman = [
             personal("XDG_RUNTIME_DIR", "podman/podman.sock"),
-            // That of `podman machine`, on macOS.
+            // The socket of `podman machine`, on macOS.
             personal("TMPDIR", "podman/podman-machine-default-api.sock"),
             Some(PODMAN_SOCKET.into()),
         ];
@@ -83,7 +82,7 @@ impl Endpoint {
         Ok(Self { host, tls: None, chosen_by: None })
     }
 
-    /// The engine that `docker --host` or `docker --context` would use.
+    /// Returns the engine that `docker --host` or `docker --context` would use.
     pub fn at(
         address: &EngineAddress,
         config: &ClientConfig,
@@ -108,8 +107,8 @@ impl Endpoint {
         Ok(Self { host, tls, chosen_by: Some(format!("the Docker context {name:?}")) })
     }
 
-    /// The path of the engine's socket on the engine's machine. Under another kernel, a local socket
-    /// only leads into a virtual machine.
+    /// Returns the path of the engine's socket on the engine's machine. Under another kernel, a
+    /// local socket only leads into a virtual machine.
     pub fn socket(&self, same_kernel: bool, podman: bool) -> &str {
         let named = match self.host.split_once("://") {
             Some(("unix", path)) if same_kernel => Some(path),
@@ -139,11 +138,11 @@ impl Endpoint {
                 let uri: Uri = self.host.parse()?;
                 let host = uri.host().ok_or_else(|| eyre!("it names no host"))?;
                 let docker = self.over_tcp(host, uri.port_u16())?;
-                Ok(Connection { remote_host: elsewhere(host), ..local(docker) })
+                Ok(Connection { remote_host: remote_host_name(host), ..local(docker) })
             }
             Some(("ssh", _)) => {
                 let ssh = Arc::new(Ssh::new(&self.host.parse()?)?);
-                let remote_host = elsewhere(&ssh.host_name().await?);
+                let remote_host = remote_host_name(&ssh.host_name().await?);
                 Ok(Connection { docker: ssh.clone().docker()?, remote_host, ssh: Some(ssh) })
             }
             _ => Err(eyre!("only {LOCAL_SCHEME}://, tcp:// and ssh:// addresses are supported")),
@@ -162,7 +161,7 @@ impl Endpoint {
 
     /// Adds the address and the next step to the failure of a first request.
     pub fn explain(&self, connection: &Connection, error: Report) -> Report {
-        let said = connection.ssh.as_ref().and_then(|ssh| ssh.complaint());
+        let said = connection.ssh.as_ref().and_then(|ssh| ssh.last_stderr());
         self.unreachable(said.map_or(error, Report::msg))
     }
 
@@ -188,8 +187,8 @@ impl Endpoint {
     }
 }
 
-/// The host, unless it is this machine.
-fn elsewhere(host: &str) -> Option<String> {
+/// Returns the host, unless it is this machine.
+fn remote_host_name(host: &str) -> Option<String> {
     let host = host.trim_matches(['[', ']']);
     let here = |ip: IpAddr| ip.is_loopback() || ip.is_unspecified();
     (!matches!(host, "" | "localhost") && !host.parse().is_ok_and(here)).then(|| host.to_owned())
@@ -259,7 +258,7 @@ mod tests {
 
     #[test]
     fn loopback_is_not_remote() {
-        assert_eq!(["localhost", "127.0.0.1", "[::1]"].map(elsewhere), [None, None, None]);
-        assert_eq!(elsewhere("[2001:db8::1]").as_deref(), Some("2001:db8::1"));
+        assert_eq!(["localhost", "127.0.0.1", "[::1]"].map(remote_host_name), [None, None, None]);
+        assert_eq!(remote_host_name("[2001:db8::1]").as_deref(), Some("2001:db8::1"));
     }
 }

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use bollard::container::LogOutput;
+use bollard::errors::Error as ApiError;
 use bollard::exec::{ResizeExecOptions, StartExecOptions, StartExecResults};
 use bollard::models::ExecConfig;
 use bytes::Bytes;
@@ -12,7 +13,8 @@ use futures::StreamExt;
 use futures::stream::BoxStream;
 use tokio::io::AsyncWrite;
 
-use super::{ApiError, Engine, call, url_safe};
+use super::Engine;
+use super::request::{call, url_safe};
 use crate::base::deadline;
 use crate::base::error::{Result, bail};
 
@@ -32,14 +34,15 @@ pub enum Frame {
 }
 
 impl Engine {
-    /// Without `stdin`, the process reads an empty input.
+    /// Starts a process in a container. Without `stdin`, the process reads an empty input.
     pub async fn exec(&self, id: &str, args: &[String], stdin: bool) -> Result<Exec> {
         self.attach(id, args, ExecConfig { attach_stdin: Some(stdin), ..Default::default() }).await
     }
 
-    /// The process gets a terminal, and so one stream for output and errors.
+    /// Starts a process on a terminal, which gives it one stream for output and errors.
     pub async fn exec_on_terminal(&self, id: &str, args: &[String]) -> Result<Exec> {
-        let (attach_stdin, tty) = (Some(true), Some(true));
+        let attach_stdin = Some(true);
+        let tty = Some(true);
         self.attach(id, args, ExecConfig { attach_stdin, tty, ..Default::default() }).await
     }
 
@@ -68,7 +71,7 @@ impl Engine {
         Ok(Exec { id, input, output: output.boxed() })
     }
 
-    /// The exit code of a process whose output has ended.
+    /// Returns the exit code of a process whose output has ended.
     pub async fn exit_code(&self, exec: &str) -> Result<i64> {
         deadline::within(deadline::secs(30), "an exit code after the output ended", async {
             // The first answer nearly always has it.

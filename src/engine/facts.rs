@@ -1,27 +1,29 @@
 //! What sets one engine apart from another.
 
+use std::collections::BTreeMap;
+
 use bollard::models::{
-    DeviceInfo, SystemInfo, SystemInfoCgroupDriverEnum, SystemInfoCgroupVersionEnum,
+    DeviceInfo, LocalNodeState, SwarmInfo, SystemInfo, SystemInfoCgroupDriverEnum,
+    SystemInfoCgroupVersionEnum,
 };
 
-use super::Swarm;
 use crate::base::error::{Hint, Result, eyre};
 
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
-    /// As the engine reports it, such as `20.10.24+dfsg1`.
+    /// The version as the engine reports it, such as `20.10.24+dfsg1`.
     pub version: String,
-    /// As images name it: `amd64`, `arm64`.
+    /// The architecture as images name it: `amd64`, `arm64`.
     pub arch: String,
     pub podman: bool,
     /// Tells this engine from others, across its restarts.
     pub id: String,
     pub host_name: String,
-    /// As `uname -r` prints it.
+    /// The kernel's release, as `uname -r` prints it.
     pub kernel: String,
     pub memory_bytes: u64,
     pub data_root: String,
-    /// Docker keeps its images with that driver, and not in containerd.
+    /// Whether Docker keeps its images with the overlay2 driver, and not in containerd.
     pub overlay2: bool,
     pub cgroup_v2: bool,
     pub rootless: bool,
@@ -32,9 +34,9 @@ pub struct Facts {
     /// Memory, CPU and process limits all work. A rootless engine needs them delegated.
     /// `None` if the engine does not say.
     pub can_limit: Option<bool>,
-    /// It passes CDI devices to containers.
+    /// Whether the engine passes CDI devices to containers.
     pub cdi: bool,
-    /// The names of those that it has found. `None` if it does not say.
+    /// The names of the CDI devices that the engine has found, or `None` if it does not say.
     pub devices: Option<Vec<String>>,
     pub swarm: Option<Swarm>,
 }
@@ -64,7 +66,8 @@ impl Facts {
             other => other,
         };
         let text = |field: &Option<String>| field.clone().unwrap_or_default();
-        let (host_name, data_root) = (text(&info.name), text(&info.docker_root_dir));
+        let host_name = text(&info.name);
+        let data_root = text(&info.docker_root_dir);
         let cgroup_v2 = info.cgroup_version == Some(SystemInfoCgroupVersionEnum::_2);
         let has_limits = info.cgroup_driver != Some(SystemInfoCgroupDriverEnum::NONE)
             && [info.memory_limit, info.pids_limit, info.cpu_shares] == [Some(true); 3];
@@ -102,6 +105,35 @@ impl Facts {
 
     pub fn major_version(&self) -> Option<u32> {
         self.version.split('.').next()?.parse().ok()
+    }
+}
+
+/// An engine's place in a swarm.
+#[derive(Clone, Debug, Default)]
+pub struct Swarm {
+    pub node_id: String,
+    pub is_manager: bool,
+    /// The address of each manager, by its node's ID.
+    pub managers: BTreeMap<String, String>,
+    /// The reason why the engine's membership does not work, if it does not.
+    pub trouble: Option<String>,
+}
+
+impl Swarm {
+    /// Returns `None` for an engine that is in no swarm.
+    fn read(info: SwarmInfo) -> Option<Self> {
+        let trouble = match info.local_node_state? {
+            LocalNodeState::EMPTY | LocalNodeState::INACTIVE => return None,
+            LocalNodeState::ACTIVE => None,
+            other => Some(format!("its state is {other}")),
+        };
+        let managers = info.remote_managers.into_iter().flatten();
+        Some(Self {
+            node_id: info.node_id.unwrap_or_default(),
+            is_manager: info.control_available == Some(true),
+            managers: managers.filter_map(|peer| peer.node_id.zip(peer.addr)).collect(),
+            trouble: info.error.filter(|text| !text.is_empty()).or(trouble),
+        })
     }
 }
 

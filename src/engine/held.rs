@@ -9,7 +9,8 @@ use futures::StreamExt;
 use tokio::io::AsyncWrite;
 use tokio_util::sync::CancellationToken;
 
-use super::{ContainerId, ContainerSpec, Engine, call, create, found};
+use super::request::{call, found};
+use super::{ContainerId, ContainerSpec, Engine, create};
 use crate::base::error::{Result, with_cleanup};
 
 /// Marks a container that serves the named cluster, and is none of its members.
@@ -20,7 +21,7 @@ pub const HELPER_LABEL: &str = "io.kindrs.helper";
 #[derive(Clone)]
 pub struct Held {
     pub id: ContainerId,
-    /// Cancelled when the container ends, or the connection to it does.
+    /// A token that is cancelled when the container ends, or the connection to it does.
     pub ended: CancellationToken,
     engine: Engine,
     _input: Arc<Mutex<Pin<Box<dyn AsyncWrite + Send>>>>,
@@ -34,8 +35,8 @@ impl Engine {
         self.hold_as(spec, body).await
     }
 
-    /// The same for a program that gets the engine's socket as `/run/engine.sock`, and has to remove
-    /// its container itself.
+    /// Holds a container that gets the engine's socket as `/run/engine.sock`. Its program has to
+    /// remove the container itself.
     pub async fn hold_with_socket(&self, spec: &ContainerSpec) -> Result<Held> {
         let mut body = create::body(spec, self.facts())?;
         let host = body.host_config.get_or_insert_default();
@@ -52,8 +53,9 @@ impl Engine {
     }
 
     async fn hold_as(&self, spec: &ContainerSpec, mut body: ContainerCreateBody) -> Result<Held> {
-        (body.open_stdin, body.stdin_once, body.attach_stdin) =
-            (Some(true), Some(true), Some(true));
+        body.open_stdin = Some(true);
+        body.stdin_once = Some(true);
+        body.attach_stdin = Some(true);
         body.network_disabled = Some(true);
         let id = self.submit(&spec.name, body).await?;
         let options = AttachContainerOptions {
@@ -66,7 +68,8 @@ impl Engine {
         match call(&format!("attach to container {}", spec.name), attach).await {
             Ok(streams) => {
                 let ended = CancellationToken::new();
-                let (mut output, at_end) = (streams.output, ended.clone().drop_guard());
+                let mut output = streams.output;
+                let at_end = ended.clone().drop_guard();
                 tokio::spawn(async move {
                     while let Some(Ok(_)) = output.next().await {}
                     drop(at_end);

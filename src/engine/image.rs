@@ -8,7 +8,8 @@ use bollard::query_parameters as query;
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 
-use super::{ByteStream, ContainerSpec, Engine, call, call_within, found, stream, url_safe};
+use super::request::{call, call_within, found, url_safe};
+use super::{ByteStream, ContainerSpec, Engine, stream};
 use crate::base::deadline;
 use crate::base::error::Result;
 
@@ -37,7 +38,7 @@ pub struct ImageSettings {
 }
 
 impl ImageSettings {
-    /// As in a Dockerfile, which is the one form that all engines take.
+    /// Returns the settings as Dockerfile instructions, the one form that all engines take.
     fn instructions(&self) -> Vec<String> {
         let env = self.env.iter().map(|(name, value)| format!("ENV {name}={value}"));
         let entrypoint = (!self.entrypoint.is_empty())
@@ -67,7 +68,7 @@ impl Engine {
         }))
     }
 
-    /// Without their entrypoints, commands, layers and sizes.
+    /// Lists the images, without their entrypoints, commands, layers and sizes.
     pub async fn list_images(&self) -> Result<Vec<Image>> {
         let request = self.docker.list_images(None::<query::ListImagesOptions>);
         let image = |summary: bollard::models::ImageSummary| Image {
@@ -113,7 +114,8 @@ impl Engine {
         self.commit(&id, tag, settings).await.and(self.remove(&id).await)
     }
 
-    /// Takes an archive as `docker save` writes them. Returns the IDs of its images that have no name.
+    /// Loads an archive as `docker save` writes them. Returns the IDs of its images that have no
+    /// name.
     pub async fn load(
         &self,
         tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
@@ -129,7 +131,8 @@ impl Engine {
     /// Makes an image of a container's file system, without its volumes.
     pub async fn commit(&self, container: &str, tag: &str, settings: &ImageSettings) -> Result<()> {
         let (repo, version) = split_tag(tag);
-        let (mut settings, mut config) = (settings.clone(), ContainerConfig::default());
+        let mut settings = settings.clone();
+        let mut config = ContainerConfig::default();
         // Podman ignores a config, and Docker 20.10 refuses this one instruction.
         if !self.facts().podman {
             config.stop_signal = settings.stop_signal.take();
@@ -159,7 +162,7 @@ impl Engine {
         found(call(&format!("remove image {reference}"), request).await).map(drop)
     }
 
-    /// The archive that `docker save` writes. A name without a tag stands for all its tags.
+    /// Returns the archive that `docker save` writes. A name without a tag stands for all its tags.
     pub async fn save(&self, references: &[String]) -> Result<ByteStream> {
         let names: Vec<&str> = references.iter().map(String::as_str).collect();
         stream::open(format!("export {}", names.join(", ")), self.docker.export_images(&names))
@@ -167,7 +170,7 @@ impl Engine {
     }
 }
 
-/// The repository, and the digest or else the tag.
+/// Returns the repository, and the digest or else the tag.
 pub(super) fn split_tag(reference: &str) -> (&str, &str) {
     if let Some((name, digest)) = reference.split_once('@') {
         return (split_tag(name).0, digest);

@@ -5,8 +5,9 @@ use std::time::Duration;
 use bollard::{models, query_parameters as query};
 use futures::future::try_join_all;
 
+use super::Engine;
 use super::container::short;
-use super::{Engine, call, call_within, found, refusal, refused_with, url_safe};
+use super::request::{call, call_within, found, refusal, refused_with, url_safe};
 use crate::base::deadline;
 use crate::base::error::Result;
 
@@ -16,7 +17,7 @@ use crate::base::error::Result;
 pub struct PortInUse(pub String);
 
 impl Engine {
-    /// Fails with [`PortInUse`] when a published port is taken.
+    /// Starts a container. Fails with [`PortInUse`] when a published port is taken.
     pub async fn start(&self, id: &str) -> Result<()> {
         self.start_attached(id).await.map_err(|error| {
             let taken = refused_with(&error, &["already allocated", "address already in use"]);
@@ -30,8 +31,8 @@ impl Engine {
         })
     }
 
-    /// An engine drops an overlay some time after its last container has left, and a start that
-    /// meets that fails. So does one while the swarm chooses a leader.
+    /// Starts a container, and in a swarm tries up to three times. A start fails while the engine
+    /// drops an unused overlay, or while the swarm elects a leader.
     async fn start_attached(&self, id: &str) -> Result<()> {
         let passing = ["attaching to network failed", "attach to network", "failed to get network"];
         let mut attempts = if self.facts().swarm.is_some() { 3 } else { 1 };
@@ -65,7 +66,7 @@ impl Engine {
     /// Hastens the stops whose callers were cancelled, and waits for them. Such a container goes on
     /// halting but counts as running, so nobody would start it.
     pub async fn finish_stops(&self) -> Result<()> {
-        let peers = self.shared.peers.connected().await;
+        let peers = self.connected_peers().await;
         try_join_all(peers.iter().chain([self]).map(Self::finish_own_stops)).await.map(drop)
     }
 

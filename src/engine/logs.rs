@@ -6,15 +6,15 @@ use bollard::query_parameters::LogsOptions;
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 
-use super::container::short;
-use super::{Engine, call, call_within, url_safe};
+use super::Engine;
+use super::container::{short, timestamp};
+use super::request::{call, call_within, url_safe};
+use super::tail::{LINES_SHOWN, last_lines};
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, eyre, hints, message};
 
-const LINES_SHOWN: usize = 15;
-
 impl Engine {
-    /// The whole log, over all starts.
+    /// Returns the whole log, over all starts.
     pub async fn logs(&self, id: &str) -> Result<String> {
         self.read_log(id, "all".into()).await
     }
@@ -55,7 +55,7 @@ impl Engine {
         Err(hints(&error).into_iter().fold(eyre!(text), Hint::hint))
     }
 
-    /// Whether a wanted line came before the log ended.
+    /// Returns whether a wanted line came before the log ended.
     async fn follow(
         &self,
         id: &str,
@@ -84,19 +84,4 @@ impl Engine {
         }
         Ok(false)
     }
-}
-
-pub(super) fn timestamp(text: &str) -> Option<Timestamp> {
-    text.parse().ok()
-}
-
-/// The end of a program's output, fit for an error message.
-pub fn last_lines(output: &str) -> String {
-    let output = console::strip_ansi_codes(output);
-    let lines = output.rsplit(['\n', '\r']).map(str::trim_end).filter(|line| !line.is_empty());
-    let printable =
-        |line: &str| line.chars().filter(|&c| c == '\t' || !c.is_control()).take(1000).collect();
-    let mut lines: Vec<String> = lines.take(LINES_SHOWN).map(printable).collect();
-    lines.reverse();
-    lines.join("\n")
 }

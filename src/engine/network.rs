@@ -10,14 +10,15 @@ use bollard::query_parameters::ListNetworksOptions;
 use ipnet::{IpNet, Ipv6Net};
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, digest};
 
-use super::{Engine, call, found, refused_with};
+use super::Engine;
+use super::request::{call, found, refused_with};
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, eyre};
 
 const MTU: &str = "com.docker.network.driver.mtu";
 const MASQUERADE: &str = "com.docker.network.bridge.enable_ip_masquerade";
 const SUBNET_ATTEMPTS: i32 = 5;
-/// In Docker's words, and in Podman's.
+/// The phrases by which Docker and Podman say that a subnet is in use.
 const SUBNET_IN_USE: [&str; 3] = ["pool overlaps", "have overlapping", "already used on the host"];
 
 #[derive(Clone, Debug)]
@@ -46,7 +47,7 @@ impl Engine {
                 break;
             } else if refused_with(&error, &SUBNET_IN_USE) {
                 // A client that is creating this network now holds its subnet before it is listed.
-                if Instant::now() < patience && !self.is_held(subnet, name).await? {
+                if Instant::now() < patience && !self.is_subnet_taken(subnet, name).await? {
                     tokio::time::sleep(Duration::from_millis(100)).await;
                 } else {
                     attempt += 1;
@@ -66,7 +67,7 @@ impl Engine {
         })
     }
 
-    /// A container that is on the network already is fine.
+    /// Connects a container to a network, unless it is connected already.
     pub async fn connect_to(&self, network: &str, id: &str) -> Result<()> {
         let settings = self.details(id).await?.network_settings;
         if settings.and_then(|all| all.networks).is_some_and(|all| all.contains_key(network)) {
@@ -97,28 +98,30 @@ impl Engine {
         call(&format!("create network {name}"), self.docker.create_network(request)).await.map(drop)
     }
 
-    /// The engine's `mtu` setting reaches only its default network.
+    /// Returns the default network's MTU option, as the engine's `mtu` setting reaches no other
+    /// network.
     pub(super) async fn mtu_option(&self) -> Result<Option<(String, String)>> {
         let default = self.inspect_network("bridge").await?;
         Ok(default.and_then(|network| network.options?.remove_entry(MTU)))
     }
 
-    /// Old engines let racing clients create one name twice. All clients, kind too, keep the
-    /// network with the most containers, then the lowest ID.
+    /// Finds the named network and removes its duplicates. Old engines let racing clients create
+    /// one name twice. All clients, kind too, keep the network with the most containers, then the
+    /// lowest ID.
     async fn sole_network(&self, name: &str) -> Result<Option<Network>> {
         let listed = self.list_networks().await?.into_iter();
-        let mut twins = Vec::new();
+        let mut same_name = Vec::new();
         for network in listed.filter(|network| network.name.as_deref() == Some(name)) {
-            twins.extend(self.inspect_network(&network.id.unwrap_or_default()).await?);
+            same_name.extend(self.inspect_network(&network.id.unwrap_or_default()).await?);
         }
-        twins.sort_by_key(|n| {
+        same_name.sort_by_key(|n| {
             (Reverse(n.containers.as_ref().map_or(0, HashMap::len)), n.id.clone())
         });
-        for id in twins.iter().skip(1).filter_map(|twin| twin.id.as_deref()) {
+        for id in same_name.iter().skip(1).filter_map(|duplicate| duplicate.id.as_deref()) {
             let what = format!("remove a second network named {name}");
             found(call(&what, self.docker.remove_network(id)).await)?;
         }
-        Ok(twins.into_iter().next().map(|network| Network {
+        Ok(same_name.into_iter().next().map(|network| Network {
             name: name.to_owned(),
             gateways: gateways(network.ipam.clone()),
             subnets: subnets(network.ipam),
@@ -127,8 +130,8 @@ impl Engine {
         }))
     }
 
-    /// Whether a network of another name holds this subnet.
-    async fn is_held(&self, subnet: Ipv6Net, name: &str) -> Result<bool> {
+    /// Returns whether a network of another name holds this subnet.
+    async fn is_subnet_taken(&self, subnet: Ipv6Net, name: &str) -> Result<bool> {
         let subnet = IpNet::from(subnet);
         let listed = self.list_networks().await?.into_iter();
         let others = listed.filter(|network| network.name.as_deref() != Some(name));
@@ -150,7 +153,8 @@ pub(super) fn subnets(ipam: Option<Ipam>) -> Vec<IpNet> {
     pools.into_iter().filter_map(|pool| pool.subnet?.parse().ok()).collect()
 }
 
-/// The engine names a gateway only if it was chosen, and else takes the subnet's first address.
+/// Returns each subnet's gateway. The engine names only a chosen one, and else takes the first
+/// address.
 fn gateways(ipam: Option<Ipam>) -> Vec<IpAddr> {
     let gateway = |pool: IpamConfig| {
         let subnet: IpNet = pool.subnet?.parse().ok()?;
@@ -160,7 +164,8 @@ fn gateways(ipam: Option<Ipam>) -> Vec<IpAddr> {
     ipam.and_then(|ipam| ipam.config).into_iter().flatten().filter_map(gateway).collect()
 }
 
-/// A unique local /64 that depends only on the name, so that racing clients pick the same one.
+/// Returns a unique local /64 that depends only on the name, so that racing clients pick the same
+/// one.
 fn private_subnet(name: &str, attempt: i32) -> Ipv6Net {
     let hash =
         digest(&SHA1_FOR_LEGACY_USE_ONLY, &[name.as_bytes(), &attempt.to_le_bytes()].concat());

@@ -12,7 +12,8 @@ use docker_credential::{CredentialRetrievalError as Unavailable, DockerCredentia
 use futures::StreamExt;
 
 use super::image::split_tag;
-use super::{Engine, mentions, stream};
+use super::request::mentions;
+use super::{Engine, stream};
 use crate::base::deadline;
 use crate::base::error::{Result, eyre, message};
 
@@ -37,9 +38,9 @@ pub enum PullFailure {
 }
 
 impl Engine {
-    /// Tries once. `progress` gets the bytes downloaded and the total known so far.
-    ///
-    /// `patience` bounds only the wait for the engine's first word, once the credentials are at hand.
+    /// Pulls an image, without retrying. `progress` gets the bytes downloaded and the total known
+    /// so far.  `patience` bounds only the wait for the engine's first word, once the credentials
+    /// are at hand.
     pub async fn pull(
         &self,
         reference: &str,
@@ -87,7 +88,8 @@ impl Engine {
     }
 
     async fn credentials(&self, reference: &str) -> Result<Option<DockerCredentials>> {
-        let (config, server) = (self.shared.config.file(), login_key(reference).to_owned());
+        let config = self.shared.config.file();
+        let server = login_key(reference).to_owned();
         // A plain thread, as the runtime would wait at exit for a helper that hangs.
         let (sender, answer) = tokio::sync::oneshot::channel();
         std::thread::spawn(move || sender.send(look_up(&config, &server)).is_ok());
@@ -120,7 +122,7 @@ fn login_key(reference: &str) -> &str {
     }
 }
 
-/// Engines report these failures as text only.
+/// Classifies a pull's failure, which engines report only as text.
 fn classify(cause: &str, downloading: bool) -> PullFailure {
     let silent = [
         "dial tcp",
@@ -161,7 +163,8 @@ mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
-    use crate::engine::{ClientConfig, Shared};
+    use crate::engine::client_config::ClientConfig;
+    use crate::engine::connection::Shared;
 
     /// Pulls from a fake engine, which sends `first` and then is silent for longer than our patience.
     async fn pull(first: &'static str) -> Result<(), PullFailure> {

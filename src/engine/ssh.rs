@@ -16,8 +16,8 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tempfile::TempDir;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 
-use super::endpoint::NO_TIMEOUT;
 use super::last_lines;
+use super::request::NO_TIMEOUT;
 use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, ensure, eyre};
 
@@ -51,7 +51,7 @@ impl Ssh {
         Ok(Self { destination, socket, dir })
     }
 
-    /// The machine's real name, where the address is an alias from ssh's config.
+    /// Returns the machine's real name, where the address is an alias from ssh's config.
     pub async fn host_name(&self) -> Result<String> {
         let mut command = Command::new("ssh");
         command.arg("-G").args(&self.destination).kill_on_drop(true);
@@ -77,8 +77,8 @@ impl Ssh {
         Ok(Docker::connect_with_custom_transport(send, address, NO_TIMEOUT, API_DEFAULT_VERSION)?)
     }
 
-    /// The last thing that ssh or the remote `docker` wrote to stderr.
-    pub fn complaint(&self) -> Option<String> {
+    /// Returns the last thing that ssh or the remote `docker` wrote to stderr.
+    pub fn last_stderr(&self) -> Option<String> {
         let text = std::fs::read_to_string(self.dir.path().join("stderr")).ok()?;
         Some(last_lines(&text)).filter(|text| !text.is_empty())
     }

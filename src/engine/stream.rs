@@ -2,17 +2,18 @@
 
 use std::io;
 
+use bollard::errors::Error as ApiError;
 use bytes::Bytes;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt};
 
-use super::{ApiError, call_within};
+use super::request::call_within;
 use crate::base::deadline;
 use crate::base::error::{Result, message};
 
 pub type ByteStream = BoxStream<'static, io::Result<Bytes>>;
 
-/// The next item of an answer. Engines are silent while they copy or unpack a whole image.
+/// Returns the next item of an answer. Engines are silent while they copy or unpack a whole image.
 pub(super) async fn next<T>(
     what: &str,
     answer: &mut (impl Stream<Item = Result<T, ApiError>> + Unpin),

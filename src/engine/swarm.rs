@@ -1,48 +1,21 @@
-//! An engine's place in a swarm, and the overlay networks that a swarm offers.
+//! The overlay networks that a swarm offers.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
-use bollard::models::{LocalNodeState, NetworkCreateRequest, SwarmInfo};
+use bollard::models::NetworkCreateRequest;
 
 use super::network::subnets;
-use super::{Engine, Network, call, found, refused_with};
+use super::request::{call, found, refused_with};
+use super::{Engine, Network};
 use crate::base::deadline;
 use crate::base::error::{Result, message};
 use crate::base::wait::{self, Check};
 
 const PAUSE: Duration = Duration::from_millis(50);
 
-#[derive(Clone, Debug, Default)]
-pub struct Swarm {
-    pub node_id: String,
-    pub is_manager: bool,
-    /// The address of each, by its node's ID.
-    pub managers: BTreeMap<String, String>,
-    /// Set unless its membership works.
-    pub trouble: Option<String>,
-}
-
-impl Swarm {
-    /// None for an engine that is in no swarm.
-    pub(super) fn read(info: SwarmInfo) -> Option<Self> {
-        let trouble = match info.local_node_state? {
-            LocalNodeState::EMPTY | LocalNodeState::INACTIVE => return None,
-            LocalNodeState::ACTIVE => None,
-            other => Some(format!("its state is {other}")),
-        };
-        let managers = info.remote_managers.into_iter().flatten();
-        Some(Self {
-            node_id: info.node_id.unwrap_or_default(),
-            is_manager: info.control_available == Some(true),
-            managers: managers.filter_map(|peer| peer.node_id.zip(peer.addr)).collect(),
-            trouble: info.error.filter(|text| !text.is_empty()).or(trouble),
-        })
-    }
-}
-
 impl Engine {
-    /// On a manager. Any engine of the swarm can then start containers on it.
+    /// Creates an overlay if it is missing. This engine must be a manager of the swarm.
     pub async fn ensure_overlay(
         &self,
         name: &str,
@@ -73,7 +46,8 @@ impl Engine {
         Ok(Network { name: name.to_owned(), subnets, gateways: Vec::new(), ipv6: false, mtu: None })
     }
 
-    /// On a manager, which learns only after a while that containers have left. An absent one is fine.
+    /// Removes an overlay if it exists. This engine must be a manager, which learns only after a
+    /// while that containers have left.
     pub async fn remove_overlay(&self, name: &str) -> Result<()> {
         let what = format!("remove network {name}");
         let remove = async || match found(call(&what, self.docker.remove_network(name)).await) {
@@ -85,7 +59,7 @@ impl Engine {
         wait::until("the swarm", deadline::secs(60), 4 * PAUSE, remove).await
     }
 
-    /// Each engine drops its own side of a removed overlay a moment later. Nothing can hasten that.
+    /// Waits until this engine has dropped its own side of a removed overlay.
     pub async fn outwait_overlay(&self, name: &str) {
         let is_gone = async || {
             Ok(match self.inspect_network(name).await? {

@@ -46,7 +46,7 @@ impl Engine {
         ending.await
     }
 
-    /// A container whose first process is exiting takes no exec, so another container does this.
+    /// Thaws the pods from a helper container, as a container that is exiting takes no exec.
     async fn thaw_pods(&self, id: &str) -> Result<()> {
         let is_up = |state| matches!(state, State::Running | State::Paused);
         let Some(container) = self.find(id).await?.filter(|found| is_up(found.state)) else {

@@ -22,7 +22,7 @@ pub(super) fn negotiate(docker: Docker, engine: &SystemVersion) -> Docker {
     })
 }
 
-/// The engine's version that is nearest to ours.
+/// Returns the engine's version that is nearest to ours.
 fn agree(ours: ApiVersion, engine: &SystemVersion) -> Option<ApiVersion> {
     let parse = |text: &Option<String>| {
         let (major, minor) = text.as_ref()?.split_once('.')?;
@@ -39,7 +39,8 @@ mod tests {
     #[test]
     fn the_nearest_version_that_the_engine_has_is_chosen() {
         let with = |oldest: &str, newest: &str| {
-            let (min_api_version, api_version) = (Some(oldest.into()), Some(newest.into()));
+            let min_api_version = Some(oldest.into());
+            let api_version = Some(newest.into());
             agree((1, 53), &SystemVersion { min_api_version, api_version, ..Default::default() })
         };
         assert_eq!(with("1.12", "1.41"), Some((1, 41)));

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use bollard::{models, query_parameters as query};
 
+use super::Engine;
 use super::container::short;
-use super::{Engine, call, found, refusal, url_safe};
+use super::request::{call, found, refusal, url_safe};
 use crate::base::error::Result;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +22,7 @@ impl From<models::Volume> for Volume {
 }
 
 impl Engine {
-    /// If the name is taken, this returns the volume that has it.
+    /// Creates a volume. If the name is taken, returns the volume that has it.
     pub async fn create_volume(&self, volume: &Volume) -> Result<Volume> {
         let request = models::VolumeCreateRequest {
             name: Some(volume.name.clone()),
@@ -32,7 +33,7 @@ impl Engine {
         call(&what, self.docker.create_volume(request)).await.map(Volume::from)
     }
 
-    /// Those that carry a label, sorted by name.
+    /// Returns the volumes that carry a label, sorted by name.
     pub async fn list_volumes(&self, label: &str) -> Result<Vec<Volume>> {
         let filters = Some(HashMap::from([("label".to_owned(), vec![label.to_owned()])]));
         let request = self.docker.list_volumes(Some(query::ListVolumesOptions { filters }));
@@ -42,7 +43,7 @@ impl Engine {
         Ok(volumes)
     }
 
-    /// An absent volume is fine, and so is one that another container still uses.
+    /// Removes a volume, unless it is absent or another container still uses it.
     pub async fn remove_volume(&self, name: &str) -> Result<()> {
         let request =
             self.docker.remove_volume(url_safe(name)?, None::<query::RemoveVolumeOptions>);

@@ -9,7 +9,7 @@ use crate::base::os;
 
 const MAGIC: u64 = 0xED0C_DAED;
 const VERSION: u64 = 2;
-/// Of a page, of each element after that, and of a bucket.
+/// The size of the header of a page, of each of its elements, and of a bucket.
 const HEADER: u64 = 16;
 // The kinds of page.
 const BRANCH: u64 = 1;
@@ -33,7 +33,7 @@ pub(super) fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
 }
 
-/// Numbers in little-endian order, each with its width in bytes.
+/// Encodes numbers in little-endian order, each with its width in bytes.
 fn packed(numbers: &[(u64, usize)]) -> Vec<u8> {
     numbers.iter().flat_map(|(value, width)| value.to_le_bytes().into_iter().take(*width)).collect()
 }
@@ -50,7 +50,7 @@ impl Reader {
         Ok(this)
     }
 
-    /// In the order of their names.
+    /// Returns the buckets in the order of their names.
     pub fn buckets(&self) -> Result<Vec<(Vec<u8>, Places)>> {
         let mut headers = Vec::new();
         self.walk(self.root()?, 0, &mut headers)?;
@@ -66,7 +66,8 @@ impl Reader {
         headers.into_iter().map(open).collect()
     }
 
-    /// Each of the first two pages names a root, and the later whole one counts.
+    /// Returns the root's offset. Each of the first two pages names a root, and the later valid one
+    /// counts.
     fn root(&self) -> Result<u64> {
         let mut roots = Vec::new();
         for start in [HEADER, self.page_size + HEADER] {
@@ -131,7 +132,7 @@ impl Writer {
         Ok(Self { file, page_size, next_page: FIRST_TREE_PAGE, buckets: Vec::new() })
     }
 
-    /// The `pairs` are in the order of their keys.
+    /// Writes a bucket. The `pairs` must be in the order of their keys.
     pub fn bucket(&mut self, name: &[u8], pairs: impl Iterator<Item = Result<Pair>>) -> Result<()> {
         let root = self.tree(pairs, false)?;
         self.buckets.push((name.into(), packed(&[(root, 8), (0, 8)])));
@@ -156,7 +157,7 @@ impl Writer {
         Ok(file)
     }
 
-    /// Returns the page at its top.
+    /// Writes a tree and returns the page at its top.
     fn tree(&mut self, pairs: impl Iterator<Item = Result<Pair>>, of_buckets: bool) -> Result<u64> {
         let mut level = Vec::new();
         let mut leaf = Vec::new();
@@ -182,7 +183,7 @@ impl Writer {
         Ok(level.pop().unwrap_or_default().1)
     }
 
-    /// Returns its first key and its page.
+    /// Writes the page, and returns its first key and its page.
     fn leaf(&mut self, pairs: Vec<Pair>, of_buckets: bool) -> Result<(Vec<u8>, u64)> {
         let mut elements = Vec::new();
         let mut data = Vec::new();
@@ -197,7 +198,7 @@ impl Writer {
         Ok((pairs.into_iter().next().unwrap_or_default().0, page))
     }
 
-    /// Returns its first key and its page.
+    /// Writes the page, and returns its first key and its page.
     fn branch(&mut self, children: &[(Vec<u8>, u64)]) -> Result<(Vec<u8>, u64)> {
         let mut elements = Vec::new();
         let mut keys = Vec::new();
@@ -210,7 +211,7 @@ impl Writer {
         Ok((children.first().cloned().unwrap_or_default().0, page))
     }
 
-    /// Returns its number. A long body runs over into the following pages.
+    /// Writes a page and returns its number. A long body runs over into the following pages.
     fn page(&mut self, kind: u64, count: usize, body: &[u8]) -> Result<u64> {
         let number = self.next_page;
         let pages = (HEADER + body.len() as u64).div_ceil(self.page_size);

@@ -22,17 +22,17 @@ const LEASES: &[u8] = b"lease";
 const APPLIED: &[u8] = b"consistent_index";
 const TERM: &[u8] = b"term";
 const COMPACTED: [&[u8]; 2] = [b"finishedCompactRev", b"scheduledCompactRev"];
-/// A key of the bucket `key` is a revision of this length. That of a deletion has a mark after it.
+/// A key of the bucket `key` is a revision of this length. A deletion's key has a mark after it.
 const REVISION_BYTES: usize = 17;
 
-/// Where a member keeps its files.
+/// The directories in which a member keeps its files.
 pub struct Directories {
     pub data: String,
     pub log: String,
 }
 
 impl Directories {
-    /// Without a manifest, they are where kubeadm puts them.
+    /// Reads the directories from etcd's manifest. Without one, returns kubeadm's defaults.
     pub fn of(pod: Option<&StaticPod>) -> Self {
         let flag = |name| Some(pod?.flag(name)?.trim_end_matches('/').to_owned());
         let data = flag("data-dir").unwrap_or_else(|| "/var/lib/etcd".to_owned());
@@ -46,7 +46,7 @@ impl Directories {
 
 pub struct Database {
     file: Reader,
-    /// Each key's latest.
+    /// The latest record of each key.
     records: BTreeMap<String, Record>,
     /// All buckets but that of the keys. They are small.
     buckets: BTreeMap<Vec<u8>, BTreeMap<Vec<u8>, Vec<u8>>>,
@@ -73,7 +73,7 @@ fn message(bytes: &[u8]) -> Result<Message<'_>> {
     Message::parse(bytes).ok_or_else(|| eyre!("a record is malformed"))
 }
 
-/// The number that begins a revision, an index or a term.
+/// Returns the number that begins a revision, an index or a term.
 fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().take(8).fold(0, |value, byte| value << 8 | u64::from(*byte))
 }
@@ -88,8 +88,8 @@ impl Database {
         Self::index(file).wrap_err("cannot read etcd's database")
     }
 
-    /// Reads a tar archive of a member's database and then its log, whose files are in order. None if
-    /// it has no database, or one from which its log does not go on.
+    /// Reads a tar archive of a member's database and then its log, whose files are in order.
+    /// Returns `None` if it has no database, or one from which its log does not go on.
     pub fn from_archive(tar: File) -> Result<Option<Self>> {
         let mut found: Option<Self> = None;
         let mut tail = Tail::default();
@@ -107,7 +107,7 @@ impl Database {
         Ok(goes_on.then_some(database))
     }
 
-    /// Raft lets only such a member lead, because it has every write that was acknowledged.
+    /// Returns the member whose log is furthest ahead. As in Raft, it has every acknowledged write.
     pub fn furthest(members: impl IntoIterator<Item = Self>) -> Option<Self> {
         members.into_iter().max_by_key(|member| member.position)
     }
@@ -116,17 +116,17 @@ impl Database {
         self.revision
     }
 
-    /// The records of the bucket `members`, which are JSON.
+    /// Returns the records of the bucket `members`, which are JSON.
     pub fn members(&self) -> Vec<Vec<u8>> {
         self.buckets.get(&b"members"[..]).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
 
-    /// In the order of the keys.
+    /// Returns all keys in order, with their values.
     pub fn entries(&self) -> impl Iterator<Item = Result<(&str, Vec<u8>)>> {
         self.entries_below("")
     }
 
-    /// Those whose keys begin with `prefix`.
+    /// Returns the entries whose keys begin with `prefix`.
     pub fn entries_below(&self, prefix: &str) -> impl Iterator<Item = Result<(&str, Vec<u8>)>> {
         let wanted = self.records.iter().filter(move |(key, _)| key.starts_with(prefix));
         wanted.map(|(key, record)| Ok((key.as_str(), self.value(record)?)))
@@ -221,7 +221,8 @@ impl Database {
         Ok(true)
     }
 
-    /// Carries out an `InternalRaftRequest`. Like those below, it returns whether a key has changed.
+    /// Carries out an `InternalRaftRequest`. Like the methods below, it returns whether a key has
+    /// changed.
     fn perform(&mut self, request: &Message<'_>) -> Result<bool> {
         // Members announce themselves by requests of etcd's version 2, whose other fields differ.
         if !request.bytes(2).is_empty() {
@@ -242,7 +243,8 @@ impl Database {
         self.operate(request, [4, 5, 6])
     }
 
-    /// The three numbers are those of its fields for a put, a deletion and a transaction.
+    /// Applies one operation. `numbers` are its field numbers for a put, a deletion and a
+    /// transaction.
     fn operate(&mut self, request: &Message<'_>, numbers: [u64; 3]) -> Result<bool> {
         match numbers.map(|number| request.all(number).next()) {
             [Some(put), ..] => self.put(&message(put)?),
@@ -332,7 +334,7 @@ mod tests {
     use super::*;
     use crate::etcd::wal::tests::log;
 
-    /// As the API server writes: only if the key was last changed at `expected`.
+    /// Encodes a write as the API server makes it: only if the key was last changed at `expected`.
     fn update(key: &str, expected: u64, value: Option<&str>) -> Vec<u8> {
         let comparison =
             [encode_number(2, 2), encode(3, key.as_bytes()), encode_number(6, expected)].concat();
@@ -344,7 +346,7 @@ mod tests {
         encode(6, &[encode(1, &comparison), encode(2, &operation)].concat())
     }
 
-    /// An empty database with these requests in its log, from the index `first` on.
+    /// Returns an empty database with these requests in its log, from the index `first` on.
     fn replayed(first: u64, requests: Vec<Vec<u8>>) -> Option<Database> {
         let mut writer = Writer::new(tempfile::tempfile().unwrap(), 4096).unwrap();
         writer.bucket(KEYS, std::iter::empty()).unwrap();

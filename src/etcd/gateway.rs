@@ -26,7 +26,7 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// `certificates` is the directory of etcd's certificates on that node.
+    /// Reads etcd's client credentials from the node's directory `certificates`.
     pub(super) async fn new(
         node: &Node,
         listener: (String, u16),
@@ -55,12 +55,13 @@ impl Gateway {
         answer(deadline::within(deadline::secs(15), "etcd", post).await?)
     }
 
-    /// Writes each batch of keys and values in one revision, unless one of its keys exists. The
-    /// caller sets the bound.
+    /// Writes each batch of keys and values in one revision, unless one of its keys exists. Has no
+    /// timeout; the caller must set one.
     pub async fn create(&self, batches: &[Vec<(String, String)>]) -> Result<()> {
         let session = self.tls.connect(&self.node, &self.listener).await?;
         let write = async |batch: &Vec<(String, String)>| {
-            let (mut absent, mut puts) = (Vec::new(), Vec::new());
+            let mut absent = Vec::new();
+            let mut puts = Vec::new();
             for (key, value) in batch {
                 let [key, value] = [key, value].map(|text| BASE64_STANDARD.encode(text));
                 absent.push(json!({"key": key, "target": "CREATE", "create_revision": "0"}));
@@ -73,14 +74,16 @@ impl Gateway {
         futures::future::try_join_all(batches.iter().map(write)).await.map(drop)
     }
 
-    /// Writes all of these, whatever is there, and outlasts an election. The caller sets the bound.
+    /// Writes all of these, whatever is there, and outlasts an election. Has no timeout; the caller
+    /// must set one.
     pub async fn put(
         &self,
         entries: impl Iterator<Item = Result<(String, Vec<u8>)>>,
     ) -> Result<()> {
         let mut entries = entries.peekable();
         let mut next_batch = || {
-            let (mut puts, mut bytes) = (Vec::new(), 0);
+            let mut puts = Vec::new();
+            let mut bytes = 0;
             let size =
                 |entry: &Result<(_, Vec<u8>)>| entry.as_ref().map_or(0, |(_, value)| value.len());
             while let Some(entry) = entries.next_if(|next| {

@@ -23,7 +23,7 @@ pub enum Health {
     Healthy { leader: bool },
     /// It said that it cannot, or it does not run.
     Down(String),
-    /// It may only be slow.
+    /// The member did not answer in time, and may only be slow.
     NoAnswer,
 }
 
@@ -42,7 +42,7 @@ impl Local {
         Self { node: node.clone(), pod }
     }
 
-    /// `None` if the node runs no etcd.
+    /// Returns `None` if the node runs no etcd.
     pub async fn of(node: &Node) -> Result<Option<Self>> {
         let manifest = node.read(&format!("{MANIFESTS}/etcd.yaml")).await?;
         let pod = manifest.as_deref().map(StaticPod::parse).transpose();
@@ -55,14 +55,15 @@ impl Local {
         Directories::of(Some(&self.pod)).data
     }
 
-    /// Whether stopping the node would lose the member's data.
+    /// Returns whether stopping the node would lose the member's data.
     pub async fn lives_in_memory(&self) -> Result<bool> {
         let command = self.node.command(["stat", "--file-system", "--format=%T", "--"]);
         let kind = command.args([self.data_directory()]).output().await?.stdout;
         Ok(matches!(kind.trim(), "tmpfs" | "ramfs"))
     }
 
-    /// The same as far as the path shows it, for a node that cannot be asked.
+    /// Returns whether the data directory is on a well-known tmpfs, for a node that cannot be
+    /// asked.
     pub fn is_on_a_known_tmpfs(&self) -> bool {
         let directory = PathBuf::from(self.data_directory());
         ["/tmp", "/run", "/var/run", "/dev/shm"].iter().any(|mount| directory.starts_with(mount))
@@ -76,7 +77,8 @@ impl Local {
         }
     }
 
-    /// The host and port of the first URL in a flag. kubeadm puts the loopback address there.
+    /// Returns the host and port of the first URL in a flag. kubeadm puts the loopback address
+    /// there.
     fn listener(&self, flag: &str) -> Result<(String, u16)> {
         let url =
             self.pod.flag(flag).and_then(|urls| urls.split(',').next()?.parse::<http::Uri>().ok());
@@ -97,7 +99,7 @@ impl Local {
         })
     }
 
-    /// The cluster as this member sees it.
+    /// Returns the cluster as this member sees it.
     pub async fn membership(&self) -> Result<Membership> {
         self.gateway().await.map(Membership)
     }

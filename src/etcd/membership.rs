@@ -18,7 +18,7 @@ pub struct Membership(pub(super) Gateway);
 pub struct Peer {
     #[serde(rename = "ID")]
     id: String,
-    /// Empty until the member has started.
+    /// The member's name, which is empty until it has started.
     #[serde(default)]
     pub name: String,
     #[serde(rename = "peerURLs")]
@@ -35,7 +35,7 @@ struct Stored {
     learner: bool,
 }
 
-/// Whether both have the same members, with the same votes.
+/// Returns whether both have the same members, with the same votes.
 fn agree(peers: &[Peer], records: &[Vec<u8>]) -> Result<bool> {
     let mut stored = BTreeSet::new();
     for record in records {
@@ -45,8 +45,12 @@ fn agree(peers: &[Peer], records: &[Vec<u8>]) -> Result<bool> {
     Ok(stored == peers.iter().map(|peer| (peer.id.clone(), peer.learner)).collect())
 }
 
+fn with_url<'a>(peers: &'a [Peer], url: &str) -> Option<&'a Peer> {
+    peers.iter().find(|peer| peer.urls.iter().any(|own| own == url))
+}
+
 impl Membership {
-    /// Whether these records of a database file describe the cluster as it is.
+    /// Returns whether these records of a database file describe the cluster as it is.
     pub async fn is_as_stored(&self, records: &[Vec<u8>]) -> Result<bool> {
         agree(&self.peers().await?, records)
     }
@@ -67,7 +71,7 @@ impl Membership {
     ) -> Result<()> {
         let round = async || {
             let peers = self.peers().await?;
-            match next(peers.iter().find(|peer| peer.urls.iter().any(|own| own == url))) {
+            match next(with_url(&peers, url)) {
                 Some((method, request)) => self.0.call(method, request).await.map(drop),
                 None => Ok(()),
             }
@@ -79,7 +83,7 @@ impl Membership {
         wait::until(&format!("etcd to {what}"), deadline::secs(120), pause, check).await
     }
 
-    /// A learner has no vote, so one that never starts costs no quorum.
+    /// Adds a learner. A learner has no vote, so one that never starts costs no quorum.
     pub async fn add_learner(&self, url: &str) -> Result<()> {
         let add = ("cluster/member/add", json!({"peerURLs": [url], "isLearner": true}));
         self.converge("take a member", url, |peer| peer.is_none().then(|| add.clone())).await
@@ -96,12 +100,15 @@ impl Membership {
         self.converge("drop a member", url, |peer| peer.map(remove)).await
     }
 
-    /// Spares the cluster an election. Only the leader can do this.
+    /// Transfers the leadership, which spares the cluster an election. Only the leader can do this.
     pub async fn hand_over_to(&self, url: &str) -> Result<()> {
         let peers = self.peers().await?;
-        let heir = peers.iter().find(|peer| peer.urls.iter().any(|own| own == url));
-        let heir = heir.ok_or_else(|| eyre!("{url} is not a member"))?;
-        self.0.call("maintenance/transfer-leadership", json!({"targetID": heir.id})).await.map(drop)
+        let successor = with_url(&peers, url);
+        let successor = successor.ok_or_else(|| eyre!("{url} is not a member"))?;
+        self.0
+            .call("maintenance/transfer-leadership", json!({"targetID": successor.id}))
+            .await
+            .map(drop)
     }
 }
 

@@ -11,13 +11,13 @@ use crate::base::protobuf::Message;
 const ENTRY: u64 = 2;
 /// The kind of entry that holds a request, and no change of members.
 const NORMAL: u64 = 0;
-/// Far more than etcd takes in one request.
+/// The largest record that is read, far more than etcd takes in one request.
 const MAX_RECORD: u64 = 1 << 28;
 
 /// The entries that a database lacks.
 #[derive(Default)]
 pub(super) struct Tail {
-    /// By index, each with its term. The request is empty if it has no bearing on keys.
+    /// Each entry's term and request, by index. The request is empty if it does not affect keys.
     pub entries: BTreeMap<u64, (u64, Vec<u8>)>,
     /// The term of the log's last entry, whether or not the database has that.
     pub term: u64,
@@ -51,7 +51,7 @@ impl Tail {
     }
 }
 
-/// None at the zeros that fill the rest of a file, and at its end.
+/// Returns `None` at the end of the file, and at the zeros that fill the rest of it.
 fn next_record(file: &mut impl Read) -> Result<Option<Vec<u8>>> {
     let mut take = |count: u64| {
         let mut bytes = vec![0; usize::try_from(count)?];
@@ -71,7 +71,7 @@ fn next_record(file: &mut impl Read) -> Result<Option<Vec<u8>>> {
     Ok(record)
 }
 
-/// Goes on from the `sum` of all earlier records.
+/// Continues the checksum from the `sum` of all earlier records.
 fn crc32c(sum: u32, bytes: &[u8]) -> u32 {
     let shift = |sum: u32, _| (sum >> 1) ^ ((sum & 1) * 0x82F6_3B78);
     !bytes.iter().fold(!sum, |sum, byte| (0..8).fold(sum ^ u32::from(*byte), shift))
@@ -82,7 +82,7 @@ pub(super) mod tests {
     use super::*;
     use crate::base::protobuf::{encode, encode_number};
 
-    /// A file with these terms, indexes and requests.
+    /// Returns a file with these terms, indexes and requests.
     pub fn log(entries: &[(u64, u64, Vec<u8>)]) -> Vec<u8> {
         let mut file = Vec::new();
         let mut sum = 0;

@@ -27,13 +27,14 @@ struct Source<'a> {
     settings: Option<&'a Registry>,
 }
 
-/// Whether the config has anything to say about how this image is pulled.
+/// Returns whether the config has anything to say about how this image is pulled.
 pub(super) fn applies(extras: &Extras, name: &str) -> bool {
     let listed = |image: Reference| extras.registry(image.registry()).is_some();
     !extras.trusted_cas.is_empty() || name.parse().is_ok_and(listed)
 }
 
-/// An engine knows an image by its digest only if it pulled the image itself, so that becomes a tag.
+/// Returns the image's name on the engine. A digest becomes a tag, as an engine knows a digest only
+/// if it pulled the image itself.
 fn local_name(image: &Reference) -> String {
     let tag = image.digest().map(|digest| digest.replace(':', "-"));
     format!(
@@ -44,7 +45,7 @@ fn local_name(image: &Reference) -> String {
     )
 }
 
-/// What to create containers from, if an earlier call of `fetch` got this image.
+/// Returns what to create containers from, if an earlier call of `fetch` got this image.
 pub(super) async fn fetched(engine: &Engine, name: &str) -> Result<Option<String>> {
     let Ok(image) = name.parse::<Reference>() else { return Ok(None) };
     let found = engine.inspect_image(&local_name(&image)).await?;
@@ -84,8 +85,8 @@ fn sources<'a>(extras: &'a Extras, image: &Reference) -> Vec<Source<'a>> {
         let (host, prefix) = rest
             .split_once("/v2/")
             .map_or((rest, String::new()), |(host, path)| (host, format!("{path}/")));
-        let (host, repository) =
-            (host.trim_end_matches("/v2").to_owned(), prefix + image.repository());
+        let host = host.trim_end_matches("/v2").to_owned();
+        let repository = prefix + image.repository();
         let image = match image.digest() {
             Some(digest) => Reference::with_digest(host, repository, digest.to_owned()),
             None => {

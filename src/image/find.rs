@@ -92,7 +92,8 @@ pub async fn ensure_traefik(
         .await
 }
 
-/// Any of the `official` names will do if the engine has it. Only the first is pulled.
+/// Finds, pulls or builds an image. Any `official` name that the engine has will do, but only the
+/// first is pulled.
 async fn ensure_default(
     engine: &Engine,
     recipe: Option<&Recipe>,
@@ -162,7 +163,8 @@ pub(super) async fn pull(
     loop {
         progress(Report::Status(format!("pulling {short}")));
         let report = |done, total| {
-            let (done, total) = (HumanBytes(done), HumanBytes(total));
+            let done = HumanBytes(done);
+            let total = HumanBytes(total);
             progress(Report::Status(format!("pulling {short}: {done} of {total}")));
         };
         match engine.pull(name, patience, report).await {

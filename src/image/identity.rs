@@ -1,13 +1,12 @@
 //! Telling whether two engines have node images that work alike.
 
-use super::build::{Recipe, short_name};
+use super::build::{Recipe, STANDARD_LABEL, short_name};
 use crate::engine::Image;
 
-/// An image's ID, unless kindrs has built it from its name alone. No two such builds have one ID, so
-/// they go by what went into them.
+/// Returns the image's ID, or for a standard kindrs build its inputs, as no two builds share an ID.
 pub fn identity(name: &str, image: &Image, arch: &str) -> String {
     let Image { id, labels, layers, entrypoint, cmd, .. } = image;
-    let is_standard = labels.get("kindrs.image.standard").is_some_and(|value| value == "true");
+    let is_standard = labels.get(STANDARD_LABEL).is_some_and(|value| value == "true");
     // An image that a user has made from ours has its labels too, but more layers.
     if !is_standard || Recipe::for_node_image(name).is_none() || layers.len() > BUILT_LAYERS {
         return id.clone();
@@ -15,7 +14,7 @@ pub fn identity(name: &str, image: &Image, arch: &str) -> String {
     serde_json::json!([short_name(name), arch, labels, entrypoint, cmd]).to_string()
 }
 
-/// Debian's, and the node's own.
+/// The layers of an image that kindrs builds: Debian's, and the node's own.
 const BUILT_LAYERS: usize = 2;
 
 #[cfg(test)]

@@ -7,7 +7,8 @@ use crate::base::error::{Result, WrapErr, eyre};
 use crate::config::ClusterSpec;
 use crate::engine::{Engine, Image};
 
-/// Like [`ensure_node`], but any engine of the cluster may have it. Returns that engine too.
+/// Finds a node image like [`ensure_node`], but on any engine of the cluster. Returns that engine
+/// too.
 pub async fn find_node(
     own: &Engine,
     spec: &ClusterSpec,
@@ -69,7 +70,7 @@ pub async fn share(from: &Engine, name: &str, to: &Engine, progress: &Progress) 
     Box::pin(send).await.wrap_err_with(|| format!("cannot get the image {name} to {machine}"))
 }
 
-/// Docker's two image stores give one image different IDs.
+/// Compares images by content, as Docker's two image stores give one image different IDs.
 fn is_same(a: &Image, b: &Image) -> bool {
     (&a.layers, &a.labels, &a.entrypoint, &a.cmd) == (&b.layers, &b.labels, &b.entrypoint, &b.cmd)
 }

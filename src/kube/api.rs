@@ -51,7 +51,7 @@ impl Api {
         Err(eyre!("{} has no admin kubeconfig", control_plane.name()))
     }
 
-    /// The readiness checks that the server does not pass.
+    /// Returns the readiness checks that the server does not pass.
     pub async fn failing_checks(&self) -> Result<Vec<String>> {
         let request = http::Request::get("/readyz").body(Vec::new().into())?;
         let response = self.client.send(request).await.map_err(|error| match error {
@@ -75,7 +75,7 @@ impl Api {
         Ok(nodes.wrap_err("cannot list nodes")?.items)
     }
 
-    /// Whether a cluster-scoped object exists.
+    /// Returns whether a cluster-scoped object exists.
     pub async fn has<K: Object>(&self, name: &str) -> Result<bool> {
         let api = kube::Api::<K>::all(self.client.clone());
         let found = retry(|| api.get_opt(name)).await;
@@ -90,7 +90,7 @@ impl Api {
         Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
     }
 
-    /// The list at this path, as the server sent it.
+    /// Returns the list at this path, as the server sent it.
     pub async fn list_at(&self, path: &str) -> Result<Value> {
         let request = http::Request::get(format!("{path}?resourceVersion=0")).body(Vec::new())?;
         self.client.request(request).await.wrap_err_with(|| format!("cannot list {path}"))
@@ -104,13 +104,14 @@ impl Api {
 
     /// Lists across namespaces, by a field selector, and never from a cache.
     pub async fn select<K: Object>(&self, fields: &str) -> Result<Vec<K>> {
-        let (api, params) =
-            (kube::Api::all(self.client.clone()), ListParams::default().fields(fields));
+        let api = kube::Api::all(self.client.clone());
+        let params = ListParams::default().fields(fields);
         let list = retry(|| api.list(&params)).await;
         Ok(list.wrap_err_with(|| format!("cannot list {}", K::plural(&())))?.items)
     }
 
-    /// Every object of a kind, and each again when it changes. It ends at the first failure.
+    /// Streams every object of a kind, and each again when it changes. It ends at the first
+    /// failure.
     pub fn changes<K: Object + Send + 'static>(&self) -> impl Stream<Item = K> + use<K> {
         let events = watcher(kube::Api::all(self.client.clone()), watcher::Config::default());
         events.applied_objects().scan((), |(), object| std::future::ready(object.ok()))
@@ -135,7 +136,8 @@ impl Api {
             return Ok(false);
         }
         let api = kube::Api::<K>::namespaced(self.client.clone(), namespace);
-        let (params, patch) = (PatchParams::default(), Patch::Merge(new));
+        let params = PatchParams::default();
+        let patch = Patch::Merge(new);
         let patched = retry(|| api.patch(name, &params, &patch)).await;
         patched.map(|_| true).wrap_err_with(|| format!("cannot change the {} {name}", K::kind(&())))
     }
@@ -153,7 +155,7 @@ impl Api {
     }
 }
 
-/// Polling must not load etcd while a cluster is starting.
+/// Lists from the API server's cache, as polling must not load etcd while a cluster starts.
 fn from_cache() -> ListParams {
     ListParams::default().match_any()
 }

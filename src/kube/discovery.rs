@@ -44,7 +44,8 @@ impl ResourceType {
         format!("{}{}/{}", root(&self.group_version), scope.unwrap_or_default(), self.resource.name)
     }
 
-    /// As in `deploy`, `deployment`, `deployments.apps` or `deployment.v1.apps`.
+    /// Matches kubectl's names for the type, as in `deploy`, `deployment`, `deployments.apps` or
+    /// `deployment.v1.apps`.
     fn is_called(&self, name: &str) -> bool {
         let APIResource { name: plural, kind, short_names, .. } = &self.resource;
         let (name, qualifier) = name.split_once('.').unwrap_or((name, ""));
@@ -96,7 +97,8 @@ impl Api {
             .collect())
     }
 
-    /// The type that kubectl would mean by this name. Fails if a group that may have it does not answer.
+    /// Returns the type that kubectl would mean by this name. Fails if a group that may have it
+    /// does not answer.
     pub async fn type_called(&self, name: &str) -> Result<Option<ResourceType>> {
         let groups = self.client.list_api_groups().await?.groups.into_iter();
         let versions =

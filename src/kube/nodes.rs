@@ -18,7 +18,7 @@ pub fn is_ready(node: &Node) -> bool {
     conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
 }
 
-/// Whether Kubernetes puts this taint on a node that is down.
+/// Returns whether Kubernetes puts this taint on a node that is down.
 pub fn says_down(taint: &Taint) -> bool {
     matches!(taint.key.as_str(), "node.kubernetes.io/not-ready" | "node.kubernetes.io/unreachable")
 }
@@ -27,7 +27,8 @@ pub fn is_tainted_as_down(node: &Node) -> bool {
     node.spec.iter().flat_map(|spec| spec.taints.iter().flatten()).any(says_down)
 }
 
-/// The container that a Node stands for. A patch can change the Node's name, but its provider ID stays.
+/// Returns the container that a Node stands for. A patch can change the Node's name, but its
+/// provider ID stays.
 pub fn container_of<'a>(node: &'a Node, cluster: &str) -> Option<&'a str> {
     let provider = node.spec.as_ref()?.provider_id.as_ref()?.strip_prefix("kind://")?;
     let (_engine, path) = provider.split_once('/')?;
@@ -44,7 +45,7 @@ impl Api {
         retry(|| nodes.get_opt(name)).await.wrap_err_with(|| format!("cannot read the node {name}"))
     }
 
-    /// Waits until the node's kubelet has reported. The caller sets the bound.
+    /// Waits until the node's kubelet has reported. Has no timeout; the caller must set one.
     pub async fn await_node(&self, name: &str) {
         // A clone has its Nodes from the start, without their conditions.
         let exists = |node: Option<&Node>| {
@@ -57,7 +58,9 @@ impl Api {
 
     /// Applies a merge patch.
     pub async fn patch_node(&self, name: &str, patch: &Value) -> Result<()> {
-        let (nodes, params, patch) = (self.node_api(), PatchParams::default(), Patch::Merge(patch));
+        let nodes = self.node_api();
+        let params = PatchParams::default();
+        let patch = Patch::Merge(patch);
         let patched = retry(|| nodes.patch(name, &params, &patch)).await;
         patched.map(drop).wrap_err_with(|| format!("cannot change the node {name}"))
     }
@@ -75,9 +78,10 @@ impl Api {
         unless_gone(retry(edit).await).wrap_err_with(|| format!("cannot change the node {name}"))
     }
 
-    /// An absent node is fine.
+    /// Deletes a Node, if it exists.
     pub async fn delete_node(&self, name: &str) -> Result<()> {
-        let (nodes, params) = (self.node_api(), DeleteParams::default());
+        let nodes = self.node_api();
+        let params = DeleteParams::default();
         let deleted = retry(async || unless_gone(nodes.delete(name, &params).await));
         deleted.await.wrap_err_with(|| format!("cannot delete the node {name}"))
     }

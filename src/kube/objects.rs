@@ -47,7 +47,7 @@ impl Api {
         }
     }
 
-    /// Puts the object in the place of its namesake. One that the user has deleted stays so.
+    /// Replaces the object of the same kind and name, unless the user has deleted it.
     pub async fn replace(&self, object: &Value) -> Result<()> {
         let Place { path, title, .. } = self.locate(object).await?;
         unless_gone(self.send(Method::PUT, &path, object).await)
@@ -60,7 +60,7 @@ impl Api {
         retry(async || self.fetch(&path).await).await
     }
 
-    /// Deletes the object's namesake, if there is one.
+    /// Deletes the object of the same kind and name, if there is one.
     pub async fn delete(&self, object: &Value) -> Result<()> {
         let Place { path, title, .. } = self.locate(object).await?;
         let options = json!({"propagationPolicy": "Background"});

@@ -8,13 +8,14 @@ use serde_json::{Value, json};
 use super::api::{Api, unless_gone};
 use crate::base::error::{Result, WrapErr, eyre};
 
-/// For one part of a path or one value of a query.
+/// Escapes one part of a path or one value of a query.
 pub fn escape(text: &str) -> impl std::fmt::Display {
     utf8_percent_encode(text, &const { NON_ALPHANUMERIC.remove(b'-').remove(b'.') })
 }
 
 impl Api {
-    /// None if there is nothing at this path. It is never older than a write that has returned.
+    /// Returns the object at this path, if there is one. It is never older than a write that has
+    /// returned.
     pub async fn fetch(&self, path: &str) -> Result<Option<Value>> {
         match self.client.request(Request::get(path).body(Vec::new())?).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
@@ -22,7 +23,7 @@ impl Api {
         }
     }
 
-    /// The items of a list.
+    /// Returns the items of a list.
     pub async fn fetch_all(&self, path: &str) -> Result<Vec<Value>> {
         let mut list = self.fetch(path).await?.ok_or_else(|| eyre!("the API has no {path}"))?;
         Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
@@ -32,19 +33,19 @@ impl Api {
         Ok(self.client.request_text(Request::get(path).body(Vec::new())?).await?)
     }
 
-    /// Server-side apply, which takes over any field that another manager has.
+    /// Applies an object on the server side, and takes over any field that another manager has.
     pub async fn apply(&self, path: &str, object: &Value) -> Result<()> {
         self.apply_with(path, object, "").await.map(drop)
     }
 
-    /// The same, and returns the object's UID if it is new.
+    /// Applies an object like [`Self::apply`], and returns its UID if it is new.
     pub async fn apply_or_create(&self, path: &str, object: &Value) -> Result<Option<String>> {
         let (status, stored) = self.apply_with(path, object, "").await?;
         let uid = stored["metadata"]["uid"].as_str().map(String::from);
         Ok(uid.filter(|_| status == StatusCode::CREATED))
     }
 
-    /// What `apply` would store.
+    /// Returns what `apply` would store.
     pub async fn try_apply(&self, path: &str, object: &Value) -> Result<Value> {
         Ok(self.apply_with(path, object, "&dryRun=All").await?.1)
     }
@@ -78,7 +79,7 @@ impl Api {
         unless_gone(deleted).wrap_err_with(|| format!("cannot delete {path}"))
     }
 
-    /// A JSON merge patch. An object that has gone is no error.
+    /// Applies a JSON merge patch. An object that has gone is no error.
     pub async fn merge(&self, path: &str, patch: &Value) -> Result<()> {
         let request = Request::patch(path).header("content-type", "application/merge-patch+json");
         let patched = self.client.request_text(request.body(serde_json::to_vec(patch)?)?).await;

@@ -16,7 +16,8 @@ impl Api {
 
     /// Returns false if a disruption budget forbids it for now.
     pub async fn evict(&self, pod: &Pod) -> Result<bool> {
-        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+        let namespace = pod.namespace().unwrap_or_default();
+        let name = pod.name_any();
         let eviction = json!({
             "apiVersion": "policy/v1",
             "kind": "Eviction",
@@ -39,9 +40,10 @@ impl Api {
         evicted.await.wrap_err_with(|| format!("cannot evict the pod {namespace}/{name}"))
     }
 
-    /// With `at_once`, the object goes without waiting for its kubelet.
+    /// Deletes a pod. With `at_once`, the object goes without waiting for its kubelet.
     pub async fn delete_pod(&self, pod: &Pod, at_once: bool) -> Result<()> {
-        let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
+        let namespace = pod.namespace().unwrap_or_default();
+        let name = pod.name_any();
         let pods = kube::Api::<Pod>::namespaced(self.client.clone(), &namespace);
         let params =
             DeleteParams { grace_period_seconds: at_once.then_some(0), ..Default::default() };

@@ -21,7 +21,7 @@ const NOT_YET: [&str; 6] = [
 ];
 
 pub trait Failure {
-    /// Whether the same request may succeed in a moment.
+    /// Returns whether the same request may succeed in a moment.
     fn is_transient(&self) -> bool;
 }
 

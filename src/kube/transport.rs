@@ -98,7 +98,7 @@ impl Link {
     }
 }
 
-/// An unencrypted GET made from inside `node`.
+/// Makes an unencrypted GET made from inside `node`.
 pub async fn plain_get(
     node: &Node,
     host: &str,

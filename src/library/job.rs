@@ -14,7 +14,7 @@ use crate::base::{deadline, secrets};
 use crate::engine::Engine;
 use crate::pipeline::{Event, Events, Executor};
 
-/// Dropping it interrupts the work, and waits for its end.
+/// Work on a thread of its own. Dropping it interrupts the work, and waits for its end.
 pub(super) struct Job<T> {
     thread: Option<JoinHandle<()>>,
     interrupt: CancellationToken,
@@ -36,11 +36,12 @@ impl<T: Send + 'static> Job<T> {
         Self::start_lasting(async move |engine, executor, _| work(engine, executor).await)
     }
 
-    /// For work whose result needs a connection to stay open.
+    /// Starts work whose result needs a connection to stay open.
     pub fn start_lasting(
         work: impl AsyncFnOnce(Engine, Executor, Arc<Background>) -> Result<T> + Send + 'static,
     ) -> Self {
-        let (interrupt, (sender, result)) = (CancellationToken::new(), oneshot::channel());
+        let interrupt = CancellationToken::new();
+        let (sender, result) = oneshot::channel();
         let executor = Executor::new(Events::new(show), interrupt.clone());
         let run = move || {
             deadline::check_scale()?;
@@ -81,7 +82,7 @@ fn outcome<T>(result: Option<Result<T>>) -> Result<T, Error> {
         .map_err(Error::of)
 }
 
-/// Through `eprintln`, which the test harness holds back unless the test fails.
+/// Prints an event with `eprintln`, which the test harness holds back unless the test fails.
 fn show(event: Event) {
     if let Event::Notice(text) | Event::Warning(text) = event {
         eprintln!("kindrs: {}", secrets::hide(&text));

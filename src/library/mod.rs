@@ -38,13 +38,13 @@ enum Source {
 }
 
 impl Builder {
-    /// The text of a config in either format. Its `name` is ignored, and the paths in its `setup` are
-    /// relative to the working directory.
+    /// Sets the text of a config in either format. Its `name` is ignored, and the paths in its
+    /// `setup` are relative to the working directory.
     pub fn config(self, yaml: impl Into<String>) -> Self {
         Self { source: Source::Text(yaml.into()), ..self }
     }
 
-    /// The same from a file, to which the paths in its `setup` are relative.
+    /// Reads the config from a file, to which the paths in its `setup` are relative.
     pub fn config_file(self, path: impl Into<PathBuf>) -> Self {
         Self { source: Source::File(path.into()), ..self }
     }
@@ -60,18 +60,18 @@ impl Builder {
         self
     }
 
-    /// Like [`cache`](Self::cache), and keeps the entries as files in this directory too.
+    /// Turns on the [`cache`](Self::cache), and keeps its entries as files in this directory too.
     pub fn cache_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.cache.directory = Some(directory.into());
         self
     }
 
-    /// The image of every node, whatever the config says.
+    /// Sets the image of every node, whatever the config says.
     pub fn image(self, image: impl Into<String>) -> Self {
         Self { image: Some(image.into()), ..self }
     }
 
-    /// Where the nodes' logs go, if not to a new temporary directory.
+    /// Sets the directory for the nodes' logs, which is otherwise a new temporary one.
     pub fn logs(self, directory: impl Into<PathBuf>) -> Self {
         Self { logs: Some(directory.into()), ..self }
     }
@@ -123,23 +123,24 @@ impl Cluster {
         Builder::default()
     }
 
-    /// What to pass to `kindrs --name`.
+    /// Returns what to pass to `kindrs --name`.
     pub fn name(&self) -> &str {
         &self.inner.name
     }
 
-    /// A file whose only context is this cluster.
+    /// Returns a file whose only context is this cluster.
     pub fn kubeconfig(&self) -> &Path {
         &self.inner.kubeconfig.path
     }
 
     /// Copies an image from the engine into every node.
     pub async fn load_image(&self, image: &str) -> Result<(), Error> {
-        let (inner, images) = (self.inner.clone(), [image.to_owned()]);
+        let inner = self.inner.clone();
+        let images = [image.to_owned()];
         let job = Job::start(async move |engine, executor| {
-            let (holders, silent) =
-                (TargetNodes::find(&engine, &inner.name, &[]).await?, image::silent());
-            let load = holders.load(Images::Engine(&images), &silent);
+            let targets = TargetNodes::find(&engine, &inner.name, &[]).await?;
+            let silent = image::silent();
+            let load = targets.load(Images::Engine(&images), &silent);
             unless_interrupted(&executor.interrupt, load).await.map(drop)
         });
         job.finish().await
@@ -147,7 +148,8 @@ impl Cluster {
 
     /// Saves what it can of the nodes' logs, and returns the directory.
     pub async fn export_logs(&self) -> Result<PathBuf, Error> {
-        let (inner, logs) = (self.inner.clone(), self.logs.clone());
+        let inner = self.inner.clone();
+        let logs = self.logs.clone();
         Job::start(async move |engine, _| inner.save_logs(&engine, logs.as_deref()).await)
             .finish()
             .await
@@ -172,8 +174,9 @@ impl Drop for Cluster {
         if self.deleted {
             return;
         }
-        let (inner, logs, failed) =
-            (self.inner.clone(), self.logs.take(), std::thread::panicking());
+        let inner = self.inner.clone();
+        let logs = self.logs.take();
+        let failed = std::thread::panicking();
         let job = Job::start(async move |engine, executor| {
             if failed && let Ok(dir) = inner.save_logs(&engine, logs.as_deref()).await {
                 executor.events.notice(format!("the nodes' logs are in {}", dir.display()));

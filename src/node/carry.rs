@@ -24,15 +24,16 @@ impl Node {
         other.unpack(self.pack(roots, keep).await?).await
     }
 
-    /// The same files, as a tar archive of paths below `/`.
+    /// Packs what is at or below `roots` and passes `keep`, as a tar archive of paths below `/`.
     pub async fn pack(&self, roots: &[&str], keep: impl Fn(&Path) -> bool) -> Result<File> {
         let mut out = tar::Builder::new(tempfile::tempfile()?);
         self.append(roots, keep, &mut out).await?;
         finish(out)
     }
 
-    /// All that another container needs to become this node, but for its volumes: its state, and whatever
-    /// else differs from its image. What is at or below `skipped`, which has to list its mounts, stays out.
+    /// Packs what another container needs to become this node, apart from volumes: its state, and
+    /// whatever else differs from its image. `skipped` lists the paths to leave out, and must
+    /// include its mounts.
     pub async fn pack_own<'a>(
         &self,
         skipped: impl IntoIterator<Item = &'a String>,
@@ -78,7 +79,7 @@ impl Node {
         unpacked.wrap_err_with(|| format!("cannot copy files to {}", self.name))
     }
 
-    /// Everything at or below `roots`.
+    /// Returns everything at or below `roots`.
     pub async fn paths(&self, roots: &[&str]) -> Result<BTreeSet<PathBuf>> {
         let mut paths = BTreeSet::new();
         for root in roots {
@@ -90,7 +91,8 @@ impl Node {
         Ok(paths)
     }
 
-    /// For everything at or below `roots`, a digest of its type, and of its content or its link's target.
+    /// Returns a digest of the type and the content or link target of each path at or below
+    /// `roots`.
     pub async fn digests(&self, roots: &[&str]) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
         let mut digests = BTreeMap::new();
         for root in roots {
@@ -107,7 +109,7 @@ impl Node {
         Ok(digests)
     }
 
-    /// The file has no name, so the keys in it go when this process does.
+    /// Downloads a tree into an unnamed file, so that no keys outlive this process.
     async fn tree(&self, root: &str) -> Result<Option<tar::Archive<File>>> {
         let Some(tar) = self.engine.download(&self.id, root).await? else { return Ok(None) };
         let mut file = tokio::fs::File::from_std(tempfile::tempfile()?);
@@ -118,7 +120,7 @@ impl Node {
     }
 }
 
-/// The engine cannot remove a file, so a unit does that when the container first starts.
+/// Returns a unit that removes these paths at the first start, as the engine cannot remove a file.
 fn removal(paths: &BTreeSet<PathBuf>) -> Files {
     let unit = "/etc/systemd/system/kindrs-removals.service";
     let list: String = paths.iter().map(|path| format!("{}\0", path.display())).collect();
@@ -129,7 +131,7 @@ fn removal(paths: &BTreeSet<PathBuf>) -> Files {
         .symlink("/etc/systemd/system/multi-user.target.wants/kindrs-removals.service", unit)
 }
 
-/// The part of a packed archive that passes `keep`.
+/// Returns the part of a packed archive that passes `keep`.
 pub fn filter_packed(tar: File, keep: impl Fn(&Path) -> bool) -> Result<File> {
     let mut out = tar::Builder::new(tempfile::tempfile()?);
     copy_entries(tar::Archive::new(tar), "/", keep, &mut out)?;
@@ -148,7 +150,8 @@ fn copy_entries(
         if !keep(&path) {
             continue;
         }
-        let (mut header, name) = (entry.header().clone(), path.strip_prefix("/")?);
+        let mut header = entry.header().clone();
+        let name = path.strip_prefix("/")?;
         match entry.link_name()?.map(|target| target.into_owned()) {
             Some(target) if header.entry_type().is_hard_link() => {
                 out.append_link(&mut header, name, absolute(root, &target).strip_prefix("/")?)?;
@@ -166,7 +169,7 @@ fn finish(out: tar::Builder<File>) -> Result<File> {
     Ok(file)
 }
 
-/// The engine names entries from the last part of the path that was asked for.
+/// Returns an entry's absolute path. The engine's names begin with the last part of `root`.
 fn absolute(root: &str, entry: &Path) -> PathBuf {
     Path::new(root).with_file_name(entry).components().collect()
 }

@@ -42,12 +42,13 @@ pub struct Changes {
     /// What was added or changed. A directory that only leads to a change is not among them.
     pub written: BTreeSet<PathBuf>,
     pub removed: BTreeSet<PathBuf>,
-    /// Few trees that hold all that was written, and none of the mounts.
+    /// A small set of trees that hold all that was written, and none of the mounts.
     pub roots: Vec<String>,
 }
 
 impl Node {
-    /// What is at or below `skipped`, which has to list its mounts, is left out. It need not be running.
+    /// Lists the node's changes, even if it is stopped. `skipped` lists the paths to leave out, and
+    /// must include its mounts.
     pub async fn changes(&self, skipped: impl IntoIterator<Item = &String>) -> Result<Changes> {
         let listed = self.engine.changes(&self.id).await;
         let listed =
@@ -75,7 +76,7 @@ impl Changes {
         }
         let leads_to_skipped = |path: &Path| skipped.iter().any(|it| it.starts_with(path));
         let is_own = |path: &PathBuf| {
-            !is_support(path)
+            !is_generated(path)
                 && !leads_to_skipped(path)
                 && !skipped.iter().any(|it| path.starts_with(it))
         };
@@ -102,13 +103,14 @@ impl Changes {
     }
 }
 
-/// Whether a container gets this path from elsewhere than its predecessor.
+/// Returns whether a container gets this path from elsewhere than its predecessor.
 pub fn is_made_anew(path: &Path) -> bool {
-    is_support(path) || MADE_ANEW.iter().any(|it| *it != "/var" && path.starts_with(it))
+    is_generated(path) || MADE_ANEW.iter().any(|it| *it != "/var" && path.starts_with(it))
 }
 
-/// kindrs's own units, and the links by which an official entrypoint chooses iptables' back end.
-fn is_support(path: &Path) -> bool {
+/// Returns whether the path is one of kindrs's units, or a link by which an official entrypoint
+/// chooses iptables' back end.
+fn is_generated(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     (path.starts_with("/etc/systemd") && name.contains("kindrs"))
         || (path.starts_with("/etc/alternatives")

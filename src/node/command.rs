@@ -24,7 +24,7 @@ pub struct Command {
     shown: Option<String>,
     stdin: Option<ByteStream>,
     limit: Duration,
-    /// Its stdout is data, which no error quotes.
+    /// Whether stdout is data, which no error quotes.
     is_streamed: bool,
 }
 
@@ -36,7 +36,7 @@ pub struct Output {
 }
 
 impl Node {
-    /// A program and its arguments; no shell reads them.
+    /// Prepares to run a program with its arguments. No shell reads them.
     pub fn command(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Command {
         let limit = deadline::secs(120);
         Command {
@@ -77,7 +77,7 @@ impl Command {
         self
     }
 
-    /// For a script that only wraps the command that matters to the user.
+    /// Sets the command that errors show, for a script that only wraps it.
     pub fn shown_as(mut self, args: &[&str]) -> Self {
         self.shown = Some(display(args));
         self
@@ -91,7 +91,7 @@ impl Command {
         self
     }
 
-    /// How long to wait. The engine cannot end the program, so it may run on after that.
+    /// Sets how long to wait. The engine cannot end the program, so it may run on after that.
     pub fn deadline(mut self, limit: Duration) -> Self {
         self.limit = limit;
         self
@@ -116,7 +116,8 @@ impl Command {
     }
 
     async fn collect(self, accept: fn(i64) -> bool) -> Result<Output> {
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         let code = self.execute(&mut stdout, &mut stderr, accept).await?;
         let [stdout, stderr] = [stdout, stderr].map(|b| String::from_utf8_lossy(&b).into_owned());
         Ok(Output { code, stdout, stderr })
@@ -158,7 +159,7 @@ impl Command {
     }
 }
 
-/// Where a command's output goes.
+/// The destinations of a command's output.
 struct Sinks<'a> {
     stdout: &'a mut (dyn AsyncWrite + Unpin + Send),
     stderr: &'a mut (dyn AsyncWrite + Unpin + Send),
@@ -227,7 +228,7 @@ fn failure(node: &Node, shown: &str, cause: Report, tail: &[u8]) -> Report {
     hints(&cause).into_iter().fold(eyre!(text), Hint::hint)
 }
 
-/// The command as one would type it, with scripts of several lines left out.
+/// Returns the command as one would type it, with scripts of several lines left out.
 fn display(args: &[impl AsRef<str>]) -> String {
     let bare = |c: char| c.is_alphanumeric() || "-_./=:,@+%".contains(c);
     let words = args.iter().map(AsRef::as_ref).map(|arg| match arg {

@@ -55,7 +55,8 @@ impl Files {
         self
     }
 
-    /// Has no entries for directories, which would reset their modes and replace links to them.
+    /// Builds an archive without directory entries, which would reset modes and replace links to
+    /// directories.
     pub(super) fn to_tar(&self) -> Result<Vec<u8>> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let mut tar = tar::Builder::new(Vec::new());
@@ -103,12 +104,12 @@ impl Node {
         write.await.wrap_err_with(|| format!("cannot write files to {}", self.name))
     }
 
-    /// A file's content, or `None` if it does not exist. Follows symbolic links.
+    /// Returns a file's content, or `None` if it does not exist. Follows symbolic links.
     pub async fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
         self.fetch(path).await.wrap_err_with(|| format!("cannot read {path} on {}", self.name))
     }
 
-    /// Like [`Self::read`], for text.
+    /// Reads a file as text, or returns `None` if it does not exist.
     pub async fn read_text(&self, path: &str) -> Result<Option<String>> {
         let text = self.read(path).await?.map(String::from_utf8).transpose();
         text.wrap_err_with(|| format!("{path} on {} is not text", self.name))
@@ -122,14 +123,15 @@ impl Node {
         })
     }
 
-    /// The Kubernetes version of the node's image.
+    /// Returns the Kubernetes version of the node's image.
     pub async fn version(&self) -> Result<Version> {
         let text = self.read_from_image(VERSION).await?;
         Version::parse(text.trim().trim_start_matches('v'))
             .wrap_err_with(|| format!("{VERSION} holds {:?}, which is no version", text.trim()))
     }
 
-    /// The regular files in a small directory and below it, by their last name. A missing directory has none.
+    /// Returns the regular files in a small directory and below it, by their last name. A missing
+    /// directory has none.
     pub async fn read_directory(&self, path: &str) -> Result<BTreeMap<String, Vec<u8>>> {
         let read = async {
             let mut files = BTreeMap::new();
@@ -139,7 +141,8 @@ impl Node {
             };
             let tar = tar.map_ok(Vec::from).try_concat().await?;
             for entry in tar::Archive::new(tar.as_slice()).entries()? {
-                let (mut entry, mut bytes) = (entry?, Vec::new());
+                let mut entry = entry?;
+                let mut bytes = Vec::new();
                 let name = entry.path()?.file_name().map(|name| name.display().to_string());
                 if let Some(name) = name.filter(|_| entry.header().entry_type().is_file()) {
                     entry.read_to_end(&mut bytes)?;

@@ -4,6 +4,7 @@ mod carry;
 mod changes;
 mod command;
 mod files;
+mod helper;
 mod runner;
 mod runtime;
 #[cfg(test)]
@@ -31,7 +32,8 @@ impl Node {
         Self { engine, id, name: name.into(), runners: None }
     }
 
-    /// For a node that has bash, gets many short commands, and does not restart while the handle lives.
+    /// Returns a handle that reuses execs for many short commands. The node must have bash, and
+    /// must not restart while the handle lives.
     pub fn reusing_execs(&self) -> Self {
         Self { runners: Some(Runners::default()), ..self.clone() }
     }

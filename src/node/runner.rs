@@ -13,7 +13,7 @@ use crate::engine::{Engine, Exec, Frame};
 
 const CODE_DIGITS: usize = 3;
 
-/// Those of a node that have nothing to do. Dropping the last clone ends them.
+/// A node's idle runners. Dropping the last clone ends them.
 #[derive(Clone, Default)]
 pub(super) struct Runners(Arc<Mutex<Vec<Runner>>>);
 
@@ -29,7 +29,8 @@ pub(super) struct Finished {
 }
 
 impl Runners {
-    /// A runner whose command fails to end, or is no longer awaited, is not used again.
+    /// Runs a command. A runner whose command fails to end, or is no longer awaited, is not used
+    /// again.
     pub async fn run(&self, engine: &Engine, container: &str, args: &[String]) -> Result<Finished> {
         let request = request(args)?;
         let idle = self.0.lock().ok().and_then(|mut idle| idle.pop());
@@ -62,7 +63,8 @@ impl Runner {
     async fn run(&mut self, request: &str) -> Result<Finished> {
         self.exec.input.write_all(request.as_bytes()).await?;
         self.exec.input.flush().await?;
-        let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+        let mut stdout = Vec::new();
+        let mut stderr = Vec::new();
         while let Some(frame) = self.exec.output.try_next().await? {
             match frame {
                 Frame::Stdout(bytes) => stdout.extend_from_slice(&bytes),
@@ -82,7 +84,7 @@ fn request(args: &[String]) -> Result<String> {
     Ok(format!("{}\0{}\0", args.len(), args.join("\0")))
 }
 
-/// None until both outputs have ended.
+/// Returns the command's result once both outputs have ended.
 fn finished(mark: &str, stdout: &[u8], stderr: &[u8]) -> Option<Finished> {
     let stderr = stderr.strip_suffix(mark.as_bytes())?;
     let (stdout, code) = stdout.split_last_chunk::<CODE_DIGITS>()?;
@@ -97,7 +99,8 @@ mod tests {
 
     #[test]
     fn a_command_has_ended_only_once_both_outputs_have() {
-        let (stdout, stderr) = (b"out123MARK075", b"errMARK");
+        let stdout = b"out123MARK075";
+        let stderr = b"errMARK";
         for cut in 0..stdout.len() {
             assert!(finished("MARK", &stdout[..cut], stderr).is_none(), "{cut}");
         }

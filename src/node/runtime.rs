@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use super::Node;
 use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, ensure, eyre};
-use crate::base::protobuf::{self, encode, encode_number};
+use crate::base::protobuf::{self, Message, encode, encode_number};
 use crate::base::script::script;
 
 /// A gRPC message begins with a flag for compression, and with its length.
@@ -30,14 +30,14 @@ impl Node {
         let filter = encode(1, &encode(2, &encode_number(1, CONTAINER_RUNNING)));
         let list = self.call_runtime("ListContainers", &filter, Duration::ZERO).await?;
         let read = |container: &[u8]| {
-            let entries = [8, 9].into_iter().flat_map(|map| values(container, map));
+            let entries = [8, 9].into_iter().flat_map(|map| protobuf::find(container, &[map]));
             PodContainer {
                 id: text(container, &[1]),
                 sandbox: text(container, &[2]),
                 record: entries.map(|entry| (text(entry, &[1]), text(entry, &[2]))).collect(),
             }
         };
-        Ok(values(&list, 1).map(read).collect())
+        Ok(protobuf::find(&list, &[1]).into_iter().map(read).collect())
     }
 
     /// Sends the container its stop signal, kills it after `grace`, and returns once it has ended.
@@ -57,9 +57,8 @@ impl Node {
         request.extend(command.iter().flat_map(|word| encode(2, word.as_bytes())));
         request.extend(encode_number(3, whole_seconds(limit)));
         let answer = self.call_runtime("ExecSync", &request, limit).await?;
-        // An exit code of zero is left out.
-        let has_failed = protobuf::fields(&answer).iter().flatten().any(|field| field.number == 3);
-        ensure!(!has_failed, "it has failed: {}", text(&answer, &[2]).trim());
+        let code = Message::parse(&answer).map_or(0, |answer| answer.integer(3));
+        ensure!(code == 0, "it has failed: {}", text(&answer, &[2]).trim());
         Ok(())
     }
 
@@ -70,7 +69,7 @@ impl Node {
         Ok(Some(text(&status, &[1, 5, 1])).filter(|address| !address.is_empty()))
     }
 
-    /// `takes` is how long the runtime may wait on purpose.
+    /// Calls a CRI method. `takes` is how long the runtime may wait on purpose.
     async fn call_runtime(&self, method: &str, request: &[u8], takes: Duration) -> Result<Vec<u8>> {
         let length = u32::try_from(request.len())?.to_be_bytes();
         let request = BASE64_STANDARD.encode([&[0], &length[..], request].concat());
@@ -93,13 +92,8 @@ fn whole_seconds(time: Duration) -> u64 {
     time.as_secs_f64().ceil() as u64
 }
 
-fn values(message: &[u8], number: u64) -> impl Iterator<Item = &[u8]> {
-    let fields = protobuf::fields(message).into_iter().flatten();
-    fields.filter(move |field| field.number == number).filter_map(|field| field.content)
-}
-
 /// Follows field numbers through nested messages. An absent field is empty text.
 fn text(message: &[u8], path: &[u64]) -> String {
-    let found = path.iter().try_fold(message, |message, number| values(message, *number).next());
+    let found = protobuf::find(message, path).into_iter().next();
     String::from_utf8_lossy(found.unwrap_or_default()).into_owned()
 }

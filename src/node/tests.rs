@@ -174,7 +174,8 @@ async fn only_the_current_start_counts_as_ready() {
         "if [ -e /again ]; then echo broken; exit 1; fi; touch /again; echo ready; exec sleep 600";
     let entrypoint = Some(["sh", "-c", script].map(String::from).into());
     with_node(ContainerSpec { entrypoint, tty: true, ..spec() }, async |node| {
-        let (engine, id) = (node.engine(), node.id());
+        let engine = node.engine();
+        let id = node.id();
         let ready = || engine.await_log_line(id, |line| line == "ready", deadline::secs(30));
         engine.start(id).await.unwrap();
         ready().await.unwrap();

@@ -25,7 +25,7 @@ pub(super) struct Archive<'a> {
 }
 
 impl<'a> Archive<'a> {
-    /// `path` is an empty file.
+    /// Starts an archive in the empty file at `path`.
     pub fn empty(path: &'a Path) -> Self {
         Self { path, entries: BTreeMap::new() }
     }
@@ -41,14 +41,15 @@ impl<'a> Archive<'a> {
             );
             // The library's own message would quote the file's bytes.
             let entry = entry.map_err(|_| eyre!("it is damaged, or is no snapshot"))?;
-            let (name, start) = (entry.path_bytes(), entry.raw_file_position());
+            let name = entry.path_bytes();
+            let start = entry.raw_file_position();
             let range = start..start.saturating_add(entry.size());
             entries.insert(String::from_utf8_lossy(&name).into_owned(), range);
         }
         Ok(Self { path, entries })
     }
 
-    /// The header is written last, so the size need not be known.
+    /// Adds an entry. The header is written last, so the size need not be known.
     pub async fn append(
         &mut self,
         name: &str,
@@ -98,7 +99,9 @@ impl<'a> Archive<'a> {
     async fn checksums(&self) -> Result<BTreeMap<String, Checksum>> {
         let mut checksums = BTreeMap::new();
         for name in self.entries.keys().filter(|name| *name != SUMS) {
-            let (mut hash, mut bytes, mut chunks) = (Sha256::new(), 0, self.stream(name).await?);
+            let mut hash = Sha256::new();
+            let mut bytes = 0;
+            let mut chunks = self.stream(name).await?;
             while let Some(chunk) = chunks.try_next().await? {
                 bytes += chunk.len() as u64;
                 hash.update(chunk);

@@ -29,12 +29,13 @@ pub struct Draft {
 /// What of the nodes is not copied.
 #[derive(Default)]
 pub struct LeftOut<'a> {
-    /// Their credentials outside `/var`, given their directory of certificates.
+    /// The nodes' directory of certificates, if their credentials outside `/var` are to be left
+    /// out.
     pub credentials_in: Option<&'a str>,
     pub in_var: Vec<&'a str>,
 }
 
-/// The tag that keeps a container's image on the engine.
+/// Returns the tag that keeps a container's image on the engine.
 fn pin(container: &Container) -> Result<String> {
     let digest = container.image_id.trim_start_matches("sha256:").get(..16);
     Ok(format!("{PINS}{}", digest.ok_or_else(|| eyre!("an image has no ID"))?))
@@ -44,7 +45,7 @@ fn shared_volume(cluster: &Cluster) -> Option<&str> {
     shared::of(&cluster.nodes().next()?.container)
 }
 
-/// The tar archives among the files of this cluster's snapshot.
+/// Returns the tar archives among the files of this cluster's snapshot.
 fn archives(cluster: &Cluster) -> impl Iterator<Item = String> {
     let nodes = cluster.nodes().flat_map(|m| [root_file(m.name()), volume_file(m.name())]);
     nodes.chain(shared_volume(cluster).map(|_| SHARED.to_owned()))
@@ -66,8 +67,8 @@ impl Draft {
         .await
     }
 
-    /// `load` puts the manifest's images on the engine. The volume comes first, and keeps them from
-    /// `prune`.
+    /// Starts an import. `load` puts the manifest's images on the engine, after the volume that
+    /// keeps them from `prune` is made.
     pub(super) async fn importing(
         engine: &Engine,
         manifest: &Manifest,
@@ -108,7 +109,7 @@ impl Draft {
         }
     }
 
-    /// The nodes must be paused or stopped.
+    /// Copies the nodes, which must be paused or stopped.
     pub async fn copy(&self, cluster: &Cluster, left_out: &LeftOut<'_>) -> Result<()> {
         let nodes = try_join_all(cluster.nodes().map(|member| self.copy_node(member, left_out)));
         let shared = shared_volume(cluster).map(|volume| self.storage.pack(volume, SHARED, &[]));
@@ -123,17 +124,20 @@ impl Draft {
             let tar = member.node.pack_own(mounts, |path| !is_secret(path)).await?;
             self.storage.put(&root_file(member.name()), streamed(tar)).await
         };
-        let (volume, file) = (volume_of(&member.container)?, volume_file(member.name()));
+        let volume = volume_of(&member.container)?;
+        let file = volume_file(member.name());
         tokio::try_join!(root, self.storage.pack(volume, &file, &left_out.in_var)).map(drop)
     }
 
-    /// What a paused node's member of etcd holds. None if that is not in the node's volume.
+    /// Reads the database of a paused node's etcd. Returns `None` if it is not in the node's
+    /// volume.
     pub async fn database(&self, node: &Member, own: &Directories) -> Result<Option<Database>> {
         let Some(members) = etcd_members(own) else { return Ok(None) };
         Database::from_archive(self.storage.collect(volume_of(&node.container)?, &members).await?)
     }
 
-    /// For an entry of the setup cache: etcd's database, and the keys that have signed what is in it.
+    /// Stores etcd's database and the keys that signed its content, for an entry of the setup
+    /// cache.
     pub async fn put_objects(&self, database: File, roots: &Roots) -> Result<()> {
         let objects = self.storage.put(OBJECTS, streamed(database));
         tokio::try_join!(objects, self.put_text(ROOTS, serde_json::to_string(roots)?)).map(drop)

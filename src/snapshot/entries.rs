@@ -10,7 +10,7 @@ use crate::engine::Engine;
 
 const PREFIX: &str = "setup-cache-";
 const DIGITS: usize = 32;
-/// Of all entries on an engine, and of all in a directory.
+/// The size limit for all entries on an engine, and for all in a directory.
 pub const MAX_BYTES: u64 = 10 << 30;
 
 pub fn name(key: &str) -> String {
@@ -46,11 +46,12 @@ pub async fn trim(engine: &Engine, key: &str) -> Result<()> {
     Ok(())
 }
 
-/// The same in a directory, whose other files are left alone.
+/// Removes a directory's oldest entries past the limit, except the one for `key`. Other files stay.
 pub fn trim_files(directory: &Path, key: &str) -> Result<()> {
     let mut files = Vec::new();
     for entry in std::fs::read_dir(directory)? {
-        let (entry, is_key) = (entry?, |key: &str| key.len() == DIGITS && hex::decode(key).is_ok());
+        let entry = entry?;
+        let is_key = |key: &str| key.len() == DIGITS && hex::decode(key).is_ok();
         let name = entry.file_name().display().to_string();
         if name.strip_prefix(PREFIX).and_then(|rest| rest.strip_suffix(".tar")).is_some_and(is_key)
         {
@@ -92,7 +93,8 @@ mod tests {
     #[test]
     fn only_entries_leave_a_directory() {
         let directory = tempfile::tempdir().unwrap();
-        let (old, new) = ("a".repeat(64), "b".repeat(64));
+        let old = "a".repeat(64);
+        let new = "b".repeat(64);
         let paths = [
             file(directory.path(), &old),
             file(directory.path(), &new),

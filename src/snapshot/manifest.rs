@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::base::error::{Hint, Result, ensure, eyre};
 
 pub(super) const FORMAT: u32 = 1;
-/// Of an exported file whose entries are compressed. On an engine, it becomes `FORMAT`.
+/// The format of an exported file whose entries are compressed. On an engine, it becomes `FORMAT`.
 pub(super) const COMPRESSED_FORMAT: u32 = 2;
 pub(super) const SPEC: &str = "spec.json";
 /// What was available at saving. A snapshot may lack it.
@@ -18,7 +18,7 @@ pub(super) const WORKLOADS: &str = "workloads.json";
 pub(super) const SHARED: &str = "shared.tar";
 /// An entry of the setup cache has this database in the place of its members' files, and no node's keys.
 pub(super) const OBJECTS: &str = "objects.db";
-/// With `OBJECTS`: the keys that have signed what is in it, and which no cluster has.
+/// The keys that signed the content of `OBJECTS`. No cluster has them.
 pub(super) const ROOTS: &str = "keys.json";
 /// Tags under this name keep a snapshot's images on the engine.
 pub(super) const PINS: &str = "kindrs/snapshot:";
@@ -30,10 +30,10 @@ pub struct Manifest {
     pub cluster: String,
     pub created: Timestamp,
     pub arch: String,
-    /// By container.
+    /// The image of each container, by the container's name.
     pub images: BTreeMap<String, SavedImage>,
     pub files: BTreeMap<String, Checksum>,
-    /// Of Kubernetes on its first control plane.
+    /// The Kubernetes version of the first control plane.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// Marks an entry of the setup cache: the digest of all that went into it.
@@ -120,7 +120,7 @@ impl Manifest {
         pins
     }
 
-    /// One that has a shell and tar.
+    /// Returns a node's image, which has a shell and tar.
     pub fn node_image(&self) -> Result<&str> {
         let node = self.images.iter().find(|(name, _)| self.files.contains_key(&root_file(name)));
         node.map(|(_, image)| image.pin.as_str()).ok_or_else(|| eyre!("it holds no node"))

@@ -31,7 +31,7 @@ const PREFIX: &str = "kindrs-snapshot-";
 #[derive(Clone)]
 pub struct Snapshot {
     pub manifest: Manifest,
-    /// The volume that holds them.
+    /// The volume that holds the snapshot's files.
     files: String,
     /// The cluster whose deletion may remove the containers that read it.
     reader: String,
@@ -40,7 +40,7 @@ pub struct Snapshot {
 /// What a whole snapshot says of its cluster.
 pub struct Contents {
     pub spec: ClusterSpec,
-    /// As `Draft::describe` was given them.
+    /// The workloads that `Draft::describe` was given.
     pub workloads: Option<String>,
 }
 
@@ -48,7 +48,7 @@ pub struct Contents {
 #[error("the snapshot {0:?} is damaged")]
 pub struct Damaged(String, #[source] Report);
 
-/// Each snapshot's name and the volume that stands for it.
+/// Returns each snapshot's name and the volume that stands for it.
 async fn listed(engine: &Engine) -> Result<Vec<(String, Volume)>> {
     let named = |volume: Volume| Some((volume.name.strip_prefix(PREFIX)?.to_owned(), volume));
     Ok(engine.list_volumes(labels::SNAPSHOT).await?.into_iter().filter_map(named).collect())
@@ -80,7 +80,7 @@ fn volume_of(node: &Container) -> Result<&str> {
 }
 
 impl Snapshot {
-    /// Sorted by name. One that a newer kindrs made is an error of its own.
+    /// Returns the snapshots sorted by name, with an error for each that a newer kindrs made.
     pub async fn all(engine: &Engine) -> Result<Vec<Result<Self>>> {
         Ok(listed(engine).await?.iter().map(|(name, entry)| Self::read(name, entry)).collect())
     }
@@ -101,12 +101,12 @@ impl Snapshot {
     fn read(name: &str, entry: &Volume) -> Result<Self> {
         let manifest = Manifest::parse(label(entry, labels::SNAPSHOT).as_bytes());
         let manifest = manifest.wrap_err_with(|| format!("cannot read the snapshot {name:?}"))?;
-        let (files, reader) =
-            (label(entry, labels::SNAPSHOT_FILES).to_owned(), manifest.cluster.clone());
+        let files = label(entry, labels::SNAPSHOT_FILES).to_owned();
+        let reader = manifest.cluster.clone();
         Ok(Self { manifest, files, reader })
     }
 
-    /// For making this cluster, which need not be its own.
+    /// Names the cluster that is being made from the snapshot, which need not be the saved one.
     pub fn read_for(self, cluster: &str) -> Self {
         Self { reader: cluster.to_owned(), ..self }
     }
@@ -139,7 +139,7 @@ impl Snapshot {
         Ok(None)
     }
 
-    /// Only for what was read and found wrong: a failure to read proves nothing.
+    /// Reports the snapshot as damaged. A mere failure to read it is no reason to call this.
     fn damaged(&self, cause: Report) -> Report {
         let name = &self.manifest.name;
         Report::new(Damaged(name.clone(), cause)).hint(format!(
@@ -172,7 +172,7 @@ impl Snapshot {
         is_checked: fn(&str) -> bool,
     ) -> Result<Contents> {
         let storage = self.open_volume(engine, &[]).await?;
-        let unread = || self.unread();
+        let check_failure = || self.check_failure();
         let read = async {
             self.check(&storage, is_checked).await?;
             let text = async |file| {
@@ -184,8 +184,9 @@ impl Snapshot {
                 Result::<_>::Ok(Some(String::from_utf8(bytes)?))
             };
             let (spec, workloads) =
-                tokio::try_join!(text(SPEC), text(WORKLOADS)).wrap_err_with(unread)?;
-            let spec = stored::decode(spec.unwrap_or_default().as_bytes()).wrap_err_with(unread)?;
+                tokio::try_join!(text(SPEC), text(WORKLOADS)).wrap_err_with(check_failure)?;
+            let spec =
+                stored::decode(spec.unwrap_or_default().as_bytes()).wrap_err_with(check_failure)?;
             if spec.name.as_str() != self.manifest.cluster {
                 return Err(self.damaged(eyre!("it names two clusters")));
             }
@@ -199,14 +200,16 @@ impl Snapshot {
         let mut part = self.manifest.clone();
         part.files.retain(|file, _| is_checked(file));
         let found = storage.checksums(part.files.keys().cloned().collect()).await;
-        part.check(&found.wrap_err_with(|| self.unread())?).map_err(|cause| self.damaged(cause))
+        part.check(&found.wrap_err_with(|| self.check_failure())?)
+            .map_err(|cause| self.damaged(cause))
     }
 
-    fn unread(&self) -> String {
+    fn check_failure(&self) -> String {
         format!("cannot check the snapshot {:?}", self.manifest.name)
     }
 
-    /// What to make a container from: its image's old name if that still holds, or else its ID.
+    /// Returns what to make a container from: its image's old name if that still holds, or else its
+    /// ID.
     pub async fn image_for(&self, engine: &Engine, container: &str) -> Result<Option<String>> {
         let Some(saved) = self.manifest.images.get(container) else { return Ok(None) };
         let id = engine.inspect_image(&saved.pin).await?.map(|image| image.id);
@@ -221,7 +224,8 @@ pub async fn delete(engine: &Engine, name: &str) -> Result<bool> {
     let Some((_, entry)) = entries.iter().find(|(other, _)| other == name) else {
         return Ok(false);
     };
-    let (files, occupants) = (label(entry, labels::SNAPSHOT_FILES), engine.occupants().await?);
+    let files = label(entry, labels::SNAPSHOT_FILES);
+    let occupants = engine.occupants().await?;
     let uses_it = |other: &&Occupant| other.volumes.iter().any(|volume| volume == files);
     let users: Vec<_> = occupants.iter().filter(uses_it).collect();
     if users.iter().any(|user| user.running || !user.labels.contains_key(labels::HELPER)) {

@@ -20,8 +20,8 @@ pub async fn orphans(engine: &Engine, occupants: &[Occupant]) -> Result<Orphans>
     // In the reverse of the order in which they are made, so that none is seen without its owner.
     let mut images = engine.list_images().await?;
     let volumes = engine.list_volumes(labels::SNAPSHOT_VOLUME).await?;
-    let (now_occupants, entries) =
-        (engine.occupants().await?, engine.list_volumes(labels::SNAPSHOT).await?);
+    let now_occupants = engine.occupants().await?;
+    let entries = engine.list_volumes(labels::SNAPSHOT).await?;
 
     let has = |volume: &Volume, label, text: &str| {
         volume.labels.get(label).is_some_and(|value| value.contains(text))

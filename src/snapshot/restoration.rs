@@ -15,30 +15,32 @@ use crate::config::ClusterSpec;
 use crate::node::Node;
 use crate::render::FileSet;
 
-/// On a restored node: the revision above which its etcd started.
+/// The file on a restored node that holds the revision above which its etcd started.
 const FLOOR: &str = "/kind/kindrs/revision-floor";
-/// More writes than a cluster sees.
+/// A number of writes that no cluster reaches.
 const LIFETIME: u64 = 1_000_000_000;
 
 pub struct Restoration<'a> {
     snapshot: &'a Snapshot,
-    /// The snapshot's.
+    /// The snapshot's spec.
     spec: &'a ClusterSpec,
-    /// That of the cluster which is replaced.
+    /// The revision floor of the cluster that is replaced.
     previous_floor: u64,
-    /// With its floor. None if the snapshot has no etcd, whose revisions then go on as they are.
+    /// The rewritten database and its floor. Without etcd in the snapshot, revisions go on as they
+    /// are.
     database: OnceCell<Option<(Mutex<File>, u64)>>,
 }
 
-/// No etcd writes once in a microsecond, so the clock is ahead even of a cluster that has been deleted.
-/// Only a clock that was set back is not a second past the revision that is `known`.
+/// Returns the revision to start above: the time in microseconds. No etcd writes that fast, so the
+/// clock is ahead even of a deleted cluster. If it was set back, the result is far past `known`
+/// instead.
 fn floor(known: u64, now: Timestamp) -> u64 {
     let clock = u64::try_from(now.as_microsecond()).unwrap_or(0);
     if clock.saturating_sub(known) > 1_000_000 { clock } else { known.saturating_add(LIFETIME) }
 }
 
 impl<'a> Restoration<'a> {
-    /// `previous` are the nodes that run etcd in the cluster which is replaced.
+    /// Prepares a restore. `previous` are the nodes that run etcd in the cluster which is replaced.
     pub async fn new(snapshot: &'a Snapshot, spec: &'a ClusterSpec, previous: &[&Node]) -> Self {
         // A broken node must not keep its cluster from being restored.
         let read = async |node: &&Node| node.read_text(FLOOR).await.ok()??.trim().parse().ok();
@@ -47,7 +49,7 @@ impl<'a> Restoration<'a> {
         Self { snapshot, spec, previous_floor, database: OnceCell::new() }
     }
 
-    /// For a container that has not started. Returns what else it has to be given.
+    /// Fills a container that has not started. Returns the other files that it needs.
     pub async fn fill(&self, node: &Node) -> Result<FileSet> {
         let source = self.snapshot.source_for(self.spec, node, node.name().to_owned()).await?;
         let is_member =

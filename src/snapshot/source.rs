@@ -34,12 +34,13 @@ pub struct Source<'a> {
     volume: String,
     /// The volume that all nodes share, if this one is to fill it.
     shared: Option<String>,
-    /// The name of its original.
+    /// The name of the saved node that fills this one.
     saved: String,
 }
 
 impl Snapshot {
-    /// For a container that has not started, and is to follow the node `saved` of the snapshot's `spec`.
+    /// Opens the snapshot to fill a container that has not started from the node `saved` of its
+    /// `spec`.
     pub async fn source_for(
         &self,
         spec: &ClusterSpec,
@@ -49,16 +50,17 @@ impl Snapshot {
         let container = node.engine().inspect(node.id()).await?;
         let is_first = spec.control_planes().next().is_some_and(|first| first.name == saved);
         let fills_shared = is_first && self.manifest.files.contains_key(SHARED);
-        let (volume, shared) =
-            (volume_of(&container)?, shared::of(&container).filter(|_| fills_shared));
+        let volume = volume_of(&container)?;
+        let shared = shared::of(&container).filter(|_| fills_shared);
         let volumes: Vec<_> = [volume].into_iter().chain(shared).collect();
         let storage = self.open_volume(node.engine(), &volumes).await?;
-        let (volume, shared) = (volume.to_owned(), shared.map(str::to_owned));
+        let volume = volume.to_owned();
+        let shared = shared.map(str::to_owned);
         Ok(Source { snapshot: self, storage, node: node.clone(), volume, shared, saved })
     }
 }
 
-/// The texts among the files of a tar archive, by their paths if it is unpacked in `root`.
+/// Returns the texts among the files of a tar archive, by their paths if it is unpacked in `root`.
 fn texts(tar: &File, root: &str, is_wanted: impl Fn(&Path) -> bool) -> Result<SavedFiles> {
     let mut texts = SavedFiles::new();
     for entry in tar::Archive::new(tar).entries_with_seek()? {
@@ -121,7 +123,8 @@ impl Source<'_> {
         Ok(saved)
     }
 
-    /// The keys that have signed what is in the saved objects. `saved` is what `inherit` has returned.
+    /// Returns the keys that have signed what is in the saved objects. `saved` is what `inherit`
+    /// has returned.
     pub async fn roots(&self, saved: &SavedFiles, certificates: &str) -> Result<Roots> {
         if self.snapshot.manifest.files.contains_key(ROOTS) {
             return Ok(serde_json::from_reader(BufReader::new(self.file(ROOTS).await?))?);
@@ -138,8 +141,8 @@ impl Source<'_> {
         directories_among(&texts(&extracted, "", |_| true)?)
     }
 
-    /// That of the member which had got furthest, with all that its log holds. `spec` is the snapshot's.
-    /// None if etcd is external or mounted.
+    /// Returns the database of the member that is furthest ahead, with its log applied, or `None`
+    /// if etcd is external or mounted. `spec` is the snapshot's.
     pub async fn database(&self, spec: &ClusterSpec) -> Result<Option<Database>> {
         let files = &self.snapshot.manifest.files;
         if files.contains_key(OBJECTS) {
@@ -156,7 +159,7 @@ impl Source<'_> {
         Ok(Database::furthest(try_join_all(saved.map(read)).await?.into_iter().flatten()))
     }
 
-    /// For a node whose volume has been filled.
+    /// Replaces etcd's database in a node whose volume has been filled.
     pub(super) async fn replace_database(&self, database: File) -> Result<()> {
         let path = self.directories(&self.saved).await?.database();
         self.storage.overwrite(&self.volume, &path, database).await
@@ -171,7 +174,8 @@ impl Source<'_> {
         self.storage.close(result).await
     }
 
-    /// After the node was removed, whose volume the engine then kept for this one's sake.
+    /// Closes the source of a removed node, and removes the volume that the engine kept for the
+    /// source.
     pub async fn discard(self) -> Result<()> {
         self.storage.close(Ok(())).await?;
         self.node.engine().remove_volume(&self.volume).await.map(drop)

@@ -53,8 +53,8 @@ async fn content(
     Ok(ReaderStream::with_capacity(ZstdDecoder::new(compressed), 1 << 20).boxed())
 }
 
-/// An entry of the setup cache is looked for only on an engine that has its images, or another build of
-/// ours. The entry's links into its image do not fit that one.
+/// Returns whether an export must include the images. A setup cache entry is only used on an engine
+/// that has its images or another build of ours, and its links do not fit another build.
 async fn needs_images(engine: &Engine, manifest: &Manifest) -> Result<bool> {
     let mut has_ours = false;
     for pin in manifest.pins() {
@@ -63,7 +63,7 @@ async fn needs_images(engine: &Engine, manifest: &Manifest) -> Result<bool> {
     Ok(has_ours || manifest.setup.is_none())
 }
 
-/// The file appears only when it is whole.
+/// Writes a snapshot to a file, which appears only when it is complete.
 pub async fn export(
     engine: &Engine,
     snapshot: &Snapshot,
@@ -73,7 +73,8 @@ pub async fn export(
     ensure!(!path.exists() || path.is_file(), "{} is not a regular file", path.display());
     let directory = std::path::absolute(path)?.with_file_name("");
     let file = UnfinishedFile::create_in(&directory)?;
-    let (manifest, storage) = (&snapshot.manifest, snapshot.open_volume(engine, &[]).await?);
+    let manifest = &snapshot.manifest;
+    let storage = snapshot.open_volume(engine, &[]).await?;
     let write = async {
         let found = storage.checksums(manifest.files.keys().cloned().collect()).await?;
         manifest.check(&found).wrap_err(DAMAGED)?;
@@ -98,7 +99,7 @@ pub async fn export(
     Ok(file.finish(path)?)
 }
 
-/// Nothing reaches the engine until the whole file has been checked.
+/// Imports a snapshot. Nothing reaches the engine until the whole file has been checked.
 pub async fn import(
     engine: &Engine,
     path: &Path,
@@ -113,7 +114,8 @@ pub async fn import(
         if manifest.format == FORMAT {
             manifest.check(&found).wrap_err(DAMAGED)?;
         }
-        let (arch, own) = (&manifest.arch, &engine.facts().arch);
+        let arch = &manifest.arch;
+        let own = &engine.facts().arch;
         ensure!(arch == own, "it was made on {arch}, and this engine runs on {own}");
         manifest.name = name.map_or(manifest.name, str::to_owned);
         ensure_absent(engine, &manifest.name).await?;

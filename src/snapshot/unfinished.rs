@@ -8,12 +8,13 @@ use tempfile::NamedTempFile;
 
 const PREFIX: &str = ".kindrs-unfinished-";
 
-/// Only its owner can read it.
+/// A file that is still being written. Only its owner can read it.
 pub enum UnfinishedFile {
     /// The path is that by which this process can open it again.
     #[cfg(target_os = "linux")]
     Unnamed(#[allow(dead_code, reason = "it keeps the file")] File, PathBuf),
-    /// Where the system has no unnamed files. The next one in its directory removes what a kill has left.
+    /// A hidden file, where the system has no unnamed ones. The next one in its directory removes
+    /// what a killed process left.
     Hidden(NamedTempFile),
 }
 
@@ -70,7 +71,7 @@ impl UnfinishedFile {
     }
 }
 
-/// A file that cannot be removed is no reason to fail.
+/// Removes the hidden files that killed processes left, and ignores failures.
 fn remove_abandoned(directory: &Path) {
     let Some(entries) = fs::read_dir(directory).ok().filter(|_| cfg!(unix)) else { return };
     for entry in entries.flatten() {

@@ -34,12 +34,13 @@ fn path(file: &str) -> String {
     format!("/snapshot/{file}")
 }
 
-/// What the archive of a node's `/var` calls a path. None for one that lies elsewhere.
+/// Returns a path's name in the archive of a node's `/var`, or `None` if it lies elsewhere.
 pub(super) fn member(path: &str) -> Option<String> {
     path.strip_prefix("/var/").map(|rest| format!("./{rest}"))
 }
 
-/// What that archive calls a member's database and its log. None if it cannot have the database.
+/// Returns the names of etcd's database and log in the archive of `/var`, or `None` if the database
+/// lies elsewhere.
 pub(super) fn etcd_members(directories: &Directories) -> Option<Vec<String>> {
     Some([member(&directories.database())?].into_iter().chain(member(&directories.log)).collect())
 }
@@ -54,7 +55,7 @@ pub(super) fn streamed(file: File) -> ReaderStream<tokio::fs::File> {
     ReaderStream::with_capacity(tokio::fs::File::from_std(file), 1 << 18)
 }
 
-/// The file has no name, so the keys in it go when this process does.
+/// Writes to an unnamed file, so that no keys outlive this process.
 pub(super) async fn spool(
     write: impl AsyncFnOnce(&mut tokio::fs::File) -> Result<()>,
 ) -> Result<File> {
@@ -70,7 +71,8 @@ fn limit() -> Duration {
 }
 
 impl SnapshotVolume {
-    /// `files` is the snapshot's volume, and `others` are those of nodes, which may link into `prepared`.
+    /// Starts the helper container. `files` is the snapshot's volume, and `others` are those of
+    /// nodes, which may link into `prepared`.
     pub(super) async fn open(
         engine: &Engine,
         cluster: &str,
@@ -144,28 +146,30 @@ impl SnapshotVolume {
         self.command(["cat", &path(file)]).stream_to(sink).await
     }
 
-    /// The paths that are `left_out` begin with `/var`.
+    /// Packs a volume into `file`. The paths that are `left_out` begin with `/var`.
     pub(super) async fn pack(&self, volume: &str, file: &str, left_out: &[&str]) -> Result<()> {
-        let (file, directory) = (path(file), format!("/volumes/{volume}"));
+        let file = path(file);
+        let directory = format!("/volumes/{volume}");
         let pack = self.command(script!("pack-volume")).args([&directory, &file, PREPARED]);
         pack.args(TAR).args(excluding(left_out)).run().await.map(drop)
     }
 
     /// Replaces all that the volume holds. The paths that are `left_out` begin with `/var`.
     pub(super) async fn unpack(&self, file: &str, volume: &str, left_out: &[&str]) -> Result<()> {
-        let (file, directory) = (path(file), format!("/volumes/{volume}"));
+        let file = path(file);
+        let directory = format!("/volumes/{volume}");
         self.command(["find", &directory, "-mindepth", "1", "-delete"]).run().await?;
         let args = ["--extract", "--file", &file, "--directory", &directory];
         self.command(TAR).args(args).args(excluding(left_out)).run().await.map(drop)
     }
 
-    /// A tar archive of those of the `members` that the archive `file` has.
+    /// Returns a tar archive of the `members` that the archive `file` has.
     pub(super) async fn extract(&self, file: &str, members: &[String]) -> Result<File> {
         let extract = self.command(script!("extract-files")).args([path(file)]).args(members);
         spool(async |sink| extract.stream_to(sink).await).await
     }
 
-    /// The same from a node's `volume`.
+    /// Returns a tar archive of the `members` that a node's `volume` has.
     pub(super) async fn collect(&self, volume: &str, members: &[String]) -> Result<File> {
         let tar =
             self.command(["tar", "--create", "--sparse", "--sort=name", "--ignore-failed-read"]);
@@ -173,14 +177,14 @@ impl SnapshotVolume {
         spool(async |sink| tar.stream_to(sink).await).await
     }
 
-    /// The first member of the archive `file` that holds one of the `texts`.
+    /// Returns the first member of the archive `file` that holds one of the `texts`.
     pub(super) async fn find(&self, file: &str, texts: &[String]) -> Result<Option<String>> {
         let input = futures::stream::iter([Ok(lines(texts).into())]);
         let search = self.command(script!("find-texts")).args([path(file)]).stdin_stream(input);
         Ok(search.run().await?.lines().next().map(str::to_owned))
     }
 
-    /// A file that does not exist is left out.
+    /// Returns the checksums of the files that exist.
     pub(super) async fn checksums(&self, files: Vec<String>) -> Result<BTreeMap<String, Checksum>> {
         let one = |file: String| async move {
             let output = self.command(script!("checksum")).args([path(&file)]).run().await?;

@@ -25,24 +25,24 @@ pub struct Cluster {
     pub name: String,
     /// Control planes, etcd's nodes, workers, then the rest; each in the order of their numbers.
     pub members: Vec<Member>,
-    /// Left by a replacement that was cut short.
+    /// The old containers of a replacement that was cut short.
     pub replaced: Vec<Member>,
-    /// Left by a restore that was cut short.
+    /// The old containers of a restore that was cut short.
     pub set_aside: Vec<Member>,
-    /// Set if it spans several engines.
+    /// The list of engines, if the cluster spans several.
     pub roster: Option<Roster>,
     /// The containers of these engines are not among the members.
     pub away: Vec<Away>,
-    front: Option<Engine>,
+    primary: Option<Engine>,
 }
 
 impl Cluster {
-    /// Sorted by name.
+    /// Returns all clusters, sorted by name.
     pub async fn all(engine: &Engine) -> Result<Vec<Self>> {
         Self::list(engine, None).await
     }
 
-    /// Sorted. Unlike `all`, it asks no other engine.
+    /// Returns the sorted names of all clusters. Unlike `all`, it asks no other engine.
     pub async fn names(engine: &Engine) -> Result<Vec<String>> {
         let (containers, rosters) = tokio::try_join!(
             engine.list_containers(labels::CLUSTER, None),
@@ -57,13 +57,14 @@ impl Cluster {
         Ok(Self::list(engine, Some(name)).await?.pop())
     }
 
-    /// The whole cluster: it is an error if one of its engines does not answer.
+    /// Opens a cluster, and fails if one of its engines does not answer.
     pub async fn open(engine: &Engine, name: &str) -> Result<Self> {
         let cluster = Self::open_reachable(engine, name).await?;
         cluster.ensure_whole().map(|()| cluster)
     }
 
-    /// Like `find`, but a missing cluster is an error that lists the existing ones.
+    /// Opens a cluster even if an engine is away. If it is missing, the error lists the existing
+    /// ones.
     pub async fn open_reachable(engine: &Engine, name: &str) -> Result<Self> {
         if let Some(cluster) = Self::find(engine, name).await? {
             return Ok(cluster);
@@ -86,7 +87,7 @@ impl Cluster {
         )))
     }
 
-    /// The name of the cluster that has a container of this name.
+    /// Returns the name of the cluster that has a container of this name.
     pub async fn of_member(engine: &Engine, member: &str) -> Result<Option<String>> {
         let has_it = |cluster: &Self| cluster.members.iter().any(|m| m.name() == member);
         Ok(Self::all(engine).await?.into_iter().find(has_it).map(|cluster| cluster.name))
@@ -94,13 +95,13 @@ impl Cluster {
 
     async fn list(engine: &Engine, name: Option<&str>) -> Result<Vec<Self>> {
         let clusters = Box::pin(listing::list(engine, name)).await?;
-        let cluster = |(name, Listing { mut members, roster, away, front })| {
+        let cluster = |(name, Listing { mut members, roster, away, primary })| {
             sort(&mut members);
             let (set_aside, members): (_, Vec<_>) =
                 members.into_iter().partition(|m| m.name().contains(SET_ASIDE));
             let (replaced, members) =
                 members.into_iter().partition(|m| m.name().ends_with(REPLACED));
-            Self { name, members, replaced, set_aside, roster, away, front }
+            Self { name, members, replaced, set_aside, roster, away, primary }
         };
         Ok(clusters.into_iter().map(cluster).collect())
     }
@@ -109,15 +110,15 @@ impl Cluster {
         ensure_none_away(&self.name, &self.away)
     }
 
-    /// The engine that has its lock, its load balancer and its published ports.
+    /// Returns the engine that has its lock, its load balancer and its published ports.
     pub fn primary_engine(&self) -> Result<&Engine> {
-        if self.front.is_none() {
+        if self.primary.is_none() {
             self.ensure_whole()?;
         }
-        self.front.as_ref().ok_or_else(|| eyre!("cluster {:?} lists no engine", self.name))
+        self.primary.as_ref().ok_or_else(|| eyre!("cluster {:?} lists no engine", self.name))
     }
 
-    /// For what needs a snapshot.
+    /// Fails if the cluster spans several engines, where snapshots do not work.
     pub fn ensure_on_one_engine(&self) -> Result<()> {
         if self.roster.is_none() {
             return Ok(());
@@ -130,7 +131,7 @@ impl Cluster {
         self.members.iter().filter(move |member| member.group == group)
     }
 
-    /// Those that would hold etcd's members.
+    /// Returns the members that would run etcd.
     pub fn etcd_hosts(&self) -> impl Iterator<Item = &Member> {
         self.group(if self.group(Group::Etcd).next().is_some() {
             Group::Etcd
@@ -143,7 +144,7 @@ impl Cluster {
         self.members.iter().filter(|member| member.is_node())
     }
 
-    /// The members with these names, each once, in the cluster's order.
+    /// Returns the members with these names, each once, in the cluster's order.
     pub fn named(&self, names: &[String]) -> Result<Vec<&Member>> {
         let known = self.members.iter().map(Member::name).collect();
         check_names(&self.name, known, names)
@@ -151,7 +152,7 @@ impl Cluster {
         Ok(self.members.iter().filter(|m| names.iter().any(|name| name == m.name())).collect())
     }
 
-    /// A running control plane if there is one, else a stopped one.
+    /// Returns a running control plane if there is one, else a stopped one.
     pub fn control_plane(&self) -> Result<&Member> {
         let best = self.group(Group::ControlPlane).min_by_key(|member| !member.is_running());
         if best.is_none() {
@@ -168,7 +169,7 @@ impl Cluster {
             || self.containers().any(|one| one.labels.contains_key(labels::FORMAT))
     }
 
-    /// With those that are replaced or set aside.
+    /// Returns the members, with the containers that are replaced or set aside.
     pub fn all_members(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().chain(&self.replaced).chain(&self.set_aside)
     }
@@ -181,12 +182,13 @@ impl Cluster {
         self.members.iter().find(|member| member.name() == name)
     }
 
-    /// Like `member`, for a container that has to exist.
+    /// Returns the named member, and fails if its container is gone.
     pub fn get(&self, name: &str) -> Result<&Member> {
         self.member(name).ok_or_else(|| eyre!("the container of {name} is gone"))
     }
 
-    /// For one whose creation was cut short. Made anew from its spec, a clone would be empty.
+    /// Fails for a clone whose creation was cut short, as one made again from its spec would be
+    /// empty.
     pub fn ensure_finishable(&self) -> Result<()> {
         let name = &self.name;
         let Some(snapshot) = self.nodes().find_map(|member| member.label(labels::CLONED)) else {
@@ -206,10 +208,11 @@ impl Cluster {
         ))
     }
 
-    /// An image that the `front` has, for containers that only need one.
+    /// Returns an image that the primary engine has, for containers that can use any.
     pub async fn any_image(&self) -> Result<String> {
-        let (front, name) = (self.primary_engine()?, &self.name);
-        let any = self.all_members().min_by_key(|m| (!m.is_node(), !m.node.engine().is(front)));
+        let primary = self.primary_engine()?;
+        let name = &self.name;
+        let any = self.all_members().min_by_key(|m| (!m.is_node(), !m.node.engine().is(primary)));
         let Member { container, node, .. } = any.ok_or_else(|| {
             eyre!("cluster {name:?} has no containers")
                 .hint(format!("remove what is left: kindrs delete cluster --name {name}"))
@@ -217,17 +220,18 @@ impl Cluster {
         // With containerd's store, an image can be removed from under its containers.
         let is_there = node.engine().inspect_image(&container.image_id).await?.is_some();
         let image = if is_there { &container.image_id } else { &container.image };
-        image::share(node.engine(), image, front, &image::silent()).await
+        image::share(node.engine(), image, primary, &image::silent()).await
     }
 
-    /// Whether the named container is being replaced, and if so, whether the new one has taken over.
+    /// Returns whether the named container is being replaced, and if so, whether the new one has
+    /// taken over.
     pub(super) fn replacement(&self, name: &str) -> Option<bool> {
         let is_replaced =
             self.replaced.iter().any(|old| old.name().strip_suffix(REPLACED) == Some(name));
         is_replaced.then(|| self.member(name).is_some_and(|new| new.container.keeps_running))
     }
 
-    /// The members, with the old container in the place of one that has not taken over.
+    /// Returns the members, with the old container in the place of one that has not taken over.
     pub(super) fn current(&self) -> Vec<Member> {
         let is_undone = |member: &Member| self.replacement(member.name()) == Some(false);
         let old = self.replaced.iter().map(Member::as_before).filter(is_undone);
@@ -237,7 +241,7 @@ impl Cluster {
         all
     }
 
-    /// The cluster as it was before the restore of this run.
+    /// Returns the cluster as it was before the restore of this run.
     pub(super) fn before_restore(&self, run: &str) -> Self {
         let untouched = self.members.iter().filter(|m| m.label(labels::RUN) != Some(run)).cloned();
         let mut members: Vec<_> =
@@ -246,7 +250,8 @@ impl Cluster {
         Self { members, set_aside: Vec::new(), ..self.clone() }
     }
 
-    /// The spec in the nodes, with the images that they have. Only our own clusters have one.
+    /// Returns the spec in the nodes, with the images that they have. Only our own clusters have
+    /// one.
     pub async fn stored(&self) -> Result<ClusterSpec> {
         self.ensure_ours()?;
         let mut members = self.current();
@@ -267,7 +272,7 @@ impl Cluster {
         Ok(spec)
     }
 
-    /// The stored spec, less the nodes whose containers have gone.
+    /// Returns the stored spec, less the nodes whose containers have gone.
     pub async fn spec(&self) -> Result<ClusterSpec> {
         let members = self.current();
         Ok(self.stored().await?.without(|node| {

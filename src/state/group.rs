@@ -22,7 +22,7 @@ impl Group {
         self.is_server() || self == Self::Worker
     }
 
-    /// Whether it may hold a member of etcd.
+    /// Returns whether it may hold a member of etcd.
     pub fn is_server(self) -> bool {
         matches!(self, Self::ControlPlane | Self::Etcd)
     }
@@ -38,7 +38,7 @@ impl From<Role> for Group {
     }
 }
 
-/// The containers that a spec asks for.
+/// Returns the containers that a spec asks for.
 pub fn containers_of(spec: &ClusterSpec) -> Vec<(String, Group)> {
     let nodes = spec.nodes.iter().map(|node| (node.name.clone(), node.role.into()));
     let balancer = (spec.load_balancer_name(), Group::LoadBalancer);

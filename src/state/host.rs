@@ -22,7 +22,8 @@ pub struct HostSettings {
 }
 
 impl HostSettings {
-    /// With an engine, its client's proxy settings fill the gaps, as they do for `docker run`.
+    /// Reads the environment. With an engine, its client's proxy settings fill the gaps, as they do
+    /// for `docker run`.
     pub fn from_environment(engine: Option<&Engine>) -> Self {
         let either_case = |name: &str| variable(name).or_else(|| variable(&name.to_lowercase()));
         let mut proxies = Proxies {
@@ -45,7 +46,8 @@ impl HostSettings {
         }
     }
 
-    /// For the cluster that the command `run` creates. No volume reaches across engines.
+    /// Returns the settings for the cluster that the command `run` creates. No volume spans
+    /// engines.
     pub fn for_new(engine: &Engine, spec: &ClusterSpec, run: &str) -> Self {
         let local = Self::from_environment(Some(engine));
         match spec.spans_engines() {
@@ -54,7 +56,7 @@ impl HostSettings {
         }
     }
 
-    /// What an existing node was given, for the nodes that join it.
+    /// Returns the settings of an existing node, for the nodes that join it.
     pub fn of(node: &Container) -> Self {
         let variable = |name: &str| node.env.get(name).filter(|value| !value.is_empty()).cloned();
         Self {
@@ -69,12 +71,12 @@ impl HostSettings {
         }
     }
 
-    /// For nodes that take the place of all the present ones.
+    /// Picks a new shared volume, for nodes that replace all the present ones.
     pub fn with_fresh_volume(self) -> Self {
         Self { shared_volume: Some(shared::fresh_name()), ..self }
     }
 
-    /// For a container that only calls out.
+    /// Returns the proxy variables for a container that only makes outgoing calls.
     pub fn proxy_env(&self) -> Vec<(String, String)> {
         let Proxies { http_proxy, https_proxy, no_proxy } = &self.proxies;
         let all =
@@ -84,7 +86,7 @@ impl HostSettings {
         all.into_iter().filter(|_| is_used).filter_map(set).collect()
     }
 
-    /// The environment of a node on a network with these subnets.
+    /// Returns the environment of a node on a network with these subnets.
     pub fn node_env(&self, spec: &ClusterSpec, subnets: &[IpNet]) -> Vec<(String, String)> {
         let mut env = Vec::new();
         if let Some(snapshotter) = &self.snapshotter {

@@ -14,7 +14,7 @@ pub const FORMAT: &str = "io.kindrs.format";
 pub const RUN: &str = "io.kindrs.run";
 /// Names the snapshot from which a container was made.
 pub const RESTORED: &str = "io.kindrs.restored";
-/// The same for a node of a clone.
+/// Names the snapshot from which a clone's node was made.
 pub const CLONED: &str = "io.kindrs.cloned";
 
 /// Marks the helper that deletes the named cluster once its owner has ended.
@@ -22,7 +22,7 @@ pub const REAPER: &str = "io.kindrs.reaper";
 
 /// Marks a helper that publishes a port of the named cluster.
 pub const PORT: &str = "io.kindrs.port";
-/// On such a helper, unless it leads to a port of the nodes: where it leads, as JSON.
+/// Holds a port helper's target as JSON, unless that is a port of the nodes.
 pub const PORT_TARGET: &str = "io.kindrs.port.target";
 /// Names a volume that must be removed with the container, since the engine would keep it.
 pub const VOLUME: &str = "io.kindrs.volume";
@@ -32,35 +32,35 @@ pub const SHARED: &str = "io.kindrs.shared";
 
 /// Marks the overlay and the rosters of the named cluster, which spans several engines.
 pub const SPANNING: &str = "io.kindrs.spanning";
-/// On a roster: the engines, as JSON.
+/// Holds a roster's engines, as JSON.
 pub const ENGINES: &str = "io.kindrs.spanning.engines";
 
-/// On the volume that stands for a snapshot: its manifest.
+/// Holds the manifest, on the volume that stands for a snapshot.
 pub const SNAPSHOT: &str = "io.kindrs.snapshot";
-/// On the same volume: the name of the one that holds the files.
+/// Names the volume with a snapshot's files, on the volume that stands for the snapshot.
 pub const SNAPSHOT_FILES: &str = "io.kindrs.snapshot.files";
 /// Marks a volume with a snapshot's files.
 pub const SNAPSHOT_VOLUME: &str = "io.kindrs.vault";
-/// On such a volume: the tags of the images that it needs.
+/// Lists the tags of the images that a volume with a snapshot's files needs.
 pub const SNAPSHOT_IMAGES: &str = "io.kindrs.snapshot.images";
-/// On such a volume: when its import began.
+/// Holds the time when the import into a snapshot's volume began.
 pub const SNAPSHOT_IMPORTED: &str = "io.kindrs.snapshot.imported";
 
 /// Marks a volume with a prepared node image. The value is the version of its layout, and the image's ID.
 pub const PREPARED: &str = "io.kindrs.prepared";
-/// On any volume of the cache: the name that its image had.
+/// Holds the name that the image of a cache volume had.
 pub const PREPARED_NAME: &str = "io.kindrs.prepared.name";
 /// Marks a volume that stands for a seed. The value is the version of its format, the image's ID,
 /// and a digest of the settings.
 pub const SEED: &str = "io.kindrs.seed";
-/// On such a volume: the seed's objects.
+/// Holds a seed's objects, on the volume that stands for it.
 pub const SEED_OBJECTS: &str = "io.kindrs.seed.objects";
 
 /// Marks a registry that clusters share. The value is the host that begins its images' names.
 pub const REGISTRY: &str = "io.kindrs.registry";
-/// On a registry that is a cache: its upstream's URL.
+/// Holds the upstream URL of a registry that is a cache.
 pub const UPSTREAM: &str = "io.kindrs.registry.upstream";
-/// On a registry: a digest of its settings.
+/// Holds a digest of a registry's settings.
 pub const SETTINGS: &str = "io.kindrs.registry.settings";
 
 pub fn role(group: Group) -> &'static str {

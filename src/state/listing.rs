@@ -16,10 +16,10 @@ pub(super) struct Listing {
     pub members: Vec<Member>,
     pub roster: Option<Roster>,
     pub away: Vec<Away>,
-    pub front: Option<Engine>,
+    pub primary: Option<Engine>,
 }
 
-/// By name: one cluster, or all that `own` knows of. It fails only if `own` does.
+/// Lists one cluster, or all that `own` knows of, by name. It fails only if `own` does.
 pub(super) async fn list(own: &Engine, name: Option<&str>) -> Result<BTreeMap<String, Listing>> {
     let mut clusters = BTreeMap::<String, Listing>::new();
     for container in own.list_containers(labels::CLUSTER, name).await? {
@@ -27,7 +27,7 @@ pub(super) async fn list(own: &Engine, name: Option<&str>) -> Result<BTreeMap<St
         if name.is_none_or(|name| name == cluster) {
             let listing = clusters.entry(cluster).or_default();
             listing.members.push(Member::new(own, None, container));
-            listing.front = Some(own.clone());
+            listing.primary = Some(own.clone());
         }
     }
     let is_local =
@@ -57,8 +57,8 @@ async fn across(own: &Engine, roster: Roster) -> (String, Listing) {
         answer.await.map_err(|error| Away { engine: name.to_owned(), reason: message(&error) })
     };
     let answers = join_all(roster.connect(own).await.into_iter().map(ask)).await;
-    let front = answers.first().and_then(|answer| Some(answer.as_ref().ok()?.1.clone()));
-    let mut listing = Listing { front, ..Listing::default() };
+    let primary = answers.first().and_then(|answer| Some(answer.as_ref().ok()?.1.clone()));
+    let mut listing = Listing { primary, ..Listing::default() };
     for answer in answers {
         match answer {
             Ok((members, _)) => listing.members.extend(members),

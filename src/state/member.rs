@@ -15,12 +15,12 @@ pub struct Member {
     pub container: Container,
     pub group: Group,
     pub node: Node,
-    /// Set if its cluster spans several.
+    /// The name of the member's engine, if its cluster spans several.
     pub engine_name: Option<String>,
 }
 
 impl Member {
-    /// The volumes of prepared images that it has mounted, each with its path.
+    /// Returns the volumes of prepared images that it has mounted, each with its path.
     pub fn prepared(&self) -> impl Iterator<Item = Bind> {
         let mounts = self.container.mounts.iter().filter(|(path, _)| path.starts_with(PREPARED));
         mounts.filter_map(|(path, volume)| {
@@ -38,7 +38,7 @@ impl Member {
         Self { container, group, node, engine_name }
     }
 
-    /// The same container, under the name that it had before it made way for another.
+    /// Returns the same container, under the name that it had before it made way for another.
     pub(super) fn as_before(&self) -> Self {
         let name = self.name().rsplit_once('_').map_or(self.name(), |(name, _)| name).to_owned();
         Self::new(
@@ -56,7 +56,7 @@ impl Member {
         self.container.state == State::Running
     }
 
-    /// Running or frozen.
+    /// Returns whether it is running or frozen.
     pub fn is_up(&self) -> bool {
         matches!(self.container.state, State::Running | State::Paused)
     }
@@ -79,9 +79,10 @@ impl Member {
         Ok(())
     }
 
-    /// Gets it running from any state.
+    /// Starts the container, whatever its state.
     pub async fn start(&self) -> Result<()> {
-        let (engine, id) = (self.node.engine(), self.node.id());
+        let engine = self.node.engine();
+        let id = self.node.id();
         match self.container.state {
             State::Running => return Ok(()),
             State::Paused => return self.thaw().await,
@@ -92,7 +93,7 @@ impl Member {
         engine.start(id).await
     }
 
-    /// Does nothing unless it is frozen.
+    /// Unpauses the container if it is frozen.
     pub async fn thaw(&self) -> Result<()> {
         if self.container.state == State::Paused {
             self.node.engine().unpause(self.node.id()).await?;
@@ -105,7 +106,7 @@ impl Member {
         ipv4.map(IpAddr::V4).into_iter().chain(ipv6.map(IpAddr::V6)).collect()
     }
 
-    /// Whether it is a Kubernetes node.
+    /// Returns whether it is a Kubernetes node.
     pub fn is_node(&self) -> bool {
         self.group.is_node()
     }

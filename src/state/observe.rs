@@ -34,7 +34,7 @@ pub enum Depth {
 }
 
 impl Depth {
-    /// Patient enough for a busy host.
+    /// Returns the depth `Members`, with a time limit that suits a busy host.
     pub fn members() -> Self {
         Self::Members(crate::base::deadline::secs(20))
     }
@@ -49,7 +49,7 @@ struct Reading {
     is_filled: bool,
 }
 
-/// Fails only if the engine does.
+/// Reads a cluster's state. Fails only if the engine does.
 pub async fn observe(engine: &Engine, name: &str, depth: Depth) -> Result<Observed> {
     let mut observed = Observed::nothing(name);
     let Some(cluster) = Cluster::find(engine, name).await? else { return Ok(observed) };
@@ -66,11 +66,13 @@ pub async fn observe(engine: &Engine, name: &str, depth: Depth) -> Result<Observ
         let ((healths, members), (apis, view)) =
             tokio::join!(ask_etcd(&readings, limit), ask_apis(&readings, &observed, limit));
         for ((reading, health), api) in readings.iter_mut().zip(healths).zip(apis) {
-            (reading.node.etcd, reading.node.api) = (health, api);
+            reading.node.etcd = health;
+            reading.node.api = api;
         }
         observed.etcd = members;
         observed.api = view.map(|view| {
-            (registered, observed.bypasses_balancer) = (view.registered, view.bypasses_balancer);
+            registered = view.registered;
+            observed.bypasses_balancer = view.bypasses_balancer;
         });
     }
     observed.nodes = readings.into_iter().map(|reading| reading.node).collect();
@@ -146,7 +148,8 @@ async fn read_files(
         let pod = manifests.get(&format!("{name}.yaml")).map(|text| StaticPod::parse(text));
         pod.transpose().wrap_err_with(|| format!("cannot read the manifest of {name}"))
     };
-    let (etcd, api_server) = (pod("etcd")?, pod(API_SERVER)?);
+    let etcd = pod("etcd")?;
+    let api_server = pod(API_SERVER)?;
     let components = [api_server.clone(), pod(MANAGER)?, pod(SCHEDULER)?];
     // A tag cannot hold a version's plus sign.
     let version = |pod: &StaticPod| {
@@ -195,7 +198,7 @@ fn restore(cluster: &Cluster, readings: &[Reading], observed: &Observed) -> Opti
     Some(Restore { run: run.to_owned(), stage, has_previous: !cluster.set_aside.is_empty() })
 }
 
-/// The health of each reading's member, and the member list.
+/// Returns the health of each reading's member, and the member list.
 async fn ask_etcd(
     readings: &[Reading],
     limit: Duration,
@@ -224,7 +227,8 @@ async fn ask_etcd(
     (healths, members)
 }
 
-/// Our members' URLs hold their containers' names. Those of kind hold addresses.
+/// Names an etcd member after its container. Our members' URLs hold their containers' names. Those
+/// of kind hold addresses.
 fn member(peer: &Peer, readings: &[Reading]) -> EtcdMember {
     let url = peer.urls.first().and_then(|url| url.parse::<http::Uri>().ok());
     let is_container = readings.iter().any(|reading| reading.node.name == peer.name);
@@ -237,15 +241,15 @@ struct ApiView {
     bypasses_balancer: bool,
 }
 
-/// Whether each reading's API server works, and what the first that does has to say.
+/// Returns whether each reading's API server works, and what the first that does has to say.
 async fn ask_apis(
     readings: &[Reading],
     observed: &Observed,
     limit: Duration,
 ) -> (Vec<Option<Known<()>>>, Known<ApiView>) {
     let effective = |reading: &Reading| {
-        let (spec, version) =
-            (observed.stored.as_ref().ok()?, reading.node.files.version.as_ref()?);
+        let spec = observed.stored.as_ref().ok()?;
+        let version = reading.node.files.version.as_ref()?;
         kubeadm::effective(spec, spec.node(&reading.node.name)?, version).ok()
     };
     let connect = async |reading: &Reading| {

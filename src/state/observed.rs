@@ -16,18 +16,18 @@ pub type Known<T> = std::result::Result<T, String>;
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub name: String,
-    /// It may list nodes that have no container.
+    /// The stored spec, which may list nodes that have no container.
     pub stored: Known<ClusterSpec>,
-    /// With the load balancer. Empty if the cluster does not exist.
+    /// The nodes and the load balancer. The list is empty if the cluster does not exist.
     pub nodes: Vec<ObservedNode>,
-    /// etcd's own list. Empty where etcd is the user's.
+    /// etcd's own list of members, which is empty if the user runs etcd.
     pub etcd: Known<Vec<EtcdMember>>,
     /// Whether any API server has answered. Only then are `registration`s and `bypasses_balancer` known.
     pub api: Known<()>,
     /// Whether nodes and add-ons still go straight to the first control plane.
     pub bypasses_balancer: bool,
     pub restore: Option<Restore>,
-    /// Their nodes are in the phase `Unknown`.
+    /// The engines that do not answer. Their nodes are in the phase `Unknown`.
     pub away: Vec<Away>,
 }
 
@@ -36,13 +36,14 @@ pub struct ObservedNode {
     pub name: String,
     pub group: Group,
     pub phase: NodePhase,
-    /// The engine's word. `None` without a container, and while the engine is away.
+    /// The state that the engine reports. It is `None` without a container, and while the engine is
+    /// away.
     pub state: Option<State>,
     /// The command that made the container.
     pub run: String,
     pub image_id: String,
     pub files: NodeFiles,
-    /// Of its etcd member, if that runs and was asked.
+    /// The health of the node's etcd member, if that runs and was asked.
     pub etcd: Option<Health>,
     /// Whether its API server works, if that runs and was asked.
     pub api: Option<Known<()>>,
@@ -52,7 +53,7 @@ pub struct ObservedNode {
 /// What a node's files say.
 #[derive(Clone, Debug, Default)]
 pub struct NodeFiles {
-    /// Of its image, and so of its kubelet.
+    /// The Kubernetes version of the node's image, and so of its kubelet.
     pub version: Option<Version>,
     /// Whether it has its credentials and its kubeadm config.
     pub is_configured: bool,
@@ -60,11 +61,11 @@ pub struct NodeFiles {
     pub has_api_server: bool,
     /// The versions in the manifests of its API server and controllers.
     pub components: Vec<Version>,
-    /// Of its etcd member, if it has one.
+    /// The image tag of the node's etcd member, if it has one.
     pub etcd_tag: Option<String>,
     /// The members that its API server talks to.
     pub etcd_servers: Vec<String>,
-    /// The image of an unfinished upgrade.
+    /// Returns the image of an unfinished upgrade.
     pub upgrading: Option<String>,
     /// The content of `paths::UPGRADED`.
     pub upgraded: Option<String>,
@@ -76,13 +77,13 @@ pub struct Registration {
     pub ready: bool,
     /// Whether it still has a taint from a time when it was down.
     pub tainted: bool,
-    /// By a drain of ours.
+    /// Whether a drain of ours has cordoned the node.
     pub cordoned: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct EtcdMember {
-    /// Of its container.
+    /// The name of the member's container.
     pub name: String,
     pub votes: bool,
 }
@@ -126,12 +127,13 @@ impl ObservedNode {
         self.state == Some(State::Running)
     }
 
-    /// Running or frozen.
+    /// Returns whether it is running or frozen.
     pub fn is_up(&self) -> bool {
         matches!(self.state, Some(State::Running | State::Paused))
     }
 
-    /// The API takes most of a minute to notice that a node has stopped.
+    /// Returns whether it runs and is Ready. The API takes most of a minute to notice that a node
+    /// has stopped.
     pub fn is_ready(&self) -> bool {
         self.is_running() && self.registration.as_ref().is_some_and(|its| its.ready)
     }
@@ -144,7 +146,7 @@ impl ObservedNode {
         self.phase == NodePhase::Missing
     }
 
-    /// Whether its engine does not answer.
+    /// Returns whether its engine does not answer.
     pub fn is_away(&self) -> bool {
         self.state.is_none() && !self.is_missing()
     }
@@ -155,7 +157,7 @@ impl ObservedNode {
 }
 
 impl Observed {
-    /// Before anything was read or asked.
+    /// Returns the state before anything was read or asked.
     pub fn nothing(name: &str) -> Self {
         Self {
             name: name.to_owned(),
@@ -190,14 +192,14 @@ impl Observed {
         self.stored.as_ref().map_err(|reason| eyre!("{reason}"))
     }
 
-    /// The stored spec, less the nodes whose containers have gone.
+    /// Returns the stored spec, less the nodes whose containers have gone.
     pub fn spec(&self) -> Result<ClusterSpec> {
         Ok(self
             .stored()?
             .without(|node| self.node(&node.name).is_none_or(ObservedNode::is_missing)))
     }
 
-    /// The group whose nodes hold etcd's members.
+    /// Returns the group whose nodes hold etcd's members.
     pub fn etcd_group(&self) -> Group {
         if self.group(Group::Etcd).next().is_some() { Group::Etcd } else { Group::ControlPlane }
     }
@@ -206,7 +208,7 @@ impl Observed {
         self.nodes.iter().filter(|node| node.group.is_node() && !node.is_missing())
     }
 
-    /// Whether `create` was cut short, or is still going on. It marks control planes last.
+    /// Returns whether `create` was cut short, or is still going on. It marks control planes last.
     pub fn is_being_created(&self) -> bool {
         let is_creating = |node: &ObservedNode| node.phase == NodePhase::Creating;
         let mut planes =
@@ -218,7 +220,7 @@ impl Observed {
         unfinished && !self.nodes.is_empty() && self.restore.is_none() && self.away.is_empty()
     }
 
-    /// Whether it is certain that nobody has stored anything in the cluster.
+    /// Returns whether it is certain that nobody has stored anything in the cluster.
     pub fn never_served(&self) -> bool {
         if let Some(restore) = &self.restore {
             return restore.stage == RestoreStage::Copying && !restore.has_previous;
@@ -233,7 +235,7 @@ impl Observed {
         !self.nodes.is_empty() && self.away.is_empty() && self.existing_nodes().all(is_blank)
     }
 
-    /// The image of an unfinished upgrade.
+    /// Returns the image of an unfinished upgrade.
     pub fn upgrading(&self) -> Option<&str> {
         self.nodes.iter().find_map(|node| node.files.upgrading.as_deref())
     }
@@ -271,14 +273,14 @@ impl Observed {
         }
     }
 
-    /// An engine that is away, and that may have this container.
+    /// Returns an engine that is away, and that may have this container.
     fn away_with(&self, name: &str, group: Group) -> Option<&Away> {
         let spec = self.stored.as_ref().ok().filter(|s| !group.is_node() || s.node(name).is_some());
         let own = spec.and_then(|spec| spec.engine_of(name));
         self.away.iter().find(|away| own.is_none_or(|own| own.name == away.engine))
     }
 
-    /// `None` for a name that no container of this cluster would have.
+    /// Returns `None` for a name that no container of this cluster would have.
     fn group_by_name(&self, name: &str) -> Option<Group> {
         let role = name.strip_prefix(&self.name)?.trim_end_matches(|c: char| c.is_ascii_digit());
         match role {

@@ -6,7 +6,7 @@ use crate::engine::State;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum NodePhase {
-    /// From its container's creation until it is part of the cluster.
+    /// The container exists, but is not yet part of the cluster.
     Creating,
     Running,
     Stopped,
@@ -17,11 +17,11 @@ pub enum NodePhase {
     Replacing {
         took_over: bool,
     },
-    /// From the end of its drain until its container is removed.
+    /// The node has been drained, and its container is not yet removed.
     Leaving,
     /// The cluster counts on it, and it has no container.
     Missing,
-    /// Its files cannot be read, for this reason.
+    /// The node's files cannot be read, for this reason.
     Unknown(String),
 }
 
@@ -49,7 +49,7 @@ impl NodePhase {
         }
     }
 
-    /// The phase of a container on which no work is unfinished.
+    /// Returns the phase of a container on which no work is unfinished.
     pub fn settled(state: State) -> Self {
         match state {
             State::Running => Self::Running,

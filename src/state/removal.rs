@@ -10,7 +10,7 @@ use super::{labels, shared};
 use crate::base::error::{Result, all_ok};
 use crate::engine::{Container, Engine};
 
-/// Each from its own engine.
+/// Removes each member from its own engine.
 pub async fn remove_members<'a>(members: impl IntoIterator<Item = &'a Member>) -> Result<()> {
     let mut members = Vec::from_iter(members);
     members.sort_by_key(|member| &member.engine_name);
@@ -21,7 +21,7 @@ pub async fn remove_members<'a>(members: impl IntoIterator<Item = &'a Member>) -
     all_ok(join_all(members.chunk_by(|a, b| a.engine_name == b.engine_name).map(remove)).await)
 }
 
-/// Goes on past a failure and reports each.
+/// Removes containers and their volumes. Goes on past a failure, and reports each.
 pub async fn remove_containers(engine: &Engine, containers: &[Container]) -> Result<()> {
     let remove = async |container: &Container| {
         engine.remove(&container.id).await?;
@@ -44,8 +44,8 @@ pub async fn remove_containers(engine: &Engine, containers: &[Container]) -> Res
     all_ok(results)
 }
 
-/// The same for containers that a command was filling from a snapshot. A helper that was dropped in
-/// mid-copy would keep a volume from going with its container.
+/// Removes containers that were being filled from a snapshot, and first their helpers. A helper
+/// that was dropped in mid-copy would keep a volume from being removed.
 pub async fn remove_filled(engine: &Engine, cluster: &str, containers: &[Container]) -> Result<()> {
     let volumes: Vec<_> =
         containers.iter().filter_map(|new| new.mounts.get("/var")?.as_ref()).collect();

@@ -52,7 +52,7 @@ pub fn ensure_none_away(cluster: &str, away: &[Away]) -> Result<()> {
 }
 
 impl Roster {
-    /// Of the overlay that the command `run` makes.
+    /// Returns the name of the overlay that the command `run` makes.
     pub fn network_of(run: &str) -> String {
         format!("{PREFIX}{run}")
     }
@@ -61,7 +61,7 @@ impl Roster {
         network.starts_with(PREFIX)
     }
 
-    /// None for a cluster on one engine.
+    /// Returns `None` for a cluster on one engine.
     pub fn of(spec: &ClusterSpec, network: &str) -> Option<Self> {
         spec.spans_engines().then(|| Self {
             cluster: spec.name.to_string(),
@@ -70,7 +70,7 @@ impl Roster {
         })
     }
 
-    /// Those of one cluster, or of all.
+    /// Returns the rosters of one cluster, or of all.
     pub(super) async fn list(engine: &Engine, cluster: Option<&str>) -> Result<Vec<Self>> {
         let filter = cluster.map(|name| format!("{}={name}", labels::SPANNING));
         let volumes = engine.list_volumes(filter.as_deref().unwrap_or(labels::SPANNING)).await?;
@@ -102,7 +102,7 @@ impl Roster {
         [(labels::SPANNING.to_owned(), self.cluster.clone())].into()
     }
 
-    /// The engines in their order, each with a connection or the reason why there is none.
+    /// Returns the engines in their order, each with a connection or the reason why there is none.
     pub async fn connect(&self, own: &Engine) -> Vec<(&str, Result<Engine>)> {
         let one = async |engine| own.peer(engine).await;
         let names = self.engines.iter().map(|engine| engine.name.as_str());
@@ -116,13 +116,14 @@ impl Roster {
 
     /// Makes the copies and the overlay, where they are missing.
     pub async fn establish(&self, own: &Engine, encrypted: bool) -> Result<Network> {
-        let (engines, volume) = (self.connect_all(own).await?, self.volume());
+        let engines = self.connect_all(own).await?;
+        let volume = self.volume();
         own.create_volume(&volume).await?;
         try_join_all(engines.iter().map(|engine| engine.create_volume(&volume))).await?;
         manager(&engines)?.ensure_overlay(&self.network, self.labels(), encrypted).await
     }
 
-    /// Removes them, once no engine has a container of the cluster.
+    /// Removes the copies and the overlay, once no engine has a container of the cluster.
     pub async fn dissolve(&self, own: &Engine) -> Result<()> {
         let engines = self.connect_all(own).await?;
         // An overlay ends with its swarm.

@@ -18,12 +18,13 @@ pub fn volume(name: &str, cluster: &str) -> Volume {
     Volume { name: name.to_owned(), labels: [(labels::SHARED.into(), cluster.into())].into() }
 }
 
-/// None if the user has mounted something else there, or an earlier kindrs made the node.
+/// Returns a node's shared volume, unless the user mounted something else there or an earlier
+/// kindrs made the node.
 pub fn of(node: &Container) -> Option<&str> {
     node.mounts.get(SHARED)?.as_deref().filter(|name| name.starts_with(PREFIX))
 }
 
-/// Removes those of a cluster that no container has any more.
+/// Removes a cluster's shared volumes that no container has any more.
 pub async fn sweep(engine: &Engine, cluster: &str) -> Result<()> {
     for volume in engine.list_volumes(labels::SHARED).await? {
         if volume.labels.get(labels::SHARED).is_some_and(|owner| owner == cluster) {
@@ -33,7 +34,7 @@ pub async fn sweep(engine: &Engine, cluster: &str) -> Result<()> {
     Ok(())
 }
 
-/// Those that another tool has left, as by `kind delete cluster`.
+/// Returns the shared volumes that another tool has left behind, as `kind delete cluster` does.
 pub async fn orphans(engine: &Engine, occupants: &[Occupant]) -> Result<Vec<String>> {
     let names = engine.list_volumes(labels::SHARED).await?.into_iter().map(|volume| volume.name);
     Ok(names.filter(|name| occupants.iter().all(|other| !other.volumes.contains(name))).collect())

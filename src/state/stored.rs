@@ -9,7 +9,8 @@ use crate::node::{Files, Node};
 use crate::render::paths::SPEC;
 
 pub(super) const FORMAT: u32 = 1;
-/// The same with `engines`. A kindrs that ignored those would take the other engines' nodes for lost.
+/// The format of a spec with `engines`. A kindrs that ignored those would take the other engines'
+/// nodes for lost.
 const SPANNING_FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -32,7 +33,8 @@ pub fn decode(bytes: &[u8]) -> Result<ClusterSpec> {
     Ok(serde_json::from_value(spec)?)
 }
 
-/// Stopped nodes get it too. The first node's copy is the one that counts, so it changes last.
+/// Writes the spec to all nodes, even stopped ones. The first node's copy counts, so it changes
+/// last.
 pub(super) async fn write(nodes: &[&Node], spec: &ClusterSpec) -> Result<()> {
     let Some((first, others)) = nodes.split_first() else { return Ok(()) };
     let files = Files::new().file(SPEC, 0o600, encode(spec)?);
@@ -40,7 +42,7 @@ pub(super) async fn write(nodes: &[&Node], spec: &ClusterSpec) -> Result<()> {
     first.write(&files).await
 }
 
-/// The first readable copy.
+/// Returns the first readable copy.
 pub(super) async fn read(nodes: impl Iterator<Item = &Node>) -> Result<ClusterSpec> {
     let mut failure = eyre!("no node holds the cluster's spec")
         .hint("its creation was cut short; delete the cluster and create it again");

@@ -69,7 +69,7 @@ impl Ui {
     }
 }
 
-/// Whether a stream takes colours and redrawn lines.
+/// Returns whether a stream takes colours and redrawn lines.
 pub fn is_capable(stream: &impl IsTerminal) -> bool {
     stream.is_terminal()
         && std::env::var_os("NO_COLOR").is_none()

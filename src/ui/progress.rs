@@ -157,7 +157,7 @@ impl Line {
     }
 }
 
-/// `kind-worker2` becomes `worker2`, so that more nodes fit on a line.
+/// Shortens `kind-worker2` to `worker2`, so that more nodes fit on a line.
 fn without_cluster(name: &str) -> &str {
     let role = ["control-plane", "etcd", "worker", "load-balancer"]
         .iter()

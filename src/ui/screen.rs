@@ -11,7 +11,7 @@ use crate::base::secrets;
 pub struct Screen {
     pub quiet: bool,
     pub verbosity: u8,
-    /// Present on a terminal that can redraw lines.
+    /// The progress bars, on a terminal that can redraw lines.
     pub live: Option<MultiProgress>,
 }
 
@@ -31,7 +31,7 @@ pub fn style() -> Style {
     Style::new().for_stderr()
 }
 
-/// For `tracing`, which writes each event at once.
+/// Serves as the writer for `tracing`, which writes each event at once.
 impl Write for Screen {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         self.line(String::from_utf8_lossy(bytes).trim_end());

@@ -2,7 +2,8 @@
 
 use tokio::process::Command;
 
-/// Knows them by a variable that they inherit, as they may leave their parent and their group.
+/// A program's descendants, found by a variable that they inherit, as they may leave their parent
+/// and their group.
 pub struct Offspring(String);
 
 impl Offspring {
@@ -13,7 +14,7 @@ impl Offspring {
         Self(format!("{name}=1"))
     }
 
-    /// Finds none on a system without `/proc`.
+    /// Kills the descendants. Finds none on a system without `/proc`.
     pub fn kill(&self) {
         // One may start another meanwhile.
         for _ in 0..10 {

@@ -13,7 +13,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Identity, Signal};
 
-/// From this call on, a signal no longer ends the process.
+/// Waits for a signal. From this call on, a signal no longer ends the process.
 pub fn next_signal() -> io::Result<impl Future<Output = Signal>> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut terminate = signal(SignalKind::terminate())?;
@@ -64,7 +64,7 @@ pub(super) fn kill(id: u32) {
     }
 }
 
-/// A file's permission bits.
+/// Returns a file's permission bits.
 pub fn mode(file: &Metadata) -> u32 {
     file.mode() & 0o7777
 }
@@ -73,7 +73,7 @@ fn pid(id: Option<u32>) -> Option<Pid> {
     Pid::from_raw(id?.try_into().ok()?)
 }
 
-/// As a shell gives it.
+/// Returns the exit code as a shell gives it.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(status.signal().map(|signal| 128 + signal)).map_or(1, |code| code as u8)
 }
@@ -103,7 +103,7 @@ pub fn copy_owner(from: &Metadata, to: &File) -> io::Result<()> {
     fchown(to, Some(from.uid()), Some(from.gid()))
 }
 
-/// For a directory that only this user may enter.
+/// Makes the builder create a directory that only this user may enter.
 pub fn make_private(builder: &mut tempfile::Builder<'_, '_>) {
     builder.permissions(Permissions::from_mode(0o700));
 }
@@ -115,7 +115,7 @@ pub fn identity() -> Option<Identity> {
     Some(Identity { kernel, host_name })
 }
 
-/// Without the reserved blocks: they are for one user, whom the engine need not run as.
+/// Returns the free bytes, without the reserved blocks, which the engine may not be able to use.
 pub fn free_space(path: &str) -> Option<u64> {
     rustix::fs::statvfs(path).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
@@ -132,7 +132,7 @@ impl RawTerminal {
         Ok(Self(before))
     }
 
-    /// Columns and rows.
+    /// Returns the columns and rows.
     pub fn size(&self) -> Option<(u16, u16)> {
         termios::tcgetwinsize(io::stdout()).ok().map(|size| (size.ws_col, size.ws_row))
     }

@@ -11,7 +11,9 @@ use tokio::signal::windows::{ctrl_break, ctrl_c, ctrl_close};
 use super::{Identity, Signal};
 
 pub fn next_signal() -> io::Result<impl Future<Output = Signal>> {
-    let (mut interrupt, mut terminate, mut close) = (ctrl_c()?, ctrl_break()?, ctrl_close()?);
+    let mut interrupt = ctrl_c()?;
+    let mut terminate = ctrl_break()?;
+    let mut close = ctrl_close()?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => Signal::Interrupt,
@@ -21,7 +23,7 @@ pub fn next_signal() -> io::Result<impl Future<Output = Signal>> {
     })
 }
 
-/// The console has told every process that is attached to it.
+/// Does nothing: the console has already signalled every process that is attached to it.
 pub fn pass_on(_: Signal, _: &Child) -> io::Result<()> {
     Ok(())
 }
@@ -42,12 +44,12 @@ pub(super) fn kill(id: u32) {
     command.args(["/F", "/T", "/PID", &id.to_string()]).output().ok();
 }
 
-/// All that a file has of permission bits.
+/// Returns the read-only flag, the only permission bit that Windows has.
 pub fn mode(file: &Metadata) -> u32 {
     file.permissions().readonly().into()
 }
 
-/// A code that does not fit must not turn into success.
+/// Returns the exit code, or 1 if it does not fit in a byte.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().and_then(|code| code.try_into().ok()).unwrap_or(1)
 }
@@ -64,7 +66,8 @@ pub fn read_exact_at(file: &File, mut buffer: &mut [u8], mut offset: u64) -> io:
     Ok(())
 }
 
-/// Stable Rust cannot count them. Writing in place is right either way, and keeps the file's rights.
+/// Returns true, as stable Rust cannot count hard links. Writing in place is right either way, and
+/// keeps the file's rights.
 pub fn has_other_names(_: &Metadata) -> bool {
     true
 }
@@ -79,7 +82,7 @@ pub fn copy_owner(_: &Metadata, _: &File) -> io::Result<()> {
     Ok(())
 }
 
-/// The temporary directory is the user's own.
+/// Does nothing: the temporary directory is already the user's own.
 pub fn make_private(_: &mut tempfile::Builder<'_, '_>) {}
 
 pub fn identity() -> Option<Identity> {

@@ -28,7 +28,7 @@ pub enum Content {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
-    /// Unquoted, so it may be a number, a boolean or null.
+    /// An unquoted scalar, which may be a number, a boolean or null.
     Plain,
     /// A `|` block, whose lines are the file's lines.
     Literal,
@@ -63,7 +63,7 @@ impl Node {
         matches!(self.plain(), Some("" | "~" | "null" | "Null" | "NULL"))
     }
 
-    /// Any scalar, as it was written.
+    /// Returns any scalar, as it was written.
     pub fn text(&self) -> Option<&str> {
         match &self.content {
             Content::Scalar(text, _) => Some(text),
@@ -78,7 +78,7 @@ impl Node {
         }
     }
 
-    /// A YAML 1.1 boolean.
+    /// Reads a YAML 1.1 boolean.
     pub fn boolean(&self) -> Option<bool> {
         match self.plain()? {
             "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "y" | "Y" | "on" | "On" | "ON" => {
@@ -90,7 +90,7 @@ impl Node {
         }
     }
 
-    /// A number as Go reads it: a leading zero means octal, and `80.0` is an integer.
+    /// Reads a number as Go reads it: a leading zero means octal, and `80.0` is an integer.
     pub fn number(&self) -> Option<Number> {
         let text = self.plain().filter(|text| !text.starts_with('_'))?.replace('_', "");
         let digits = text.strip_prefix(['-', '+']).unwrap_or(&text);
@@ -138,7 +138,7 @@ impl Node {
         }
     }
 
-    /// The node's charge against the size limit, and its height.
+    /// Returns the node's charge against the size limit, and its height.
     fn extent(&self) -> (usize, usize) {
         let add = |(size, height): (usize, usize), (key, child): (usize, &Node)| {
             let (child_size, child_height) = child.extent();
@@ -173,7 +173,7 @@ impl<'a> Documents<'a> {
         Self { parser, anchors: HashMap::new(), expanded: 0, duplicates: Vec::new() }
     }
 
-    /// The next document that is not empty.
+    /// Returns the next document that is not empty.
     pub fn read(&mut self) -> Result<Option<Node>, Fault> {
         while self.parser.peek().is_some() {
             if let Some(root) = self.node(0)?.filter(|root| !root.is_null()) {
@@ -183,7 +183,7 @@ impl<'a> Documents<'a> {
         Ok(None)
     }
 
-    /// The next value, or `None` at the end of a list, a map or the text.
+    /// Returns the next value, or `None` at the end of a list, a map or the text.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Fault> {
         while let Some(event) = self.parser.next_event() {
             let (event, span) = event.map_err(|error| match error.kind() {
@@ -271,7 +271,7 @@ impl<'a> Documents<'a> {
     }
 }
 
-/// The entries that `<<` brings in, the ones that win first.
+/// Returns the entries that `<<` brings in, the ones that win first.
 fn merged_entries(line: usize, value: Node) -> Result<Vec<Entry>, Fault> {
     let sources = match value.content {
         Content::List(items) => items,

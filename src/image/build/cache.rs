@@ -3,14 +3,13 @@
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tempfile::TempDir;
 
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, eyre};
-use crate::image::{Progress, Report};
+use crate::image::{Progress, Report, silent};
 
 const SCRATCH: &str = "scratch";
 const LOCK: &str = "build.lock";
@@ -59,18 +58,19 @@ impl Cache {
         self.dir.join(name)
     }
 
-    /// A temporary directory from which files can be renamed into the cache.
+    /// Returns a temporary directory from which files can be renamed into the cache.
     pub fn scratch(&self) -> Result<TempDir> {
         Ok(tempfile::tempdir_in(self.path(SCRATCH))?)
     }
 
-    /// The same for every build, so that each clears away what a killed one left.
+    /// Returns the build container's name. All builds share it, so each removes what a killed one
+    /// left.
     pub fn container_name(&self) -> String {
         format!("kindrs-build-{:08x}", self.id)
     }
 
-    /// The entry `name`. If it is missing, `make` creates it at the path that it is given, and it
-    /// enters the cache only once it is whole.
+    /// Returns the path of the entry `name`. If it is missing, `make` creates it at a temporary
+    /// path, and it enters the cache only once it is complete.
     pub async fn entry<F>(&self, name: &str, make: impl FnOnce(PathBuf) -> F) -> Result<PathBuf>
     where
         F: Future<Output = Result<()>>,
@@ -104,16 +104,16 @@ fn size(path: PathBuf) -> u64 {
     }
 }
 
-/// The cache and the size of what it holds, unless it is empty.
+/// Returns the cache and the size of what it holds, unless it is empty.
 pub fn downloads() -> Option<(PathBuf, u64)> {
     let dir = location()?;
     let bytes = contents(&dir).map(size).sum();
     (bytes > 0).then_some((dir, bytes))
 }
 
-/// Waits for a build that is running.
+/// Empties the cache, after waiting for any build that is running.
 pub async fn clear_downloads() -> Result<()> {
-    let cache = Cache::lock(&(Arc::new(drop) as Progress)).await?;
+    let cache = Cache::lock(&silent()).await?;
     for path in contents(&cache.dir) {
         let removed =
             if path.is_dir() { fs::remove_dir_all(&path) } else { fs::remove_file(&path) };
@@ -137,12 +137,14 @@ fn prepare(dir: &Path) -> io::Result<u32> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
 
     #[tokio::test]
     async fn a_half_made_entry_is_made_again_and_a_whole_one_is_not() {
         let dir = tempfile::tempdir().unwrap();
-        let cache = Cache::lock_at(dir.path().into(), &(Arc::new(drop) as Progress)).await.unwrap();
+        let cache = Cache::lock_at(dir.path().into(), &silent()).await.unwrap();
         let write = |text: &'static str, result: Result<()>| {
             cache.entry("file", move |path| async move {
                 fs::write(path, text)?;

@@ -7,7 +7,8 @@ use semver::Version;
 use tokio::process::Command;
 
 use super::cache::Cache;
-use super::{COMPONENTS, NODE_PROGRAMS, tool};
+use super::programs::{COMPONENTS, NODE_PROGRAMS};
+use super::tool;
 use crate::base::error::{Hint, Result, WrapErr, eyre, message};
 
 pub const COREDNS_VERSION: &str = "1.8.4";
@@ -22,7 +23,7 @@ pub async fn kubernetes(cache: &Cache, version: &Version, arch: &str) -> Result<
         .wrap_err_with(|| format!("cannot get Kubernetes v{version} from conda-forge"))
 }
 
-/// The program of a package that has its name.
+/// Fetches the program `name` from the package of that name.
 pub async fn program(cache: &Cache, name: &str, version: &str, arch: &str) -> Result<Vec<PathBuf>> {
     programs(
         cache,
@@ -35,7 +36,7 @@ pub async fn program(cache: &Cache, name: &str, version: &str, arch: &str) -> Re
     .wrap_err_with(|| format!("cannot get {name} from conda-forge"))
 }
 
-/// The programs `names` of the packages `specs`, kept in the cache as `entry`.
+/// Fetches the programs `names` from the packages `specs`, and caches them as `entry`.
 async fn programs(
     cache: &Cache,
     entry: &str,

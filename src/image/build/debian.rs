@@ -18,7 +18,7 @@ const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 /// What mmdebstrap is asked for, apart from where this host gets it.
 pub struct Base {
     args: Vec<String>,
-    /// Those that single packages come from, separated by spaces.
+    /// The other suites that single packages come from, separated by spaces.
     extra_suites: String,
 }
 
@@ -67,7 +67,7 @@ impl Base {
         cache.path(&self.file_name()).exists()
     }
 
-    /// The file system as a tar archive in the cache.
+    /// Returns the file system as a tar archive in the cache.
     pub async fn rootfs(&self, cache: &Cache) -> Result<PathBuf> {
         let made = cache.entry(&self.file_name(), |target| self.install(cache, target)).await;
         made.wrap_err_with(|| format!("cannot install Debian {SUITE}"))
@@ -96,7 +96,7 @@ impl Base {
     }
 }
 
-/// mmdebstrap reads none of the host's apt configuration, so what leads to a mirror is handed over.
+/// Passes the host's mirrors and proxies to mmdebstrap, which does not read apt's configuration.
 async fn follow_host_apt(mmdebstrap: &mut Command) {
     for scheme in ["http", "https"] {
         let proxy = apt_setting(&format!("Acquire::{scheme}::Proxy")).await;
@@ -123,12 +123,12 @@ async fn apt_setting(key: &str) -> Option<String> {
     values.lines().next().filter(|value| !value.is_empty()).map(str::to_owned)
 }
 
-/// Empty on a host without apt.
+/// Returns an apt program's output, or nothing on a host without apt.
 async fn ask_apt(program: &str, args: &[&str]) -> String {
     tool::run(Command::new(program).args(args)).await.unwrap_or_default()
 }
 
-/// Source lines for the host's own Debian mirrors. With none, mmdebstrap uses its default.
+/// Returns source lines for the host's own Debian mirrors. With none, mmdebstrap uses its default.
 fn sources(archives: &str) -> Vec<String> {
     // The lines stay in the image, so they must hold no password and no path of the host.
     let usable = || archives.lines().filter(|uri| uri.starts_with("http") && !uri.contains('@'));

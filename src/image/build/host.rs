@@ -3,7 +3,7 @@
 use super::tool;
 use crate::base::error::{Hint, Result, eyre};
 
-/// `image` is the one that the layer is for.
+/// Fails unless this host can build the Debian layer for `image`.
 pub fn check(image: &str, arch: &str) -> Result<()> {
     let has_apt = tool::find("apt-get").is_some();
     verdict(std::env::consts::OS, has_apt, image, arch)

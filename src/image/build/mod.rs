@@ -9,6 +9,7 @@ mod elf;
 mod embedded;
 mod host;
 mod names;
+mod programs;
 mod tarball;
 mod tool;
 
@@ -21,16 +22,11 @@ use self::cache::Cache;
 pub use self::cache::{clear_downloads, downloads};
 use self::container::{BuildContainer, Staged};
 use self::names::Server;
-pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, Standing, TRAEFIK};
+pub(super) use self::names::{HAPROXY, REGISTRY, Recipe, STANDARD_LABEL, Standing, TRAEFIK};
 pub use self::names::{is_ours, short_name};
 use super::{Progress, Report};
 use crate::base::error::{Result, WrapErr};
 use crate::engine::{Engine, ImageSettings};
-
-/// The programs of a node, and those that become preloaded images.
-const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
-const COMPONENTS: [&str; 4] =
-    ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler"];
 
 #[derive(Clone, Debug)]
 pub struct BuildOptions {
@@ -43,7 +39,7 @@ pub struct BuildOptions {
     pub containerd_suite: Option<String>,
 }
 
-/// Where Kubernetes comes from.
+/// The source of the Kubernetes programs.
 #[derive(Clone, Debug)]
 pub enum Source {
     /// conda-forge's packages of this version.
@@ -91,7 +87,8 @@ pub(super) async fn ensure(
     built.wrap_err_with(|| format!("cannot build {tag}"))
 }
 
-/// The names of built images that no container in `used` has, and that this kindrs would build anew.
+/// Returns the names of built images that no container in `used` has, and that this kindrs would
+/// build anew.
 pub async fn stale(engine: &Engine, used: &[&str]) -> Result<Vec<String>> {
     let base = debian::Base::new(&engine.facts().arch, None)?.tag();
     let mut names = Vec::new();
@@ -169,7 +166,8 @@ impl Builder<'_> {
     }
 
     async fn server_alone(&self, server: Server) -> Result<()> {
-        let (arch, mut staged) = (&self.engine.facts().arch, Vec::new());
+        let arch = &self.engine.facts().arch;
+        let mut staged = Vec::new();
         let base = debian::Base::new(arch, None)?;
         self.check_host(&base, &Recipe::Server(server).tag()).await?;
         // Debian has no package of it.

@@ -12,9 +12,9 @@ const NODE_PREFIX: &str = "kindrs/node:v";
 const INPUTS: &str = env!("KINDRS_IMAGE_INPUTS");
 const INPUTS_LABEL: &str = "kindrs.image.inputs";
 /// Whether the image's name says all that is needed to build it again.
-const STANDARD_LABEL: &str = "kindrs.image.standard";
+pub const STANDARD_LABEL: &str = "kindrs.image.standard";
 
-/// Without the registry that an engine may put in front.
+/// Returns the name without the registry that an engine may put in front.
 pub fn short_name(name: &str) -> &str {
     ["docker.io/", "localhost/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name)
 }
@@ -29,9 +29,9 @@ pub enum Recipe {
 /// An image of one program.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Server {
-    /// Also that of its script in `images/build`.
+    /// The program's name, which is also the name of its script in `images/build`.
     pub name: &'static str,
-    /// conda-forge's, or the branch that the Debian suite follows.
+    /// The version in conda-forge, or the branch that the Debian suite follows.
     pub version: &'static str,
     pub entrypoint: &'static [&'static str],
 }
@@ -55,7 +55,7 @@ impl Recipe {
         short_name(name).strip_prefix(NODE_PREFIX)?.parse().ok().map(Self::Node)
     }
 
-    /// Whether any version of kindrs gives an image this name.
+    /// Returns whether any version of kindrs gives an image this name.
     pub fn is_name(name: &str) -> bool {
         [NODE_PREFIX, "kindrs/haproxy:", "kindrs/registry:", "kindrs/traefik:"]
             .iter()

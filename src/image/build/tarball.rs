@@ -8,7 +8,8 @@ use flate2::bufread::MultiGzDecoder;
 use semver::Version;
 use tokio::process::Command;
 
-use super::{COMPONENTS, NODE_PROGRAMS, elf, tool};
+use super::programs::{COMPONENTS, NODE_PROGRAMS};
+use super::{elf, tool};
 use crate::base::error::{Hint, Result, WrapErr, bail, eyre};
 
 /// Returns the version and the files that a build needs, which are put in `dir`.
@@ -31,7 +32,8 @@ pub async fn unpack(location: &str, dir: &Path, arch: &str) -> Result<(Version, 
             .wrap_err("cannot download the tarball")
             .hint("check the URL, or download the file yourself and name that")?;
     }
-    let (dir, arch) = (dir.to_owned(), arch.to_owned());
+    let dir = dir.to_owned();
+    let arch = arch.to_owned();
     let read = move || extract(File::open(file)?, &dir).and_then(|()| select(&dir, &arch));
     tokio::task::spawn_blocking(read)
         .await?
@@ -78,7 +80,8 @@ fn select(dir: &Path, arch: &str) -> Result<(Version, Vec<PathBuf>)> {
     let version = version.wrap_err("its kubernetes/version does not hold a version")?;
     let mut files = Vec::new();
     for name in NODE_PROGRAMS.iter().chain(&COMPONENTS) {
-        let (program, image) = (dir.join(name), dir.join(format!("{name}.tar")));
+        let program = dir.join(name);
+        let image = dir.join(format!("{name}.tar"));
         if program.exists() {
             elf::check(&program, name, arch)?;
             files.push(program);

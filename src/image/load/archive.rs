@@ -19,7 +19,7 @@ use crate::engine::ByteStream;
 pub(super) const GZIP: &[u8] = &[0x1f, 0x8b];
 pub(super) const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 const CHUNK: u64 = 512 << 10;
-/// More than any manifest or config, and little enough to hold in memory.
+/// The size limit for a manifest or config, which is read into memory.
 const LARGEST_DOCUMENT: u64 = 16 << 20;
 
 #[derive(Clone)]
@@ -28,7 +28,7 @@ pub(super) struct Archive {
     entries: Arc<HashMap<PathBuf, Extent>>,
 }
 
-/// Where a file's content lies in the archive.
+/// The place of a file's content in the archive.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Extent {
     offset: u64,
@@ -133,7 +133,8 @@ fn list(file: &File) -> io::Result<HashMap<PathBuf, Extent>> {
     let mut links = Vec::new();
     for entry in tar::Archive::new(file).entries_with_seek()? {
         let entry = entry?;
-        let (path, kind) = (clean(&entry.path()?), entry.header().entry_type());
+        let path = clean(&entry.path()?);
+        let kind = entry.header().entry_type();
         match entry.link_name()? {
             // Docker stores a layer that occurs twice as a link.
             Some(target) if kind.is_symlink() => {

@@ -46,7 +46,8 @@ impl Packed {
         self.names.first().unwrap_or(&self.id)
     }
 
-    /// Lowest is best. A foreign image beats none, as the host may be able to emulate it.
+    /// Ranks the image; the lowest is best. A foreign image beats none, as the host may be able to
+    /// emulate it.
     fn rank(&self, arch: &str) -> (bool, bool) {
         (self.layers.iter().any(|layer| layer.content.is_none()), self.arch != arch)
     }
@@ -90,7 +91,8 @@ struct DockerEntry {
 }
 
 pub(super) async fn read(archive: &Archive, arch: &str) -> Result<Vec<Packed>> {
-    let (archive, arch) = (archive.clone(), arch.to_owned());
+    let archive = archive.clone();
+    let arch = arch.to_owned();
     tokio::task::spawn_blocking(move || {
         let mut images = from_index(&archive, &arch)?;
         let has_index = !images.is_empty();
@@ -140,7 +142,7 @@ fn from_index(archive: &Archive, arch: &str) -> Result<Vec<Packed>> {
     Ok(images)
 }
 
-/// The best image under a descriptor. An index may name platforms that were never pulled.
+/// Returns the best image under a descriptor. An index may name platforms that were never pulled.
 fn choose(archive: &Archive, at: &Descriptor, arch: &str, depth: usize) -> Result<Option<Packed>> {
     ensure!(depth > 0, "its indexes are nested too deeply");
     let Some(manifest) = read_blob(archive, &at.digest)? else { return Ok(None) };
@@ -166,13 +168,14 @@ fn choose(archive: &Archive, at: &Descriptor, arch: &str, depth: usize) -> Resul
     assemble(media_type, manifest, bytes, details, layers).map(Some)
 }
 
-/// Docker's own format has no manifest, so this writes one.
+/// Reads an image in Docker's own format, and writes the manifest that this format lacks.
 fn from_docker(archive: &Archive, entry: DockerEntry) -> Result<Packed> {
     let find = |path: &str| archive.find(path).ok_or_else(|| eyre!("it lacks {path:?}"));
     let config = archive.read(find(&entry.config)?)?;
     let details: Config = parse(&config, &entry.config)?;
     let mut diff_ids = details.rootfs.diff_ids.iter().flatten();
-    let (mut layers, mut descriptors) = (Vec::new(), Vec::new());
+    let mut layers = Vec::new();
+    let mut descriptors = Vec::new();
     for path in entry.layers.unwrap_or_default() {
         let content = find(&path)?;
         let (suffix, digest) = match diff_ids.next() {
@@ -188,7 +191,7 @@ fn from_docker(archive: &Archive, entry: DockerEntry) -> Result<Packed> {
     Ok(image)
 }
 
-/// `compression` is what the media type ends with, such as `+gzip`.
+/// Describes a layer. `compression` is what the media type ends with, such as `+gzip`.
 pub(super) fn layer_descriptor(compression: &str, digest: &str, size: u64) -> Value {
     json!({"mediaType": format!("{LAYER}{compression}"), "digest": digest, "size": size})
 }

@@ -9,7 +9,8 @@ use crate::engine::{Engine, Image};
 use crate::image::Progress;
 use crate::node::Node;
 
-/// `source` is a node that has them. An image that fails does not stop the others.
+/// Copies the cluster's loaded images from `source` to `nodes`. An image that fails does not stop
+/// the others.
 pub async fn follow(
     engine: &Engine,
     source: &Node,
@@ -43,7 +44,7 @@ pub async fn follow(
     all_ok(results)
 }
 
-/// By its ID, since the engine's tag may have moved on.
+/// Finds a node's image on the engine by its ID, since the engine's tag may have moved.
 async fn on_engine(engine: &Engine, held: &Inventory, name: &str) -> Result<Option<Image>> {
     for id in held.digest_names(name).filter_map(|name| name.rsplit('@').next()) {
         if let Some(image) = engine.inspect_image(id).await? {

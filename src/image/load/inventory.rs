@@ -8,7 +8,8 @@ use crate::base::error::{Result, all_ok};
 use crate::base::script::script;
 use crate::node::{Command, Node};
 
-/// On a name that the user has loaded. It lasts as long as the name does, also in snapshots.
+/// The label on a name that the user has loaded. It lasts as long as the name does, also in
+/// snapshots.
 const LOADED: &str = "io.kindrs.loaded";
 /// What the names of a cluster's own images begin with. Some of them can be pulled from nowhere.
 const SYSTEM: [&str; 10] = [
@@ -24,10 +25,10 @@ const SYSTEM: [&str; 10] = [
     "registry.k8s.io/pause:",
 ];
 
-/// Which nodes an image was loaded into.
+/// The set of nodes that an image was loaded into.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scope {
-    /// So nodes that are added later get it too.
+    /// The whole cluster, so nodes that are added later get the image too.
     Cluster,
     SomeNodes,
 }
@@ -40,14 +41,14 @@ impl Scope {
 
 #[derive(Debug, PartialEq)]
 pub struct Record {
-    /// Of its manifest or index.
+    /// The digest of the image's manifest or index.
     pub digest: String,
-    /// As ctr prints it.
+    /// The size as ctr prints it.
     pub size: String,
     pub loaded: Option<Scope>,
 }
 
-/// By name. An image's ID and its repository digests are names too.
+/// A node's images by name. An image's ID and its repository digests are names too.
 #[derive(Debug, Default)]
 pub struct Inventory(BTreeMap<String, Record>);
 
@@ -97,17 +98,17 @@ impl Inventory {
         self.0.iter().map(|(name, record)| (name.as_str(), record))
     }
 
-    /// The names that people use.
+    /// Returns the names that people use.
     pub fn tags(&self) -> impl Iterator<Item = (&str, &Record)> {
         self.all().filter(|(name, _)| is_tag(name))
     }
 
-    /// Whether the node has both names, and for one image.
+    /// Returns whether the node has both names, and for one image.
     pub fn same(&self, one: &str, other: &str) -> bool {
         self.get(one).zip(self.get(other)).is_some_and(|(one, other)| one.digest == other.digest)
     }
 
-    /// The ID and the repository digests of the image with this name.
+    /// Returns the ID and the repository digests of the image with this name.
     pub fn digest_names<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
         self.all()
             .map(|(other, _)| other)
@@ -118,7 +119,7 @@ impl Inventory {
         self.digest_names(name).find(|name| name.starts_with("sha256:"))
     }
 
-    /// All that has to go with these names, for their images to go unless they have other tags.
+    /// Returns these names, and the IDs and digests of the images that have no other tag.
     pub fn doomed_with<'a>(&'a self, names: &'a [String]) -> BTreeSet<&'a str> {
         let stays = |name: &str| {
             self.tags()
@@ -133,7 +134,7 @@ impl Inventory {
     }
 }
 
-/// The images of the node's running containers, by the names that those were made from.
+/// Returns the images of the node's running containers, by the names that those were made from.
 pub async fn in_use(node: &Node) -> Result<Vec<String>> {
     let (containers, tasks) = tokio::try_join!(
         ctr(node, ["containers", "list"]).run(),

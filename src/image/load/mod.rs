@@ -70,7 +70,7 @@ async fn docker_images(
     copy(engine, nodes, wanted, progress).await.map(|()| names)
 }
 
-/// Like [`docker_images`], for one image that nodes shall know by another name.
+/// Copies one image from the engine into nodes under another name.
 pub async fn under_name(
     engine: &Engine,
     nodes: &[Node],
@@ -95,10 +95,10 @@ async fn copy(
         let lacking = reuse(&store, &wanted, progress).await?;
         Ok((store, lacking))
     }));
-    let mut needy = successes(surveys.await, &mut errors);
-    needy.retain(|(_, lacking)| !lacking.is_empty());
-    if !needy.is_empty() {
-        errors.extend(export_and_send(engine, &wanted, &needy, progress).await.err());
+    let mut targets = successes(surveys.await, &mut errors);
+    targets.retain(|(_, lacking)| !lacking.is_empty());
+    if !targets.is_empty() {
+        errors.extend(export_and_send(engine, &wanted, &targets, progress).await.err());
     }
     combine(errors)
 }
@@ -183,23 +183,23 @@ async fn reuse(store: &Store, wanted: &[Wanted], progress: &Progress) -> Result<
 async fn export_and_send(
     engine: &Engine,
     wanted: &[Wanted],
-    needy: &[(Store, BTreeSet<String>)],
+    targets: &[(Store, BTreeSet<String>)],
     progress: &Progress,
 ) -> Result<()> {
-    let needed = |id: &String| needy.iter().any(|(_, lacking)| lacking.contains(id));
+    let needed = |id: &String| targets.iter().any(|(_, lacking)| lacking.contains(id));
     let wanted: Vec<_> = wanted.iter().filter(|wanted| needed(&wanted.image.id)).collect();
     let upper = |Wanted { image, .. }: &&Wanted| {
-        let stores = needy.iter().filter(|(_, lacking)| lacking.contains(&image.id));
+        let stores = targets.iter().filter(|(_, lacking)| lacking.contains(&image.id));
         let known = stores.map(|(store, _)| store.unpacked(&image.layers)).min();
         (image.clone(), known.unwrap_or(0))
     };
     let uppers: Vec<_> = wanted.iter().map(upper).collect();
-    let near = needy.iter().find(|(store, _)| store.node.engine().is(engine));
+    let near = targets.iter().find(|(store, _)| store.node.engine().is(engine));
     if let Some((store, _)) = near.filter(|_| overlay2::is_worthwhile(engine, &uppers)) {
         progress(Status("reading new layers from the engine".to_owned()));
         let sent = async {
             let archive = overlay2::export(&store.node, uppers).await?;
-            send_exported(engine, &archive, &wanted, needy, progress).await
+            send_exported(engine, &archive, &wanted, targets, progress).await
         };
         let Err(error) = sent.await else { return Ok(()) };
         tracing::debug!(target: verbose::STEPS, "cannot do without an export: {}", message(&error));
@@ -208,14 +208,14 @@ async fn export_and_send(
     let ids: Vec<String> = wanted.iter().map(|wanted| wanted.image.id.clone()).collect();
     progress(Status("exporting from the engine".to_owned()));
     let archive = Archive::receive(engine.save(&ids).await?).await?;
-    send_exported(engine, &archive, &wanted, needy, progress).await
+    send_exported(engine, &archive, &wanted, targets, progress).await
 }
 
 async fn send_exported(
     engine: &Engine,
     archive: &Archive,
     wanted: &[&Wanted],
-    needy: &[(Store, BTreeSet<String>)],
+    targets: &[(Store, BTreeSet<String>)],
     progress: &Progress,
 ) -> Result<()> {
     let exported = catalog::read(archive, &engine.facts().arch).await?;
@@ -230,7 +230,7 @@ async fn send_exported(
         }
         images.insert(id, packed);
     }
-    let jobs = needy
+    let jobs = targets
         .iter()
         .map(|(store, ids)| (store, ids.iter().filter_map(|id| images.get(id)).collect()));
     send(archive, jobs.collect(), progress).await

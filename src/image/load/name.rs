@@ -17,7 +17,7 @@ pub fn normalize(reference: &str) -> String {
     format!("{registry}/{namespace}{path}{version}")
 }
 
-/// The name without its tag and digest.
+/// Returns the name without its tag and digest.
 pub(super) fn repository(reference: &str) -> &str {
     let name = reference.split_once('@').map_or(reference, |(name, _)| name);
     name.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(name, |(name, _)| name)

@@ -28,7 +28,8 @@ pub(super) fn is_worthwhile(engine: &Engine, images: &[Upper]) -> bool {
     engine.facts().overlay2 && images.iter().any(saves_much)
 }
 
-/// An OCI archive of the images without their lower layers. `node` lends its image to the reader.
+/// Returns an OCI archive of the images without their lower layers. `node` lends its image to the
+/// reader.
 pub(super) async fn export(node: &Node, images: Vec<Upper>) -> Result<Archive> {
     let engine = node.engine();
     let spec = ContainerSpec {
@@ -40,26 +41,21 @@ pub(super) async fn export(node: &Node, images: Vec<Upper>) -> Result<Archive> {
         storage: vec!["image/overlay2", "overlay2"],
         ..ContainerSpec::default()
     };
-    let held = engine.hold(&spec).await?;
-    let stored = async {
-        held.start().await?;
-        let reader = Node::new(engine.clone(), held.id.clone(), spec.name.clone());
+    let stored = Node::with_helper(engine, &spec, async |reader| {
         let read = reader.command(script!("read-layers")).args([STORAGE]).args(paths(&images));
         let mut copy = tokio::fs::File::from_std(temporary_file()?);
         read.deadline(deadline::secs(1800)).stream_to(&mut copy).await?;
-        Result::<_>::Ok(copy.into_std().await)
-    };
-    let stored = stored.await;
-    // If this fails, the container still ends with the process.
-    drop(held.release().await);
-    tokio::task::spawn_blocking(move || repack(&Archive::index(stored?)?, &images)).await?
+        Ok(copy.into_std().await)
+    })
+    .await?;
+    tokio::task::spawn_blocking(move || repack(&Archive::index(stored)?, &images)).await?
 }
 
 fn config_path(image: &Image) -> String {
     format!("image/overlay2/imagedb/content/{}", image.id.replace(':', "/"))
 }
 
-/// Where each layer's `tar-split.json.gz` and `cache-id` are, lowest first.
+/// Returns where each layer's `tar-split.json.gz` and `cache-id` are, lowest first.
 fn layer_directories(image: &Image) -> Vec<String> {
     let directory = |id: &String| format!("image/overlay2/layerdb/{}", id.replace(':', "/"));
     chain_ids(&image.layers).iter().map(directory).collect()

@@ -20,7 +20,8 @@ pub(super) struct Payload {
 
 /// Checks layers against their digests, once for all nodes, which then take them on trust.
 pub(super) async fn verify(archive: &Archive, layers: &[&Layer]) -> Result<()> {
-    let (archive, layers) = (archive.clone(), locate(layers)?);
+    let archive = archive.clone();
+    let layers = locate(layers)?;
     tokio::task::spawn_blocking(move || {
         for (digest, content) in layers {
             ensure!(archive.digest(content)? == digest, "the layer {digest:?} is damaged");
@@ -52,7 +53,7 @@ pub(super) fn build(archive: &Archive, images: &[&Packed], layers: &[&Layer]) ->
     Ok(Payload { tar: stream::iter(parts).flatten().boxed(), layer_bytes })
 }
 
-/// One layer, as it lies in such an archive that was unpacked in `directory`.
+/// Returns a tar archive of one layer, at the path it has in an OCI layout in `directory`.
 pub(super) fn single(archive: &Archive, directory: &str, layer: &Layer) -> Result<Payload> {
     let content = extent(layer)?;
     let path = format!("{directory}/{}", blob_path(&layer.digest));

@@ -21,7 +21,7 @@ enum Part {
 struct Entry {
     #[serde(rename = "type")]
     kind: u8,
-    /// Empty if it is not UTF-8.
+    /// The file's name, or empty if it is not UTF-8.
     #[serde(default)]
     name: String,
     #[serde(default)]
@@ -43,7 +43,7 @@ fn parts(record: &[u8]) -> impl Iterator<Item = Result<Part>> {
     })
 }
 
-/// The length of the layer's archive.
+/// Returns the length of the layer's archive.
 pub(super) fn length(record: &[u8]) -> Result<u64> {
     let length = |part| match part {
         Part::Bytes(bytes) => bytes.len() as u64,

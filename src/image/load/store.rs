@@ -29,7 +29,7 @@ pub(super) struct Store {
 #[derive(Debug, PartialEq)]
 pub(super) struct Settings {
     pub root: String,
-    /// The one that pods use.
+    /// The snapshotter that pods use.
     pub snapshotter: String,
 }
 
@@ -72,12 +72,12 @@ impl Store {
         })
     }
 
-    /// A name under which the node has the image with this ID or repository digest.
+    /// Returns a name under which the node has the image with this ID or repository digest.
     pub fn record_of(&self, id: &str) -> Option<&str> {
         self.records.all().map(|(name, _)| name).find(|name| name.rsplit('@').next() == Some(id))
     }
 
-    /// How many of these layers, from the lowest, are unpacked.
+    /// Returns how many of these layers, from the lowest, are unpacked.
     pub fn unpacked(&self, diff_ids: &[String]) -> usize {
         chain_ids(diff_ids).iter().take_while(|id| self.snapshots.contains(*id)).count()
     }
@@ -105,7 +105,8 @@ impl Store {
             Err(error) => message(&error),
         };
         // The garbage collector may have taken a layer meanwhile, or this ctr may be unusual.
-        let (node, cause) = (self.node.name(), error.lines().last().unwrap_or_default().trim());
+        let node = self.node.name();
+        let cause = error.lines().last().unwrap_or_default().trim();
         progress(Report::Notice(format!("{node} is sent every layer after a failure: {cause}")));
         let snapshotter = &self.settings.snapshotter;
         let plain = ["images", "import", "--all-platforms", "--snapshotter", snapshotter, "-"];
@@ -132,7 +133,8 @@ impl Store {
         let sent = large.iter().chain([&rest]).map(|payload| payload.layer_bytes).sum();
 
         // The script runs throughout, so that it clears the stage however this ends.
-        let (node, directory) = (self.node.clone(), root.clone());
+        let node = self.node.clone();
+        let directory = root.clone();
         let input = async move {
             for layer in large {
                 let copied = node.engine().upload(node.id(), &directory, layer.tar).await;
@@ -147,7 +149,8 @@ impl Store {
     }
 }
 
-/// containerd names a snapshot after its layer and all those below it.
+/// Returns the layers' chain IDs. containerd names a snapshot after its layer and all those below
+/// it.
 pub(super) fn chain_ids(diff_ids: &[String]) -> Vec<String> {
     let mut chain: Vec<String> = Vec::new();
     for id in diff_ids {
