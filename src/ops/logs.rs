@@ -9,7 +9,7 @@ use serde_json::Value;
 use tokio::fs;
 use tokio_util::io::StreamReader;
 
-use crate::base::error::{Result, WrapErr, all_ok, eyre, with_cleanup};
+use crate::base::error::{Result, WrapErr, all_ok, eyre};
 use crate::base::script::script;
 use crate::base::{deadline, secrets};
 use crate::engine::{Container, ContainerSpec, Engine, State};
@@ -107,12 +107,11 @@ async fn save_stored_journals(node: &Node, container: &Container, dir: &Path) ->
         mounts_from: Some(container.id.clone()),
         ..ContainerSpec::default()
     };
-    let reader = engine.hold(&spec).await?;
-    let read = async {
-        reader.start().await?;
-        save_journals(&Node::new(engine.clone(), reader.id.clone(), node.name()), dir).await
+    // Errors name the node, and not its helper.
+    let read = async |helper: &Node| {
+        save_journals(&Node::new(engine.clone(), helper.id().to_owned(), node.name()), dir).await
     };
-    with_cleanup(read.await, reader.release().await)
+    Node::with_helper(engine, &spec, read).await
 }
 
 async fn all(jobs: Vec<impl Future<Output = Result<()>>>) -> Result<()> {

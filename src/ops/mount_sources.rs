@@ -6,7 +6,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::base::error::{Result, WrapErr, message, with_cleanup};
+use crate::base::error::{Result, WrapErr, message};
 use crate::base::os;
 use crate::config::ClusterSpec;
 use crate::engine::{Bind, ContainerSpec, Engine};
@@ -53,7 +53,7 @@ impl MountSources {
             return Ok(());
         }
         let mut used = Vec::new();
-        for cluster in Cluster::all(&env.engine).await? {
+        for cluster in Cluster::all(&env.engine).await?.into_iter().filter(Cluster::is_ours) {
             // A cluster whose spec cannot be read may mount any of them.
             let unknown = || format!("cannot tell what cluster {:?} mounts", cluster.name);
             let nodes = cluster.stored().await.wrap_err_with(unknown)?.nodes.into_iter();
@@ -86,13 +86,10 @@ impl MountSources {
             }],
             ..ContainerSpec::default()
         };
-        let held = engine.hold(&helper).await?;
-        let remove = async {
-            engine.start(&held.id).await?;
-            let target = format!("/parent/{}", name.display());
-            let node = Node::new(engine.clone(), held.id.clone(), &helper.name);
-            node.command(["rmdir", "--ignore-fail-on-non-empty", &target]).run().await.map(drop)
+        let target = format!("/parent/{}", name.display());
+        let remove = async |helper: &Node| {
+            helper.command(["rmdir", "--ignore-fail-on-non-empty", &target]).run().await
         };
-        with_cleanup(remove.await, held.release().await)
+        Node::with_helper(engine, &helper, remove).await.map(drop)
     }
 }

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::fault_rules as rules;
-use super::perform;
+use super::{fault_rules, perform};
 use crate::base::error::{self, Hint, Result, WrapErr, bail, ensure, with_cleanup};
 use crate::base::{deadline, verbose};
 use crate::engine::Engine;
@@ -34,7 +33,7 @@ pub struct Request<'a> {
     /// Shortens the grace periods of pods whose node stops.
     pub grace_limit: Option<Duration>,
     pub no_cache: bool,
-    /// For a new cluster that must not outlive this process.
+    /// This is set for a new cluster that must not outlive this process.
     pub reapers: Option<&'a Reapers>,
 }
 
@@ -58,7 +57,7 @@ impl<'a> Request<'a> {
         }
     }
 
-    /// For work that needs no lock.
+    /// Returns the environment for work that needs no lock.
     pub(super) fn env(&self) -> Env {
         let &Self { engine, executor, name, wait, drain_limit, grace_limit, .. } = self;
         Env {
@@ -125,27 +124,33 @@ impl<'a> Request<'a> {
 
 pub(super) struct Transaction<'a> {
     request: Request<'a>,
-    /// Its executor is also interrupted when the lock is lost.
+    /// The executor is also interrupted when the lock is lost.
     pub env: Env,
-    /// With its engine, and the image that it was made from.
+    /// The lock, its engine, and the image that it was made from.
     lock: RefCell<Option<(Lock, Engine, String)>>,
     lost_lock: CancellationToken,
     first: OnceCell<Observed>,
-    /// The last of these may have failed.
+    /// The steps that have begun. The last may have failed.
     begun: RefCell<Vec<Step>>,
 }
 
 impl<'a> Transaction<'a> {
-    /// It holds no lock yet.
+    /// Begins a transaction that holds no lock yet.
     pub fn new(request: &Request<'a>) -> Self {
-        let env = request.env();
-        let (lock, lost_lock, first, begun) = Default::default();
-        Self { request: *request, env, lock, lost_lock, first, begun }
+        Self {
+            request: *request,
+            env: request.env(),
+            lock: RefCell::default(),
+            lost_lock: CancellationToken::new(),
+            first: OnceCell::new(),
+            begun: RefCell::default(),
+        }
     }
 
     /// `image` is any node image that the engine has.
     pub async fn lock(&self, engine: &Engine, image: &str) -> Result<()> {
-        let (lost, interrupt) = (self.lost_lock.clone(), self.env.executor.interrupt.clone());
+        let lost = self.lost_lock.clone();
+        let interrupt = self.env.executor.interrupt.clone();
         let on_loss = move || {
             lost.cancel();
             interrupt.cancel();
@@ -155,7 +160,7 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// For a command that goes on after `end`.
+    /// Frees the lock for a command that goes on after `end`.
     pub async fn unlock_quickly(&self) {
         if let Some((lock, ..)) = self.lock.take() {
             lock.release_name(&self.env.name).await;
@@ -221,7 +226,7 @@ impl<'a> Transaction<'a> {
         self.converge_with(depth, plan, async |step| perform::perform(&self.env, step).await).await
     }
 
-    /// The same for a plan with steps that only its operation can `perform`.
+    /// Like `converge`, for a plan with steps that only its operation can `perform`.
     pub async fn converge_with(
         &self,
         depth: Depth,
@@ -261,7 +266,7 @@ impl<'a> Transaction<'a> {
                 self.begun.borrow_mut().push(step.clone());
                 Box::pin(perform(&step)).await?;
                 if let started @ [_, ..] = step.starts() {
-                    Box::pin(rules::follow(&env.cluster().await?, started)).await?;
+                    Box::pin(fault_rules::follow(&env.cluster().await?, started)).await?;
                 }
             }
             return Ok(());
@@ -297,7 +302,8 @@ impl<'a> Transaction<'a> {
 
     /// A cluster that was finished gets its entry, and one whose port has moved keeps a working one.
     async fn refresh_kubeconfig(&self, before: Option<SocketAddr>) -> Result<()> {
-        let (engine, file) = (&self.env.engine, self.request.kubeconfig);
+        let engine = &self.env.engine;
+        let file = self.request.kubeconfig;
         if !self.has_begun(Step::changes_something) {
             return Ok(());
         }
@@ -312,7 +318,7 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// For a wait that ran out.
+/// Adds the hints for a wait that ran out.
 pub(super) fn kept(error: error::Report, name: &str) -> error::Report {
     error
         .hint(format!(

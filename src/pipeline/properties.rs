@@ -44,7 +44,8 @@ impl Drop for Alive<'_> {
 impl World {
     async fn work(&self, task: usize, node: &str) -> Result<()> {
         let job = (task, NODES.iter().position(|name| *name == node).unwrap());
-        let (_alive, (yields, fails)) = (Alive(self, job), self.script[task][job.1]);
+        let _alive = Alive(self, job);
+        let (yields, fails) = self.script[task][job.1];
         self.seen.lock().unwrap().push(Seen::Began(job));
         if self.interrupter == Some(job) {
             self.interrupt.cancel();
@@ -90,7 +91,8 @@ proptest! {
         let run = executor.run(&graph, &world);
         let error = runtime.block_on(run).err().map(|e| message(&e));
 
-        let (mut alive, mut done) = (BTreeSet::new(), BTreeSet::new());
+        let mut alive = BTreeSet::new();
+        let mut done = BTreeSet::new();
         for seen in world.seen.lock().unwrap().iter() {
             match *seen {
                 Seen::Began((task, node)) => {

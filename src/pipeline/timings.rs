@@ -50,7 +50,8 @@ impl Timings {
 impl fmt::Display for Timings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let row = |f: &mut fmt::Formatter<'_>, span: &Span| {
-            let (start, took) = (span.start.as_secs_f64(), (span.end - span.start).as_secs_f64());
+            let start = span.start.as_secs_f64();
+            let took = (span.end - span.start).as_secs_f64();
             let node = span.node.as_deref().unwrap_or("-");
             writeln!(f, "{start:7.2}s {took:7.2}s  {:<18} {node}", span.task)
         };

@@ -63,7 +63,7 @@ pub async fn rewrite_and_release(machine: &KubeadmNode, components: &[&str]) -> 
     release(machine, components).await
 }
 
-/// What `kubeadm join`, `upgrade` and the kubelets' certificate rotation expect to find.
+/// Stores what `kubeadm join`, `upgrade` and the kubelets' certificate rotation expect to find.
 pub async fn upload_config(machine: &KubeadmNode) -> Result<()> {
     bind_admins(machine.api().await?).await?;
     tokio::try_join!(

@@ -46,7 +46,7 @@ pub struct NewNodes<'a> {
     pub preloaded: PerNode<Vec<String>>,
     /// The pod ranges that the host assigns. Without them, the controller manager does.
     pub pod_ranges: Handoff<pod_ranges::Ranges>,
-    /// For a node that joins a running etcd: each member as `name=URL`.
+    /// etcd's members as `name=URL`, for a node that joins a running etcd.
     pub etcd_members: PerNode<Vec<String>>,
     /// The objects of the standard add-ons that are still to be created.
     pub addons: RefCell<Vec<Value>>,

@@ -39,7 +39,7 @@ const SUPPORT_FILES: [(&str, u32, &str); 16] = [
     template!("/etc/systemd/journald.conf.d/zz-kindrs.conf", 0o644, "journald.conf"),
 ];
 
-/// These are masked, since they would change settings that a node shares with its host. systemd clears
+/// These files are masked, since they would change settings that a node shares with its host. systemd clears
 /// the host's `binfmt_misc` as it halts, if the node has that mounted.
 const HOST_WIDE: [&str; 6] = [
     "/etc/systemd/system/systemd-binfmt.service",
@@ -50,7 +50,7 @@ const HOST_WIDE: [&str; 6] = [
     "/etc/sysctl.d/99-protect-links.conf",
 ];
 
-/// Scripts and units. They hold no state, so a newer kindrs may write them again.
+/// Returns the scripts and units. They hold no state, so a newer kindrs may write them again.
 pub fn support_files(node: &Node) -> Files {
     let copy = |files: Files, (path, mode, text)| files.file(path, mode, text);
     let files = SUPPORT_FILES.into_iter().fold(Files::new(), copy);
@@ -69,7 +69,7 @@ pub fn enable(files: Files, unit: &str) -> Files {
     files.symlink(link, format!("/etc/systemd/system/{unit}"))
 }
 
-/// The support files, the spec, and what follows from that.
+/// Returns the support files, the spec, and what follows from that.
 pub fn for_container(spec: &ClusterSpec, node: &Node) -> Result<Files> {
     let own = spec.get(node.name())?;
     let [millicores, bytes] =
@@ -80,7 +80,7 @@ pub fn for_container(spec: &ClusterSpec, node: &Node) -> Result<Files> {
         .all(managed::files(spec, own)?))
 }
 
-/// The image's config of containerd. None if the user has mounted another.
+/// Reads the image's config of containerd. Returns `None` if the user has mounted another.
 pub async fn read_containerd_config(spec: &ClusterSpec, node: &Node) -> Result<Option<String>> {
     if spec.get(node.name())?.is_mounted(CONTAINERD_CONFIG) {
         return Ok(None);
@@ -88,7 +88,7 @@ pub async fn read_containerd_config(spec: &ClusterSpec, node: &Node) -> Result<O
     node.read_from_image(CONTAINERD_CONFIG).await.map(Some)
 }
 
-/// Adds that config with the user's patches.
+/// Adds containerd's config with the user's patches.
 pub fn with_containerd_config(
     files: Files,
     spec: &ClusterSpec,

@@ -12,9 +12,9 @@ use crate::snapshot::Manifest;
 
 /// What a new cluster has of its setup already.
 pub enum Start {
-    /// Its creation has done the work of this many steps.
+    /// The cluster's creation has done the work of this many steps.
     Preloaded(usize),
-    /// It is a clone of the cache's entry.
+    /// The cluster is a clone of the cache's entry.
     Cached,
 }
 

@@ -56,13 +56,13 @@ pub async fn entries(engine: &Engine, occupants: &[Occupant]) -> Result<Vec<Entr
     Ok(all)
 }
 
-/// Such names sort by age.
+/// Returns a new name. Such names sort by age.
 pub(super) fn volume_name(ending: &str) -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis();
     format!("kindrs-cache-{now}-{ending}")
 }
 
-/// Newest first.
+/// Lists the entries, newest first.
 pub(super) async fn list(
     engine: &Engine,
     kind: Kind,
@@ -79,7 +79,7 @@ pub(super) async fn list(
     Ok(volumes.map(entry).collect())
 }
 
-/// The engine keeps those that are in use.
+/// Removes the oldest entries. The engine keeps any that is in use.
 pub(super) async fn trim(engine: &Engine, kind: Kind) -> Result<()> {
     for entry in list(engine, kind, &[]).await?.iter().skip(kind.limit()) {
         engine.remove_volume(&entry.volume).await?;

@@ -76,7 +76,7 @@ async fn start(new: &NewNodes<'_>, _: &str) -> Result<()> {
 /// Kubernetes makes the random parts of names from these letters.
 const ALPHABET: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
-/// What Kubernetes would have made before any pod. `ca` is the cluster's certificate.
+/// Returns what Kubernetes would have made before any pod. `ca` is the cluster's certificate.
 fn prerequisites(effective: &Effective, ca: &str) -> [Value; 2] {
     let address = effective.service_subnets.first().map(|subnet| offset(subnet.network(), 1));
     [
@@ -96,12 +96,12 @@ fn prerequisites(effective: &Effective, ca: &str) -> [Value; 2] {
     ]
 }
 
-/// For a cluster's only node, which has no taints.
+/// Returns the first pods of a cluster's only node, which has no taints.
 fn objects(addons: &[Value], node: &str, random: impl Fn() -> [u8; 5]) -> Vec<Value> {
     let mut objects = Vec::new();
     for addon in addons.iter().filter(|addon| addon["metadata"]["namespace"] == "kube-system") {
-        let (mut template, name) =
-            (addon["spec"]["template"].clone(), addon["metadata"]["name"].as_str());
+        let mut template = addon["spec"]["template"].clone();
+        let name = addon["metadata"]["name"].as_str();
         let owner = match (addon["kind"].as_str(), name) {
             (Some("DaemonSet"), Some(name)) if tolerates_all(&template) => {
                 // By this a DaemonSet knows a pod to be current, as well as by a hash that only it can make.
@@ -131,7 +131,7 @@ fn letters(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| char::from(ALPHABET[usize::from(*byte) % ALPHABET.len()])).collect()
 }
 
-/// Otherwise its controller would give its pods more tolerations.
+/// A DaemonSet's controller gives any other pod more tolerations.
 fn tolerates_all(template: &Value) -> bool {
     template["spec"]["tolerations"]
         .as_array()
@@ -139,10 +139,8 @@ fn tolerates_all(template: &Value) -> bool {
 }
 
 fn replica_set(deployment: &Value, hash: &str, template: &Value) -> Value {
-    let (replicas, mut selector) = (
-        deployment["spec"]["replicas"].as_u64().unwrap_or(1),
-        deployment["spec"]["selector"].clone(),
-    );
+    let replicas = deployment["spec"]["replicas"].as_u64().unwrap_or(1);
+    let mut selector = deployment["spec"]["selector"].clone();
     selector["matchLabels"]["pod-template-hash"] = hash.into();
     json!({
         "apiVersion": "apps/v1",

@@ -35,7 +35,8 @@ pub async fn served_during<T>(env: &Env, work: impl Future<Output = Result<T>>) 
         let claims = existing.api().await?.changes::<PersistentVolumeClaim>();
         claims.for_each_concurrent(AT_ONCE, async |claim| {
         if let Err(error) = serve(existing, &claim).await {
-            let (name, cause) = (claim.name_any(), message(&error));
+            let name = claim.name_any();
+            let cause = message(&error);
             tracing::debug!(target: verbose::STEPS, "leaving the claim {name} to the provisioner: {cause}");
         }
     }).await;
@@ -52,8 +53,8 @@ async fn serve(existing: &Existing<'_>, claim: &PersistentVolumeClaim) -> Result
     let name = awaited_volume(claim).and(claim.annotations().get(SELECTED_NODE));
     let machine = existing.running().find(|machine| Some(&machine.effective.node_name) == name);
     let Some(machine) = machine else { return Ok(()) };
-    let (api, class) =
-        (existing.api().await?, format!("/apis/storage.k8s.io/v1/storageclasses/{STANDARD}"));
+    let api = existing.api().await?;
+    let class = format!("/apis/storage.k8s.io/v1/storageclasses/{STANDARD}");
     // Read for each claim, as the step itself may have changed them.
     let (Some(class), Some(deployment), config, Some(node)) = tokio::try_join!(
         api.fetch(&class),

@@ -148,7 +148,7 @@ fn helper_labels() -> BTreeMap<String, String> {
     [(labels::HELPER.to_owned(), "kindrs_cache".to_owned())].into()
 }
 
-/// With its labels, in case the engine has to make it.
+/// The mount carries the volume's labels, in case the engine has to make it.
 fn mount(volume: &str, image: &Image, name: &str) -> VolumeMount {
     VolumeMount {
         name: Some(volume.to_owned()),
@@ -162,7 +162,7 @@ fn mount(volume: &str, image: &Image, name: &str) -> VolumeMount {
     }
 }
 
-/// The image, unless it is one of ours, which come prepared. Podman and rootless engines are left
+/// Returns the image, unless it is one of ours, which come prepared. Podman and rootless engines are left
 /// out, as this is untested on them.
 pub async fn is_worth_preparing(engine: &Engine, name: &str) -> Result<Option<Image>> {
     if engine.facts().podman || engine.facts().rootless {
@@ -187,8 +187,8 @@ impl Prepared {
             };
             let guard = engine.hold(&spec).await?;
             guard.start().await?;
-            let (checker, mut var) =
-                (Node::new(engine.clone(), guard.id.clone(), spec.name), Vec::new());
+            let checker = Node::new(engine.clone(), guard.id.clone(), spec.name);
+            let mut var = Vec::new();
             match checker
                 .command(script!("open-prepared"))
                 .args([&mount.path])

@@ -95,7 +95,7 @@ async fn write(seed: Seed, node: &Node) -> Result<()> {
     deadline::within(deadline::secs(30), "etcd", written).await
 }
 
-/// For a cluster that has just become usable, and whose user has no kubeconfig yet.
+/// Takes the seed from a cluster that has just become usable, and whose user has no kubeconfig yet.
 async fn keep(slot: &SeedSlot, first: &KubeadmNode) -> Result<()> {
     let api = first.api().await?;
     let list = async |(group, directory): (&str, &'static str)| {
@@ -158,7 +158,7 @@ impl Seed {
         Self(lists.iter().map(select).collect())
     }
 
-    /// etcd's keys and values for a cluster made at `now`, with new UIDs.
+    /// Returns etcd's keys and values for a cluster made at `now`, with new UIDs.
     ///
     /// Each batch becomes one revision. A watch may resume at any revision, so no batch has two
     /// objects of one resource.
@@ -190,7 +190,7 @@ fn is_built_in(object: &Value) -> bool {
     writers(object).next().is_some() && writers(object).all(is_own)
 }
 
-/// A list's item, as an object that belongs to no cluster.
+/// Turns a list's item into an object that belongs to no cluster.
 fn template(list: &Value, item: &Value) -> Value {
     let mut object = item.clone();
     object["apiVersion"] = list["apiVersion"].clone();
@@ -232,7 +232,7 @@ impl SeedSlot {
         Self { key, image: control_plane.image.clone() }
     }
 
-    /// A damaged one is a miss, and is removed.
+    /// A damaged seed is a miss, and is removed.
     async fn load(&self, engine: &Engine) -> Result<Option<Seed>> {
         for volume in engine.list_volumes(&format!("{}={}", labels::SEED, self.key)).await? {
             match decode(volume.labels.get(labels::SEED_OBJECTS).map_or("", String::as_str)) {

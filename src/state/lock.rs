@@ -45,7 +45,7 @@ impl Lock {
         Self::take(engine, cluster, image, Duration::ZERO, on_loss).await
     }
 
-    /// For deleting, which mostly ends before the container need start, and which has to work where
+    /// Takes the lock for deleting, which mostly ends before the container need start, and which has to work where
     /// none can be made, as on a full disk.
     pub async fn if_possible(engine: &Engine, cluster: &str, image: &str) -> Result<Option<Self>> {
         match Self::take(engine, cluster, image, Duration::from_secs(3), || ()).await {
@@ -130,7 +130,7 @@ impl Lock {
         drop(self.unwatch().await.release().await);
     }
 
-    /// For a command that has more to do. Removing a container flushes the host's disk, and etcd would
+    /// Ends the lock for a command that has more to do. Removing a container flushes the host's disk, and etcd would
     /// wait for that. So this only frees the name, and the container ends later, or with the process.
     pub async fn release_name(self, cluster: &str) {
         let held = self.unwatch().await;

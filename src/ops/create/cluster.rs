@@ -114,7 +114,8 @@ async fn lock(request: &Request<'_>, tx: &Transaction<'_>, new: &NewNodes<'_>) -
 
 /// Refuses all that can be refused before anything is made.
 async fn check(request: &Request<'_>, spec: &ClusterSpec) -> Result<()> {
-    let (engine, events) = (request.engine, &request.executor.events);
+    let engine = request.engine;
+    let events = &request.executor.events;
     ensure_absent(engine, spec).await?;
     kubeconfig::check(request.kubeconfig)?;
     render::check::check(spec)?;

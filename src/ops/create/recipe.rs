@@ -139,7 +139,8 @@ async fn from_cache(
     slot: &Slot<'_>,
 ) -> Result<Option<Outcome>> {
     let Some((snapshot, saved)) = slot.open().await? else { return Ok(None) };
-    let (env, name) = (request.env(), &snapshot.manifest.name);
+    let env = request.env();
+    let name = &snapshot.manifest.name;
     let origin = Origin::Clone(Original { snapshot: &snapshot, spec: &saved.spec });
     let outcome = match Box::pin(make(request, spec.clone(), origin, OnFailure::default())).await {
         Err(error) => return slot.give_up(error).await.map(|()| None),

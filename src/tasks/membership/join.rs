@@ -197,8 +197,9 @@ impl<'a> Joining<'a> {
     /// Returns etcd's members, for a node that becomes one.
     async fn admit(&self, machine: &KubeadmNode) -> Result<Option<Vec<String>>> {
         let existing = &self.existing;
-        let (api_version, version, role) =
-            (&existing.control_plane().await?.version, &machine.version, machine.spec.role);
+        let api_version = &existing.control_plane().await?.version;
+        let version = &machine.version;
+        let role = machine.spec.role;
         let oldest =
             api_version.minor.saturating_sub(if role == Role::Worker { KUBELET_SKEW } else { 0 });
         if !(oldest..=api_version.minor).contains(&version.minor) {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::base::error::{Hint, Result, WrapErr, eyre, with_cleanup};
+use crate::base::error::{Hint, Result, WrapErr, eyre};
 use crate::config::{ClusterSpec, patch};
 use crate::engine::ContainerSpec;
 use crate::node::Node;
@@ -42,13 +42,10 @@ impl Merge {
             entrypoint: Some(vec!["cat".into()]),
             ..ContainerSpec::default()
         };
-        let held = engine.hold(&unchanged).await?;
-        let compare = async {
-            engine.start(&held.id).await?;
-            let base = Node::new(engine.clone(), held.id.clone(), unchanged.name);
-            Self::compare(spec, old, &base, new).await
-        };
-        with_cleanup(compare.await, held.release().await)
+        Node::with_helper(engine, &unchanged, async |base| {
+            Self::compare(spec, old, base, new).await
+        })
+        .await
     }
 
     async fn compare(spec: &ClusterSpec, old: &Member, base: &Node, new: &Node) -> Result<Self> {
