@@ -51,6 +51,6 @@ jobs:
         run: |
           tests=()
           # Most tests reach nodes from the host, which a rootless engine does not allow.
-          [[ $ENGINE != podman-rootless ]] || tests=(--include-ignored portable::a_cluster podman:: apply:: snapshots::a_snapshot)
-          [[ -n $OLD ]] || tests+=(--skip recovery::)
+          [[ $ENGINE != podman-rootless ]] || tests=(--include-ignored matrix::{portable::a_cluster,podman::} scenarios::{apply,snapshots}::)
+          [[ -n $OLD ]] || tests+=(--skip scenarios::recovery::)
           sudo --preserve-env env "PATH=$PATH" hack/on-image "$NEW" "${OLD:-$NEW}" "${tests[@]}"

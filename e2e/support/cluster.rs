@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::ffi::OsStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use tempfile::TempDir;
 
-use super::{BUSYBOX, Cmd, no_cache, setting};
+use super::{BUSYBOX, Cmd, PATIENCE, no_cache, setting};
 
 const HEADER: &str = "kind: Cluster\napiVersion: kind.x-k8s.io/v1alpha4\n";
 
@@ -85,10 +85,11 @@ impl Cluster {
         self.docker("inspect --format {{.Id}}").words(&self.containers().join(" ")).ok()
     }
 
-    /// Everything that a command could leave behind, on the engine and here.
+    /// Lists everything that a command could leave behind, on the engine and here.
     pub fn traces(&self) -> Vec<String> {
-        let listed = ["ps --all --format {{.Names}}", "volume ls --quiet"];
-        let mut traces = listed.map(|words| self.docker(words).ok()).to_vec();
+        self.await_cache_helpers();
+        let mut traces = vec![self.docker("ps --all --format {{.Names}}").ok()];
+        traces.extend(self.volumes());
         traces.push(
             self.run("find").words(". -path ./tmp/* -o -name *.lock -o -name .kindrs-*").ok(),
         );
@@ -96,16 +97,30 @@ impl Cluster {
         traces.extend(entries.lines().filter(|line| line.contains("kind-")).map(String::from));
         super::sorted_lines(&traces.join("\n"))
             .into_iter()
-            // The cache is meant to stay, and is filled in the background.
-            .filter(|t| !t.is_empty() && !t.starts_with("kindrs-cache-"))
+            .filter(|trace| !trace.is_empty())
             .map(String::from)
             .collect()
     }
 
-    /// Those of the whole engine, but for the cache's.
+    /// Gives the cache's containers, which outlast their command, time to end and to remove themselves.
+    fn await_cache_helpers(&self) {
+        for (list, limit) in [("ps", PATIENCE), ("ps --all", Duration::from_secs(5))] {
+            let helpers = || self.docker(list).words("--quiet --filter name=kindrs-cache-").ok();
+            let end = Instant::now() + limit;
+            while !helpers().is_empty() && Instant::now() < end {
+                thread::sleep(Duration::from_millis(200));
+            }
+        }
+    }
+
+    /// Lists the engine's volumes, except those of the cache, which are meant to stay.
     pub fn volumes(&self) -> Vec<String> {
         let all = self.docker("volume ls --quiet").ok();
         all.lines().filter(|name| !name.starts_with("kindrs-cache-")).map(String::from).collect()
+    }
+
+    pub fn is_on_podman(&self) -> bool {
+        self.docker("version").ok().contains("Podman")
     }
 
     /// Runs one check. If it panics the test goes on, and fails at its end.

@@ -1,13 +1,19 @@
 //! The harness. Its helpers panic on failure, with the command and its output.
 
+pub mod action;
+pub mod app;
 mod cluster;
 mod command;
 mod data;
+pub mod database;
+pub mod disguise;
 mod kubernetes;
+pub mod pages;
 mod project;
 mod registry;
 mod relay;
 mod release;
+pub mod setups;
 mod swarm;
 mod workload;
 
@@ -35,12 +41,12 @@ pub fn node_image() -> &'static str {
     setting_or("E2E_IMAGE", "kindrs/node:v1.34.3")
 }
 
-/// Its Kubernetes version.
+/// Returns the Kubernetes version of `node_image`.
 pub fn version() -> &'static str {
     setting_or("E2E_KUBERNETES", "v1.34.3")
 }
 
-/// One minor version behind it, for upgrades.
+/// Returns an image that is one minor version behind `node_image`, for upgrades.
 pub fn old_image() -> &'static str {
     setting_or("E2E_OLD_IMAGE", "kindrs/node:v1.33.4")
 }

@@ -1,0 +1,29 @@
+//! Checks that borrow a cluster from a test, and the steps that several tests share.
+
+pub mod addons;
+pub mod cli;
+pub mod clients;
+pub mod default_name;
+pub mod devices;
+pub mod diagnosis;
+pub mod failures;
+pub mod faults;
+pub mod host;
+pub mod images;
+pub mod ingress;
+pub mod interrupts;
+pub mod kept_data;
+pub mod lifecycle;
+pub mod load;
+pub mod membership;
+pub mod metrics;
+pub mod races;
+pub mod registry;
+pub mod safety;
+pub mod service_ports;
+pub mod shell;
+pub mod snapshots;
+pub mod throwaway;
+pub mod true_copies;
+pub mod volumes;
+pub mod workloads;

@@ -1,0 +1,37 @@
+//! The slow tests, which `hack/matrix` runs. `configs.rs` is a test program of its own.
+
+mod action;
+mod cache;
+mod clones;
+mod diagnosis;
+mod etcd_nodes;
+mod extras;
+mod failures;
+mod fields;
+mod ingress;
+mod interop;
+mod interrupts;
+mod kept_data;
+mod lifecycle;
+mod node_image;
+pub mod pages;
+mod podman;
+mod portable;
+mod quick_start;
+mod races;
+mod recovery;
+mod registry;
+mod released;
+mod remote;
+mod repeatable;
+mod resize;
+mod seeds;
+mod setup;
+mod setup_cache;
+mod snapshots;
+mod stops;
+mod swarm;
+mod throwaway;
+mod true_copies;
+mod upgrade;
+mod versions;

@@ -1,0 +1,33 @@
+//! The tests that run in CI. Each owns its cluster, if it needs one.
+
+mod action;
+mod apply;
+mod cli;
+mod diagnosis;
+mod extras;
+mod failures;
+mod fields;
+mod flags;
+mod ha;
+mod install;
+mod interrupts;
+mod kept_data;
+mod kube_rs;
+mod messages;
+mod node_image;
+mod official;
+mod pages;
+mod plain_cluster;
+mod prune;
+mod quick_start;
+mod races;
+mod recovery;
+mod repeatable;
+mod safety;
+mod services;
+mod setup;
+mod snapshots;
+mod stops;
+mod throwaway;
+mod true_copies;
+mod versions;
