@@ -116,18 +116,15 @@ measure_cluster() {
   measure_command "$part" "$tool" delete "$program" delete cluster --name bench
 }
 
-# Functions for awk, over each key's sorted values.
-statistics='
-  function median(key, n) { n = count[key]; return (value[key, int((n + 1) / 2)] + value[key, int(n / 2) + 1]) / 2 }
-  function cell(key) {
-    if (!(key in count)) return ""
-    return sprintf("%.1f (%.1f-%.1f, n=%d)", median(key), value[key, 1], value[key, count[key]], count[key])
-  }'
-
 # Prints a Markdown table: the median and range of each tool, and kind's median over ours. The tool
 # `first` is kindrs with an empty cache.
 summarise() {
-  grep -v ^speedups: "$work/samples" | sort -k1,1 -k3,3 -k2,2 -k4,4g | awk "$statistics"'
+  grep -v ^speedups: "$work/samples" | sort -k1,1 -k3,3 -k2,2 -k4,4g | awk '
+    function median(key, n) { n = count[key]; return (value[key, int((n + 1) / 2)] + value[key, int(n / 2) + 1]) / 2 }
+    function cell(key) {
+      if (!(key in count)) return ""
+      return sprintf("%.1f (%.1f-%.1f, n=%d)", median(key), value[key, 1], value[key, count[key]], count[key])
+    }
     function ratio(row, tool) {
       return (row "kind") in count && (row tool) in count ? sprintf("%.2f", median(row "kind") / median(row tool)) : ""
     }

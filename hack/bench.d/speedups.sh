@@ -1,17 +1,31 @@
 # shellcheck shell=bash
-# The part of hack/bench that measures each speed-up's gain: the time without it, less the time with all.
+# The part of hack/bench that measures each speed-up's gain.
+#
+# Each speed-up is off in half of the runs, and every pair meets equally often in each of its four
+# combinations. So all runs count for each gain, which noise would hide in a few runs of each alone.
 
-work='' runs='' kindrs=''
+work='' kindrs=''
 
-# The speed-ups that each workload is there for.
-declare -A speedups_of=(
-  [one]='prepared-images seed systemctl-stub timer-slack dropped-resets kubelet-restart early-scheduler piped-manager first-pods'
-  [ha]='held-kubelets one-api-first'
-  [setup]='preload host-volumes renamed-lock'
-  [clone]='piped-api-server'
+# Each workload's number of runs, and the speed-ups that it is there for: up to 4 in 8 runs, or 8 in 16.
+declare -A workloads=(
+  [one]='32 seed systemctl-stub timer-slack dropped-resets kubelet-restart early-scheduler piped-manager first-pods'
+  [ha]='8 prepared-images held-kubelets one-api-first kubelet-restart'
+  [setup]='8 preload host-volumes renamed-lock'
+  [clone]='8 piped-api-server renamed-lock'
 )
+# A speed-up is off in the runs whose number shares an odd count of bits with its mask.
+masks=(1 2 4 7 8 11 13 14)
 
-# measure_workload WORKLOAD IMAGE VARIANT
+# turned_off RUN SPEED-UP...: prints the value of KINDRS_SPEEDUPS.
+turned_off() {
+  local index bits
+  for ((index = 2; index <= $#; index++)); do
+    bits=$(($1 & masks[index - 2]))
+    ((((bits ^ bits >> 1 ^ bits >> 2 ^ bits >> 3) & 1) == 0)) || printf -- '-%s,' "${!index}"
+  done
+}
+
+# measure_workload WORKLOAD IMAGE LABEL
 measure_workload() {
   # shellcheck disable=SC2034 # measure_cluster reads it.
   local part=speedups:$1:${2##*/} create=("$kindrs" create cluster --name bench --image "$2") idle_seconds=0
@@ -23,38 +37,46 @@ measure_workload() {
   esac
 }
 
-# speedups [WORKLOAD...]: the variants take turns, so that a slow minute falls on all of them.
+# speedups [WORKLOAD...]
 speedups() {
-  local run workload image name
+  local run count names workload image off
   (($#)) || set -- one ha setup clone
   if [[ $* == *setup* || $* == *clone* ]]; then project_images && project_files; fi
-  for image in kindrs-bench/{node,contract}; do
-    config 1 0 | "$kindrs" --quiet build cache --config - --image "$image"
-    for workload; do
+  for workload; do
+    read -r count names <<<"${workloads[$workload]}"
+    for image in kindrs-bench/{node,contract}; do
+      config 1 0 | "$kindrs" --quiet build cache --config - --image "$image"
       [[ $workload != clone ]] || measure_workload clone "$image" saving
-      for ((run = 0; run < runs; run++)); do
-        measure_workload "$workload" "$image" all
-        for name in ${speedups_of[$workload]}; do
-          # Our image needs no preparing.
-          [[ $name/$image != prepared-images/*node ]] || continue
-          KINDRS_SPEEDUPS=-$name measure_workload "$workload" "$image" "$name"
-        done
+      # A random order keeps a slow minute from falling on one speed-up.
+      for run in $(shuf --input-range "1-$count"); do
+        # shellcheck disable=SC2086 # A list of words.
+        off=$(turned_off "$run" $names)
+        KINDRS_SPEEDUPS=$off measure_workload "$workload" "$image" "off:$off"
       done
-      KINDRS_SPEEDUPS=none measure_workload "$workload" "$image" none
     done
   done
   remove_project
 }
 
+# A gain is the mean without a speed-up, less the mean with it. Its error is from what no gain explains.
 summarise_speedups() {
-  echo $'| Workload and image | Without | Seconds | Gain |\n|---|---|---|---|'
-  grep '^speedups:.* usable-s ' "$work/samples" | sort -k1,1 -k2,2 -k4,4g | awk "${statistics:?}"'
-    { key = $1 " " $2; if (!(key in count)) rows[++total] = key; value[key, ++count[key]] = $4 }
-    END {
-      for (i = 1; i <= total; i++) {
-        split(rows[i], words, " ")
-        gain = median(rows[i]) - median(words[1] " all")
-        printf "| %s | %s | %s | %.2f |\n", substr(words[1], 10), words[2], cell(rows[i]), gain
-      }
-    }'
+  local workload image
+  echo $'| Workload | Image | Speed-up | Gain, s | Standard error |\n|---|---|---|---|---|'
+  for workload in "${!workloads[@]}"; do
+    for image in node contract; do
+      awk -v part="speedups:$workload:$image" -v row="$workload | $image" -v list="${workloads[$workload]#* }" '
+        BEGIN { total = split(list, names, " ") }
+        $1 == part && $2 ~ /^off:/ && $3 == "usable-s" {
+          runs++; sum += $4; squares += $4 * $4
+          for (i = 1; i <= total; i++) balance[i] += index($2, "-" names[i] ",") ? $4 : -$4
+        }
+        END {
+          if (!runs) exit
+          rest = squares - sum * sum / runs
+          for (i = 1; i <= total; i++) rest -= balance[i] * balance[i] / runs
+          error = 2 * sqrt(rest / (runs - total - 1) / runs)
+          for (i = 1; i <= total; i++) printf "| %s | %s | %.2f | %.2f |\n", row, names[i], 2 * balance[i] / runs, error
+        }' "$work/samples"
+    done
+  done
 }
