@@ -53,12 +53,12 @@ fn an_ha_clone_is_a_cluster_of_its_own() {
             clone.kindrs("delete cluster").ok();
         },
     );
-    original.check("its API server loads, but does not listen before etcd has the objects", || {
+    original.check("its API server does not listen before etcd has the objects", || {
         let gate = Gate::before(&original.path("etcd.sock"), r#""2379"]"#);
         let mut create = cloning().env("DOCKER_HOST", &gate.engine).background();
         gate.await_request();
         let on_first = |script| clone.on_node("control-plane", script);
-        eventually("the API server", || on_first("pgrep -x kube-apiserver").attempt());
+        eventually("etcd", || on_first("pgrep -x etcd").attempt());
         let listeners = on_first("sleep 3; ss --listening --tcp --numeric --processes").ok();
         drop(gate);
         assert_eq!(create.wait(), Some(0), "{}", create.stderr());

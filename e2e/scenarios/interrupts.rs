@@ -29,27 +29,23 @@ fn no_signal_leaves_half_a_cluster() {
         cluster.kindrs("delete cluster").ok();
         assert_eq!(cluster.traces(), before);
     });
-    cluster.check("a controller manager that was loaded early does not go to work unasked", || {
-        let manifest = "/etc/kubernetes/manifests/kube-controller-manager.yaml";
-        for is_cut_off in [false, true] {
+    cluster.check(
+        "a create whose node restarts while its controllers are held can be finished",
+        || {
             let mut create = cluster.creation("kindrs", TWO_NODES).words("-v 1").background();
             create.await_stderr("Starting the API server");
-            let is_held = format!("until [[ -e {manifest} ]]; do sleep 0.05; done");
-            cluster.on_node("control-plane", &format!("timeout 120 bash -c '{is_held}'")).ok();
-            if is_cut_off {
-                // Frozen first, kindrs can neither cue it nor roll back.
-                create.signal("STOP");
-                cluster.docker("restart --time 0").arg(cluster.node("control-plane")).ok();
-            }
+            // Frozen first, kindrs can neither release them nor roll back.
+            create.signal("STOP");
+            cluster.docker("restart --time 0").arg(cluster.node("control-plane")).ok();
             create.end_with("KILL");
-            let is_hidden = format!("[[ ! -e {manifest} ]]");
-            eventually("it to go", || cluster.on_node("control-plane", &is_hidden).attempt());
+            let is_hidden = "[[ -e /etc/kubernetes/manifests/.kube-controller-manager.yaml ]]";
+            eventually("the node", || cluster.on_node("control-plane", is_hidden).attempt());
             cluster.application(TWO_NODES).ok();
             assert_eq!(cluster.readiness(), ["True"; 2]);
             cluster.assert_start_left_no_trace();
             cluster.kindrs("delete cluster").ok();
-        }
-    });
+        },
+    );
     cluster.check("after SIGKILL, apply finishes the job", || {
         kill_while("Starting etcd");
         cluster.application(TWO_NODES).ok();

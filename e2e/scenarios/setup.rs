@@ -110,8 +110,6 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
             );
         }
         clone.assert_start_left_no_trace();
-        // Calls that wait for the API would keep this kubelet from starting it.
-        assert!(!clone.on_node("control-plane", "nft list tables").ok().contains("kindrs-start"));
         assert_kubelet_was_never_refused(&clone);
         clone.assert_healthy();
     });

@@ -102,7 +102,7 @@ impl Cluster {
         let look = r"for thread in /proc/[0-9]*/task/*; do
                 cat /proc/${thread##*/}/timerslack_ns 2>/dev/null || true
             done | sort -u
-            find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name '.kube-*' -o -name '*.kept' -o -type p";
+            find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name '.kube-*'";
         for node in self.node_names().split_whitespace() {
             assert_eq!(self.on_node(node, look).ok(), usual.trim(), "on {node}");
         }

@@ -8,10 +8,9 @@ work='' kindrs=''
 
 # Each workload's number of runs, and the speed-ups that it is there for: up to 4 in 8 runs, or 8 in 16.
 declare -A workloads=(
-  [one]='32 seed systemctl-stub timer-slack dropped-resets kubelet-restart early-scheduler piped-manager first-pods'
+  [one]='32 seed timer-slack kubelet-restart first-pods'
   [ha]='8 prepared-images held-kubelets one-api-first kubelet-restart'
-  [setup]='8 preload host-volumes renamed-lock'
-  [clone]='8 piped-api-server renamed-lock'
+  [setup]='8 preload host-volumes'
 )
 # A speed-up is off in the runs whose number shares an odd count of bits with its mask.
 masks=(1 2 4 7 8 11 13 14)
@@ -33,20 +32,18 @@ measure_workload() {
     one) config 1 0 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 1 ;;
     ha) config 3 3 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 6 ;;
     setup) measure_project "$part" "$3" usable "${create[@]}" --config "$work/setup.yaml" ;;
-    clone) measure_project "$part" "$3" usable "${create[@]}" --config "$work/setup.yaml" --cache ;;
   esac
 }
 
 # speedups [WORKLOAD...]
 speedups() {
   local run count names workload image off
-  (($#)) || set -- one ha setup clone
-  if [[ $* == *setup* || $* == *clone* ]]; then project_images && project_files; fi
+  (($#)) || set -- one ha setup
+  if [[ $* == *setup* ]]; then project_images && project_files; fi
   for workload; do
     read -r count names <<<"${workloads[$workload]}"
     for image in kindrs-bench/{node,contract}; do
       config 1 0 | "$kindrs" --quiet build cache --config - --image "$image"
-      [[ $workload != clone ]] || measure_workload clone "$image" saving
       # A random order keeps a slow minute from falling on one speed-up.
       for run in $(shuf --input-range "1-$count"); do
         # shellcheck disable=SC2086 # A list of words.

@@ -92,10 +92,6 @@ impl Held {
         Ok(found(self.engine.start(&self.id).await)?.is_some())
     }
 
-    pub async fn rename(&self, name: &str) -> Result<()> {
-        self.engine.rename(&self.id, name).await
-    }
-
     /// Removes the container now.
     pub async fn release(&self) -> Result<()> {
         self.engine.remove(&self.id).await

@@ -75,15 +75,6 @@ impl Api {
         Ok(nodes.wrap_err("cannot list nodes")?.items)
     }
 
-    /// Returns whether a cluster-scoped object exists.
-    pub async fn has<K: Object>(&self, name: &str) -> Result<bool> {
-        let api = kube::Api::<K>::all(self.client.clone());
-        let found = retry(|| api.get_opt(name)).await;
-        Ok(found
-            .wrap_err_with(|| format!("cannot look for the {} {name}", K::kind(&())))?
-            .is_some())
-    }
-
     pub async fn list<K: Namespaced>(&self, namespace: &str, labels: &str) -> Result<Vec<K>> {
         let api = kube::Api::namespaced(self.client.clone(), namespace);
         let list = api.list(&from_cache().labels(labels)).await;

@@ -160,13 +160,6 @@ impl<'a> Transaction<'a> {
         Ok(())
     }
 
-    /// Frees the lock for a command that goes on after `end`.
-    pub async fn unlock_quickly(&self) {
-        if let Some((lock, ..)) = self.lock.take() {
-            lock.release_name(&self.env.name).await;
-        }
-    }
-
     /// Releases the lock, and gives the error what only the transaction knows.
     pub async fn end<T>(self, result: Result<T>) -> Result<T> {
         let name = &self.env.name;

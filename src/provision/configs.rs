@@ -13,7 +13,7 @@ use crate::config::ClusterSpec;
 use crate::node::{Files, Node};
 use crate::pki;
 use crate::render::kubeadm::{self, DNS_IMAGE, Facts, Rendered, families, tag_among};
-use crate::render::paths::{BOOTSTRAP, CONFIG, MANAGER_LOGIN, MANAGER_LOGIN_LINK};
+use crate::render::paths::{BOOTSTRAP, CONFIG};
 
 /// Returns a node's addresses in the cluster's IP families, primary first.
 pub async fn addresses(spec: &ClusterSpec, node: &Node) -> Result<Vec<IpAddr>> {
@@ -54,10 +54,7 @@ async fn fixed_oom_score(node: &Node) -> Result<Option<i16>> {
     Ok(printed.lines().next().map(str::parse).transpose()?)
 }
 
-pub fn with_configs(mut files: Files, rendered: Rendered) -> Files {
-    if rendered.uses_manager_link {
-        files = files.symlink(MANAGER_LOGIN_LINK, MANAGER_LOGIN);
-    }
+pub fn with_configs(files: Files, rendered: Rendered) -> Files {
     files.file(CONFIG, 0o600, rendered.config).file(BOOTSTRAP, 0o600, rendered.bootstrap)
 }
 

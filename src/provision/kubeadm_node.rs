@@ -15,7 +15,7 @@ use crate::etcd::{self, Health};
 use crate::kube::Api;
 use crate::node::Node;
 use crate::render::kubeadm::{self, Effective};
-use crate::render::paths::{BOOTSTRAP, CHECK, HOLD, MANIFESTS, STUBS};
+use crate::render::paths::{BOOTSTRAP, CHECK, HOLD, MANIFESTS};
 
 /// How long an API server or a member of etcd gets to come up.
 pub const API_SECS: u64 = 180;
@@ -69,7 +69,7 @@ impl KubeadmNode {
     /// it is held. The kubelet does not see the static pods that are `held`.
     pub async fn start_kubelet_with(&self, args: &[&str], held: &[&str]) -> Result<()> {
         let held = held.join(" ");
-        let program = [&script!("kubeadm-start")[..], &[STUBS, HOLD, MANIFESTS, &held]].concat();
+        let program = [&script!("kubeadm-start")[..], &[HOLD, MANIFESTS, &held]].concat();
         self.kubeadm_through(&program, BOOTSTRAP, args).await.map(drop)
     }
 

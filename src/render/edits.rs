@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::paths::MANAGER_LOGIN;
 use crate::base::error::{Result, eyre};
 use crate::base::yaml;
 
@@ -106,9 +107,22 @@ pub fn with_kubelet_flags(text: &str, edits: &[String]) -> String {
     format!("{KUBELET_FLAGS}\"{}\"\n", [&flags, edits].concat().join(" "))
 }
 
+/// Migrates a static pod that a stored cluster has. Its controller manager may name its kubeconfig
+/// through a link that new nodes lack.
+pub fn migrated(manifest: &str) -> String {
+    manifest.replace("=/kind/kindrs/controllers/manager.conf", &format!("={MANAGER_LOGIN}"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stored_controller_manager_gets_kubeadms_own_kubeconfig() {
+        let stored = "- --authorization-kubeconfig=/kind/kindrs/controllers/manager.conf";
+        let expected = "- --authorization-kubeconfig=/etc/kubernetes/controller-manager.conf";
+        assert_eq!(migrated(stored), expected);
+    }
 
     #[test]
     fn an_edit_differs_from_every_base() {

@@ -37,10 +37,6 @@ pub const CHECK: &str = "/kind/kindrs/check";
 pub const LIFECYCLE: &str = "/kind/kindrs/lifecycle";
 /// `lifecycle` runs the scripts in this directory at each boot, before the kubelet starts.
 pub const BOOT_SCRIPTS: &str = "/kind/kindrs/boot.d";
-/// Programs that do nothing, which a script can put first in its PATH.
-pub const STUBS: &str = "/kind/kindrs/stubs";
-/// A link to `MANAGER_LOGIN`, by which the script `load-component` holds the controller manager.
-pub const MANAGER_LOGIN_LINK: &str = "/kind/kindrs/controllers/manager.conf";
 /// The kubelet does not start while this file exists.
 pub const HOLD: &str = "/kind/kindrs/hold";
 /// The subnets that must not leave the nodes' network, one on a line.

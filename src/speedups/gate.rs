@@ -60,3 +60,15 @@ impl Extension for Gated<'_> {
         self.is_on(node) && self.0.holds_api_server(node, is_first)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_speed_up_is_off_outside_its_versions() {
+        let about = About { name: "a", checked: Some(32..=37) };
+        assert_eq!([31, 32, 37, 38].map(|minor| covers(&about, minor)), [false, true, true, false]);
+        assert!(covers(&About { checked: None, ..about }, 99));
+    }
+}

@@ -2,23 +2,16 @@
 
 pub mod cache;
 mod choice;
-mod dropped_resets;
-mod early_scheduler;
 mod first_pods;
 mod gate;
 mod held_kubelets;
 pub mod host_volumes;
 mod kubelet_restart;
 mod one_api_first;
-mod pipe;
-mod piped_api_server;
-mod piped_manager;
 mod preload;
 pub mod prepared_images;
-pub mod renamed_lock;
 mod seed;
 mod speedup;
-mod systemctl_stub;
 mod timer_slack;
 
 use std::cell::Cell;
@@ -32,18 +25,13 @@ use crate::provision::new_nodes::NewNodes;
 use crate::tasks::create::Sequence;
 use crate::tasks::create::nodes::Groundwork;
 
-const ALL: [&About; 14] = [
+const ALL: [&About; 9] = [
     &prepared_images::ABOUT,
     &seed::ABOUT,
-    &systemctl_stub::ABOUT,
     &timer_slack::ABOUT,
     &held_kubelets::ABOUT,
-    &dropped_resets::ABOUT,
     &kubelet_restart::ABOUT,
     &one_api_first::ABOUT,
-    &early_scheduler::ABOUT,
-    &piped_manager::ABOUT,
-    &piped_api_server::ABOUT,
     &first_pods::ABOUT,
     &preload::ABOUT,
     &host_volumes::ABOUT,
@@ -68,13 +56,13 @@ pub struct Speedups<'s>(Vec<Gated<'s>>);
 
 /// Whether the environment leaves this speed-up on.
 pub fn is_on(about: &About) -> Result<bool> {
-    let known: Vec<_> = ALL.iter().chain([&&renamed_lock::ABOUT]).map(|about| about.name).collect();
+    let known = ALL.map(|about| about.name);
     Ok(choice::from_environment(&known)?.contains(&about.name))
 }
 
 impl<'s> Speedups<'s> {
     pub fn choose(occasion: Occasion<'s>) -> Result<Self> {
-        let mut all: Vec<Box<dyn Speedup + 's>> = vec![Box::new(systemctl_stub::SystemctlStub)];
+        let mut all: Vec<Box<dyn Speedup + 's>> = Vec::new();
         if let Occasion::Create { uses_cache: true, .. } | Occasion::Join { uses_cache: true } =
             occasion
         {
@@ -84,11 +72,8 @@ impl<'s> Speedups<'s> {
             all.push(Box::new(timer_slack::TimerSlack));
             all.push(Box::<held_kubelets::HeldKubelets>::default());
             all.push(Box::new(kubelet_restart::KubeletRestart));
-            all.push(Box::new(early_scheduler::EarlyScheduler));
-            all.push(Box::<piped_manager::PipedManager>::default());
         }
         if let Occasion::Create { uses_cache, preload } = occasion {
-            all.push(Box::new(dropped_resets::DroppedResets));
             all.push(Box::new(one_api_first::OneApiFirst));
             all.push(Box::new(first_pods::FirstPods));
             if uses_cache {
@@ -97,9 +82,6 @@ impl<'s> Speedups<'s> {
             if let Some((images, loaded)) = preload {
                 all.push(Box::new(preload::Preload { images, loaded }));
             }
-        }
-        if let Occasion::Clone = occasion {
-            all.push(Box::<piped_api_server::PipedApiServer>::default());
         }
         let mut chosen = Vec::new();
         for speedup in all {
@@ -143,5 +125,26 @@ impl<'s> Speedups<'s> {
 pub fn undo_earlier(sequence: &mut Sequence<'_>) {
     if let Some(task) = timer_slack::TimerSlack.undo(sequence.spec) {
         sequence.last.add(task.hidden().before(sequence.base.finish));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config;
+
+    #[test]
+    fn speed_ups_take_their_places_in_the_sequence() {
+        let spec = config::load(None, &Default::default()).unwrap().spec;
+        let speedups =
+            Speedups::choose(Occasion::Create { uses_cache: true, preload: None }).unwrap();
+        let mut sequence = Sequence::new(&spec);
+        sequence.work.skip(sequence.base.lock);
+        speedups.extend(&mut sequence);
+        let tasks = sequence.summaries(true).unwrap();
+        let after = |id| &tasks.iter().find(|task| task.id == id).unwrap().after;
+        assert!(after("container").contains(&"cache"));
+        assert!(after("controllers").contains(&"first-pods"));
+        assert_eq!(after("finish"), &["timers"]);
     }
 }

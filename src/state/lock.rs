@@ -11,9 +11,6 @@ use crate::base::deadline;
 use crate::base::error::{self, Hint, Report, Result, eyre};
 use crate::engine::{Container, ContainerSpec, Engine, Held, NameInUse, State};
 
-/// By then, Linux has written out by itself what it had cached.
-const WRITEBACK: Duration = Duration::from_secs(40);
-
 pub struct Lock {
     held: Held,
     watch: JoinHandle<()>,
@@ -127,27 +124,9 @@ impl Lock {
 
     /// If this fails, the lock still ends with the process.
     pub async fn release(self) {
-        drop(self.unwatch().await.release().await);
-    }
-
-    /// Ends the lock for a command that has more to do. Removing a container flushes the host's disk, and etcd would
-    /// wait for that. So this only frees the name, and the container ends later, or with the process.
-    pub async fn release_name(self, cluster: &str) {
-        let held = self.unwatch().await;
-        let name = format!("{cluster}_unlocked-{:08x}", rand::random::<u32>());
-        if held.rename(&name).await.is_err() {
-            return drop(held.release().await);
-        }
-        tokio::spawn(async move {
-            tokio::time::sleep(WRITEBACK).await;
-            held.release().await
-        });
-    }
-
-    async fn unwatch(self) -> Held {
         self.released.cancel();
         drop(self.watch.await);
-        self.held
+        drop(self.held.release().await);
     }
 }
 

@@ -13,7 +13,7 @@ use crate::ops::mount_sources::MountSources;
 use crate::ops::transaction::{self, Request, Transaction};
 use crate::provision::access;
 use crate::provision::new_nodes::NewNodes;
-use crate::speedups::{self, Occasion, Speedups, renamed_lock};
+use crate::speedups::{Occasion, Speedups};
 use crate::state::{Cluster, HostSettings};
 use crate::tasks::create::{Outcome, Sequence, add_optional_addons};
 use crate::{image, kubeconfig, render};
@@ -67,9 +67,6 @@ pub(super) async fn make(
             return tx.end(Err(error)).await;
         }
     };
-    if !matches!(origin, Origin::Empty) && speedups::is_on(&renamed_lock::ABOUT)? {
-        tx.unlock_quickly().await;
-    }
     let export = async {
         access::export(engine, &Cluster::open(engine, name).await?, false, kubeconfig).await
     };

@@ -11,6 +11,7 @@ use super::names::Names;
 use crate::base::error::{Result, WrapErr};
 use crate::base::yaml;
 use crate::config::{NodeSpec, Role};
+use crate::render::edits::migrated;
 use crate::render::paths::{ADDRESSES, KUBELET_CONFIG, MANIFESTS};
 use crate::render::{FileSet, components};
 
@@ -47,7 +48,7 @@ impl Heir<'_> {
                     self.in_etcd(&self.with_new_addresses(text, saved)?)?
                 }
                 Some(text) if pod == components::MANAGER => {
-                    self.in_manager(&self.with_new_addresses(text, saved)?)?
+                    self.in_manager(&self.with_new_addresses(&migrated(text), saved)?)?
                 }
                 Some(text) => self.with_new_addresses(text, saved)?,
                 // An empty file has the script remove kubeadm's.

@@ -9,7 +9,6 @@ use super::values::{append, set_default};
 use super::{args, sole};
 use crate::base::error::Result;
 use crate::config::{ClusterSpec, NodeSpec, Role};
-use crate::render::paths::MANAGER_LOGIN_LINK;
 
 /// Holds `tls.crt` and `tls.key`, with which the controller manager and the scheduler serve.
 pub const CONTROLLERS_TLS: &str = "/kind/kindrs/controllers";
@@ -72,17 +71,9 @@ fn supply_serving_certificate(cluster: &mut Value) {
         }
         flags["tls-cert-file"] = format!("{CONTROLLERS_TLS}/tls.crt").into();
         flags["tls-private-key-file"] = format!("{CONTROLLERS_TLS}/tls.key").into();
-        if component == "controllerManager" {
-            set_default(&mut flags["authorization-kubeconfig"], MANAGER_LOGIN_LINK);
-        }
         let volume = json!({"name": "serving-tls", "hostPath": CONTROLLERS_TLS, "mountPath": CONTROLLERS_TLS, "readOnly": true});
         append(&mut cluster[component]["extraVolumes"], [volume]);
     }
-}
-
-pub(super) fn uses_manager_link(documents: &Documents) -> bool {
-    documents.cluster["controllerManager"]["extraArgs"]["authorization-kubeconfig"]
-        == MANAGER_LOGIN_LINK
 }
 
 /// Hardening guides list only RSA cipher suites, which an ECDSA certificate cannot serve.

@@ -16,8 +16,6 @@ pub struct Rendered {
     pub config: String,
     /// The config plus the values that serve only this node's first start.
     pub bootstrap: String,
-    /// Whether `bootstrap` has the controller manager read its login through a link.
-    pub uses_manager_link: bool,
     pub effective: Effective,
 }
 
@@ -40,7 +38,6 @@ pub fn render_edited(
     }
     let bootstrap = bootstrap::extend(documents.clone(), spec, node, facts)?;
     Ok(Rendered {
-        uses_manager_link: bootstrap::uses_manager_link(&bootstrap),
         effective: Effective::read(&documents, spec, node)?,
         config: format::write(documents, &facts.version)?,
         bootstrap: format::write(bootstrap, &facts.version)?,

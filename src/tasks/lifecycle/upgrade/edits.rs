@@ -252,7 +252,9 @@ async fn edited_pods(
     }
     let mut faults = Vec::new();
     for (path, bases) in bases {
-        let Some(current) = read_document(node, &path).await? else { continue };
+        let Some(current) = node.read_text(&path).await? else { continue };
+        let current = edits::document(&edits::migrated(&current));
+        let current = current.wrap_err_with(|| format!("cannot read {path} on {}", node.name()))?;
         let edited = edits::of_static_pod(&bases, &current);
         if !edited.is_empty() {
             faults.push(format!("{path} on {}: {}", node.name(), edited.join(", ")));
