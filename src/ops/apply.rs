@@ -13,6 +13,7 @@ use crate::config::{ClusterSpec, Loaded};
 use crate::plan::apply::Wanted;
 use crate::plan::{self, Planner, Step, Volumes};
 use crate::setup::{Update, entry, survey, update};
+use crate::speedups;
 use crate::state::{Cluster, Depth, Lock, Observed, observe};
 use crate::tasks::lifecycle::power;
 
@@ -100,7 +101,13 @@ pub async fn apply(
     }
     let delete_volumes = options.volumes == Volumes::Delete;
     let wishes = Update { dry_run: options.dry_run, prune: options.prune, delete_volumes };
-    Ok(Box::pin(update(&request.env(), &setup, &inputs, &steps, wishes, &show)).await? || differs)
+    let env = &request.env();
+    let update = Box::pin(update(env, &setup, &inputs, &steps, wishes, &show));
+    let has_updated = match options.dry_run || setup.steps.is_empty() {
+        true => update.await?,
+        false => speedups::during_setup(env, update).await?,
+    };
+    Ok(has_updated || differs)
 }
 
 /// Adds to a config what it leaves to the cluster.

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::speedup::About;
-use crate::base::error::{Result, message};
+use crate::base::error::{Report, Result, message};
 use crate::base::verbose;
 use crate::plan::available::text;
 use crate::plan::volumes::{SELECTED_NODE, awaited_volume, demand};
@@ -33,13 +33,12 @@ pub async fn served_during<T>(env: &Env, work: impl Future<Output = Result<T>>) 
     let serving = async {
         let existing = &Existing::read(env, &[]).await?;
         let claims = existing.api().await?.changes::<PersistentVolumeClaim>();
-        claims.for_each_concurrent(AT_ONCE, async |claim| {
-        if let Err(error) = serve(existing, &claim).await {
-            let name = claim.name_any();
-            let cause = message(&error);
-            tracing::debug!(target: verbose::STEPS, "leaving the claim {name} to the provisioner: {cause}");
-        }
-    }).await;
+        let one = async |claim: PersistentVolumeClaim| {
+            if let Err(error) = serve(existing, &claim).await {
+                leave_to_provisioner(&claim, &error);
+            }
+        };
+        claims.for_each_concurrent(AT_ONCE, one).await;
         Result::<_>::Ok(())
     };
     let mut work = Box::pin(work);
@@ -47,6 +46,12 @@ pub async fn served_during<T>(env: &Env, work: impl Future<Output = Result<T>>) 
         done = &mut work => done,
         _ = Box::pin(serving) => work.await,
     }
+}
+
+fn leave_to_provisioner(claim: &PersistentVolumeClaim, error: &Report) {
+    let name = claim.name_any();
+    let cause = message(error);
+    tracing::debug!(target: verbose::STEPS, "leaving the claim {name} to the provisioner: {cause}");
 }
 
 async fn serve(existing: &Existing<'_>, claim: &PersistentVolumeClaim) -> Result<()> {

@@ -5,7 +5,7 @@ mod choice;
 mod first_pods;
 mod gate;
 mod held_kubelets;
-pub mod host_volumes;
+mod host_volumes;
 mod kubelet_restart;
 mod one_api_first;
 mod preload;
@@ -20,6 +20,7 @@ use self::gate::Gated;
 use self::speedup::{About, Speedup};
 use crate::base::error::Result;
 use crate::pipeline::Graph;
+use crate::provision::Env;
 use crate::provision::extension::Extension;
 use crate::provision::new_nodes::NewNodes;
 use crate::tasks::create::Sequence;
@@ -55,7 +56,7 @@ pub enum Occasion<'s> {
 pub struct Speedups<'s>(Vec<Gated<'s>>);
 
 /// Whether the environment leaves this speed-up on.
-pub fn is_on(about: &About) -> Result<bool> {
+fn is_on(about: &About) -> Result<bool> {
     let known = ALL.map(|about| about.name);
     Ok(choice::from_environment(&known)?.contains(&about.name))
 }
@@ -118,6 +119,14 @@ impl<'s> Speedups<'s> {
             graph.add(task.hidden());
         }
         self.0.iter().map(|gated| gated as &dyn Extension).collect()
+    }
+}
+
+/// Runs a setup's steps with the speed-ups that work beside them.
+pub async fn during_setup<T>(env: &Env, steps: impl Future<Output = Result<T>>) -> Result<T> {
+    match is_on(&host_volumes::ABOUT)? {
+        true => host_volumes::served_during(env, steps).await,
+        false => steps.await,
     }
 }
 

@@ -14,13 +14,12 @@ use crate::config::{ClusterSpec, Loaded};
 use crate::ops::transaction::{self, Request};
 use crate::ops::{delete, snapshots};
 use crate::plan::Step;
-use crate::render;
 use crate::setup::{self, Slot, Start, ensure_tags_unmoved};
 use crate::snapshot::Snapshot;
-use crate::speedups::{self, host_volumes};
 use crate::state::Cluster;
 use crate::tasks::create::Outcome;
 use crate::tasks::lifecycle::settle;
+use crate::{render, speedups};
 
 pub enum Recipe {
     Config {
@@ -126,10 +125,7 @@ async fn by_setup(
     let patient = Request { wait: None, ..*request };
     let save = async |name: &str, key: &str| snapshots::save(&patient, name, Some(key)).await;
     let install = Box::pin(setup::install(env, setup, &inputs, start, slot.as_ref(), save));
-    if speedups::is_on(&host_volumes::ABOUT)? {
-        return Ok(outcome.then(host_volumes::served_during(env, install)).await);
-    }
-    Ok(outcome.then(install).await)
+    Ok(outcome.then(speedups::during_setup(env, install)).await)
 }
 
 /// Returns `None` if there is no entry, or if it does not give a working, current cluster.
