@@ -91,7 +91,7 @@ fn deepest<'a>(program: &'a Command, words: &[&str]) -> (&'a Command, usize) {
     let mut known = 0;
     while let Some(sub) = words.get(known).and_then(|word| command.find_subcommand(word)) {
         command = sub;
-        known = known + 1;
+        known += 1;
     }
     (command, known)
 }

@@ -28,12 +28,14 @@ impl<K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug> Object fo
 pub trait Namespaced: Object<Scope = NamespaceResourceScope> {}
 impl<K: Object<Scope = NamespaceResourceScope>> Namespaced for K {}
 
+type Shared<T> = Arc<Mutex<T>>;
+
 /// The API server of one control plane.
 #[derive(Clone)]
 pub struct Api {
     pub(super) client: kube::Client,
     /// What discovery has listed so far, by group and version.
-    pub(super) resources: Arc<Mutex<BTreeMap<String, Arc<Mutex<Vec<APIResource>>>>>>,
+    pub(super) resources: Shared<BTreeMap<String, Shared<Vec<APIResource>>>>,
 }
 
 impl Api {

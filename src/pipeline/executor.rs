@@ -186,8 +186,8 @@ mod tests {
             Ok(())
         };
         let mut graph = Graph::default();
-        let first = graph.add(task("a").each(workers(2), &work));
-        let second = graph.add(task("b").each(workers(2), &work).after_own(first));
+        let first = graph.add(task("a").each(workers(2), work));
+        let second = graph.add(task("b").each(workers(2), work).after_own(first));
         graph.add(task("c").once(async || work("").await).after(second));
         run(graph).await.unwrap();
         assert_eq!(log.take(), ["a w1", "b w1", "a w0", "b w0", "c "]);
