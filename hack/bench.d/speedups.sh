@@ -8,7 +8,7 @@ work='' kindrs=''
 
 # Each workload's number of runs, and the speed-ups that it is there for: up to 4 in 8 runs, or 8 in 16.
 declare -A workloads=(
-  [one]='32 seed timer-slack kubelet-restart first-pods'
+  [one]='32 seed timer-slack dropped-resets kubelet-restart first-pods'
   [ha]='8 prepared-images held-kubelets one-api-first kubelet-restart'
   [setup]='8 preload host-volumes'
 )

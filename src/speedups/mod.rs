@@ -2,6 +2,7 @@
 
 pub mod cache;
 mod choice;
+mod dropped_resets;
 mod first_pods;
 mod gate;
 mod held_kubelets;
@@ -26,11 +27,12 @@ use crate::provision::new_nodes::NewNodes;
 use crate::tasks::create::Sequence;
 use crate::tasks::create::nodes::Groundwork;
 
-const ALL: [&About; 9] = [
+const ALL: [&About; 10] = [
     &prepared_images::ABOUT,
     &seed::ABOUT,
     &timer_slack::ABOUT,
     &held_kubelets::ABOUT,
+    &dropped_resets::ABOUT,
     &kubelet_restart::ABOUT,
     &one_api_first::ABOUT,
     &first_pods::ABOUT,
@@ -75,6 +77,7 @@ impl<'s> Speedups<'s> {
             all.push(Box::new(kubelet_restart::KubeletRestart));
         }
         if let Occasion::Create { uses_cache, preload } = occasion {
+            all.push(Box::new(dropped_resets::DroppedResets));
             all.push(Box::new(one_api_first::OneApiFirst));
             all.push(Box::new(first_pods::FirstPods));
             if uses_cache {
