@@ -70,10 +70,16 @@ impl Swarm {
     /// The containers, volumes and overlays on one engine, but for the cache's and Swarm's own.
     pub fn contents(&self, engine: char) -> Vec<String> {
         let networks = "network ls --filter name=kindrs --format {{.Name}}";
-        let listed = ["ps --all --format {{.Names}}", "volume ls --quiet", networks];
-        let all = listed.map(|words| self.docker(engine, words).ok()).join("\n");
-        let counts = |name: &&str| !name.is_empty() && !name.starts_with("kindrs-cache-");
-        sorted_lines(&all).into_iter().filter(counts).map(String::from).collect()
+        let [containers, volumes, overlays] =
+            ["ps --all --format {{.Names}}", "volume ls --quiet", networks]
+                .map(|words| self.docker(engine, words).ok());
+        let volumes = volumes.lines().filter(|name| !name.starts_with("kindrs-cache-"));
+        let all = containers.lines().chain(volumes).chain(overlays.lines());
+        sorted_lines(&all.collect::<Vec<_>>().join("\n"))
+            .into_iter()
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect()
     }
 
     #[track_caller]

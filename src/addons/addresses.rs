@@ -10,7 +10,7 @@ use crate::base::error::{Hint, Result, eyre};
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
 use crate::render::managed::offset;
-use crate::state::Cluster;
+use crate::state::{Cluster, Lock, Member};
 
 /// Gives the spec a block of each of the network's subnets that no other cluster has, or keeps the
 /// one it has.
@@ -22,7 +22,7 @@ pub async fn reserve(engine: &Engine, network: &str, spec: &mut ClusterSpec) -> 
     let name = spec.name.as_str();
     let mut taken = Vec::new();
     for other in Cluster::all(engine).await?.iter().filter(|other| other.name != name) {
-        taken.extend(other.stored().await.into_iter().flat_map(|spec| spec.service_addresses));
+        taken.extend(blocks_of(engine, other).await?);
     }
     let mut network = engine.ensure_network(network).await?;
     network.subnets.sort();
@@ -34,6 +34,25 @@ pub async fn reserve(engine: &Engine, network: &str, spec: &mut ClusterSpec) -> 
         spec.service_addresses.push(block);
     }
     Ok(())
+}
+
+async fn blocks_of(engine: &Engine, cluster: &Cluster) -> Result<Vec<IpNet>> {
+    let name = &cluster.name;
+    if !cluster.is_ours() || cluster.nodes().all(Member::never_started) {
+        return Ok(Vec::new());
+    }
+    match cluster.stored().await {
+        Ok(spec) => Ok(spec.service_addresses),
+        // It is being deleted, or has been.
+        Err(_)
+            if Lock::is_held(engine, name).await?
+                || Cluster::find(engine, name).await?.is_none() =>
+        {
+            Ok(Vec::new())
+        }
+        Err(error) => Err(error
+            .wrap_err(format!("cannot tell which addresses cluster {name:?} gives to Services"))),
+    }
 }
 
 /// Picks a free block. The search begins at a place that depends on the name, so that clusters made

@@ -42,6 +42,11 @@ pub async fn stopped(engine: &Engine, extras: &Extras) -> Result<Vec<String>> {
     Ok(stopped)
 }
 
+/// Starts the registries as a task of its own.
+pub async fn run(env: &Env, extras: &Extras, host: &HostSettings) -> Result<()> {
+    env.once(task(), async || start(env, extras, host).await).await
+}
+
 pub async fn start(env: &Env, extras: &Extras, host: &HostSettings) -> Result<()> {
     let setup = &Setup { engine: &env.engine, extras, host, progress: env.progress() };
     let network = setup.engine.ensure_network(&setup.host.network).await?.name;

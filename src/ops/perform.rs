@@ -52,7 +52,7 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
         Step::Reconfigure { spec, .. } => reconfigure::reconfigure(env, spec).await,
         Step::StartRegistries { extras, .. } => {
             let host = HostSettings::of(&env.cluster().await?.control_plane()?.container);
-            env.once(registry::task(), async || registry::start(env, extras, &host).await).await
+            registry::run(env, extras, &host).await
         }
         Step::CreateBalancer(_) => balancer::create(env).await,
         Step::RemoveBalancer(name) => remove_members([env.cluster().await?.get(name)?]).await,

@@ -44,9 +44,8 @@ pub struct Balancer<'a> {
 impl Contents for Balancer<'_> {
     type Filled = ();
 
-    fn edit_container(&self, _: &Engine, draft: &mut Draft) -> Result<()> {
+    fn edit_container(&self, _: &Engine, draft: &mut Draft) {
         self.predecessor.iter().for_each(|old| draft.keep_ports(old, &[]));
-        Ok(())
     }
 
     async fn fill(&self, node: &Node) -> Result<()> {

@@ -14,8 +14,10 @@ use crate::image;
 use crate::pipeline::Task;
 use crate::state::Member;
 
+pub const ENSURING: &str = "Ensuring images";
+
 pub fn task<'a, C>() -> Task<'a, C> {
-    Task::new("images", "Ensuring images").within(3600)
+    Task::new("images", ENSURING).within(3600)
 }
 
 /// An image that an engine has.

@@ -26,7 +26,7 @@ pub trait Contents {
     type Filled;
 
     /// Adds mounts, labels and ports before the container is created.
-    fn edit_container(&self, engine: &Engine, draft: &mut Draft) -> Result<()>;
+    fn edit_container(&self, engine: &Engine, draft: &mut Draft);
 
     /// Writes into the container before its first start.
     async fn fill(&self, node: &Node) -> Result<Self::Filled>;
@@ -76,7 +76,7 @@ impl<'a> Site<'a> {
         let engine = self.env.engine_of(self.spec, name).await?;
         let at = Placement { host: &self.host, subnets: &self.network.subnets, run: &self.env.run };
         let mut draft = containers::named(self.spec, name, image, &at);
-        contents.edit_container(&engine, &mut draft)?;
+        contents.edit_container(&engine, &mut draft);
         Unstarted::create(&engine, draft, contents).await
     }
 }

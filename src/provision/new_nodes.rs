@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::containers::Draft;
 use super::credentials::{self, Authorities, Keys};
+use super::existing::Existing;
 use super::extension::Extension;
 use super::images::{self, Located};
 use super::kubeadm_node::KubeadmNode;
@@ -17,6 +18,7 @@ use crate::base::error::{Result, eyre};
 use crate::base::verbose;
 use crate::config::ClusterSpec;
 use crate::engine::Engine;
+use crate::kube::Api;
 use crate::node::{Files, Node};
 use crate::pipeline::{Handoff, PerNode, Task};
 use crate::render::kubeadm::{self, Facts, Rendered};
@@ -35,6 +37,8 @@ pub struct NewNodes<'a> {
     pub names: Vec<&'a str>,
     pub extensions: Vec<&'a dyn Extension>,
     pub crash_scope: CrashScope,
+    /// The cluster that the nodes join, unless it is new.
+    pub existing: Option<&'a Existing<'a>>,
     pub images: Handoff<Vec<Located>>,
     pub balancer_image: Handoff<String>,
     pub site: Handoff<Site<'a>>,
@@ -70,6 +74,7 @@ impl<'a> NewNodes<'a> {
             host,
             extensions,
             crash_scope: CrashScope::UnitsAndPods,
+            existing: None,
             images: Handoff::default(),
             balancer_image: Handoff::default(),
             site: Handoff::default(),
@@ -106,6 +111,13 @@ impl<'a> NewNodes<'a> {
 
     pub fn first(&self) -> Result<&KubeadmNode> {
         self.machines.get(self.first_name()?)
+    }
+
+    pub async fn api(&self) -> Result<&Api> {
+        match self.existing {
+            Some(existing) => existing.api().await,
+            None => self.first()?.api().await,
+        }
     }
 
     pub fn etcd_member(&self) -> Result<&KubeadmNode> {
@@ -229,9 +241,8 @@ impl<'a> NewNodes<'a> {
 impl Contents for NewNodes<'_> {
     type Filled = KubeadmNode;
 
-    fn edit_container(&self, engine: &Engine, draft: &mut Draft) -> Result<()> {
+    fn edit_container(&self, engine: &Engine, draft: &mut Draft) {
         self.extensions.iter().for_each(|extension| extension.edit_container(engine, draft));
-        Ok(())
     }
 
     async fn fill(&self, node: &Node) -> Result<KubeadmNode> {

@@ -13,6 +13,8 @@ use crate::provision::containers::Draft;
 use crate::provision::extension::Extension;
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::new_nodes::{NewNodes, NodeTask};
+use crate::render::FileSet;
+use crate::render::kubeadm::{Facts, Rendered};
 
 pub struct Gated<'s>(pub Box<dyn Speedup + 's>);
 
@@ -38,7 +40,16 @@ impl Gated<'_> {
 }
 
 #[async_trait(?Send)]
+#[deny(clippy::missing_trait_methods, reason = "a hook that is not passed on would never run")]
 impl Extension for Gated<'_> {
+    async fn image(&self, container: &str) -> Result<Option<(Engine, String)>> {
+        self.0.image(container).await
+    }
+
+    fn brings_state(&self) -> bool {
+        self.0.brings_state()
+    }
+
     fn edit_container(&self, engine: &Engine, draft: &mut Draft) {
         self.0.edit_container(engine, draft);
     }
@@ -54,6 +65,23 @@ impl Extension for Gated<'_> {
         let name = self.0.about().name;
         tracing::debug!(target: verbose::STEPS, "no speed-up {name} on {}: it was not checked for v{}", node.name(), node.version);
         files
+    }
+
+    async fn fill_last(&self, node: &KubeadmNode) -> Result<()> {
+        if self.is_on(node) { self.0.fill_last(node).await } else { Ok(()) }
+    }
+
+    async fn config_files(
+        &self,
+        node: &KubeadmNode,
+        facts: &Facts,
+        config: &Rendered,
+    ) -> Result<FileSet> {
+        if self.is_on(node) {
+            self.0.config_files(node, facts, config).await
+        } else {
+            Ok(FileSet::new())
+        }
     }
 
     fn holds_api_server(&self, node: &KubeadmNode, is_first: bool) -> bool {

@@ -57,10 +57,9 @@ pub enum Occasion<'s> {
 /// The speed-ups of one create or join.
 pub struct Speedups<'s>(Vec<Gated<'s>>);
 
-/// Whether the environment leaves this speed-up on.
-fn is_on(about: &About) -> Result<bool> {
-    let known = ALL.map(|about| about.name);
-    Ok(choice::from_environment(&known)?.contains(&about.name))
+/// Returns the names of the speed-ups that the environment leaves on.
+fn turned_on() -> Result<Vec<&'static str>> {
+    choice::from_environment(&ALL.map(|about| about.name))
 }
 
 impl<'s> Speedups<'s> {
@@ -87,13 +86,9 @@ impl<'s> Speedups<'s> {
                 all.push(Box::new(preload::Preload { images, loaded }));
             }
         }
-        let mut chosen = Vec::new();
-        for speedup in all {
-            if is_on(speedup.about())? {
-                chosen.push(Gated(speedup));
-            }
-        }
-        Ok(Self(chosen))
+        let on = turned_on()?;
+        all.retain(|speedup| on.contains(&speedup.about().name));
+        Ok(Self(all.into_iter().map(Gated).collect()))
     }
 
     pub fn extend<'a>(&'a self, sequence: &mut Sequence<'a>) {
@@ -127,7 +122,7 @@ impl<'s> Speedups<'s> {
 
 /// Runs a setup's steps with the speed-ups that work beside them.
 pub async fn during_setup<T>(env: &Env, steps: impl Future<Output = Result<T>>) -> Result<T> {
-    match is_on(&host_volumes::ABOUT)? {
+    match turned_on()?.contains(&host_volumes::ABOUT.name) {
         true => host_volumes::served_during(env, steps).await,
         false => steps.await,
     }

@@ -3,14 +3,12 @@
 use super::nodes::{self, JOINING, PREPARING};
 use crate::addons::standard;
 use crate::base::error::Result;
-use crate::config::Role;
-use crate::health::ready;
 use crate::provision::balancer::{self, Balancer};
 use crate::provision::control_plane::{self, release};
 use crate::provision::credentials::Authorities;
+use crate::provision::images;
 use crate::provision::kubeadm_node::{API_SECS, KubeadmNode, Stage};
 use crate::provision::new_nodes::{NewNodes, NodeTask};
-use crate::provision::{images, kubelet, probe};
 use crate::render::components::{self, API_SERVER, CONTROLLERS};
 use crate::render::paths::CNI_MANIFEST;
 use crate::render::{kubeadm, pod_ranges};
@@ -20,7 +18,7 @@ const STARTING: &str = "Starting the control plane";
 
 pub fn balancer_image<'a>() -> NodeTask<'a> {
     let task = NodeTask::new("balancer-image", "Ensuring the load balancer's image");
-    task.part_of("Ensuring images").within(3600).run(async |new, name| {
+    task.part_of(images::ENSURING).within(3600).run(async |new, name| {
         new.balancer_image.put(match images::chosen(&new.extensions, name).await? {
             Some((_, image)) => image,
             None => balancer::ensure_image(new.env, new.spec).await?,
@@ -103,9 +101,7 @@ pub fn api_serving<'a>() -> NodeTask<'a> {
 }
 
 pub fn api<'a>() -> NodeTask<'a> {
-    ready::api_task()
-        .part_of(STARTING)
-        .run(async |new: &NewNodes<'_>, name| await_api(new, name, Stage::Ready).await)
+    nodes::api().part_of(STARTING)
 }
 
 pub fn other_apis<'a>() -> NodeTask<'a> {
@@ -120,18 +116,7 @@ async fn start_api(new: &NewNodes<'_>, name: &str, stage: Stage) -> Result<()> {
     if holds_api_server(new, machine)? {
         release(machine, &[API_SERVER]).await?;
     }
-    await_api(new, name, stage).await
-}
-
-/// Waits for a control plane's API server, unless that or a member of etcd keeps crashing.
-pub async fn await_api(new: &NewNodes<'_>, name: &str, stage: Stage) -> Result<()> {
-    let machine = new.machines.get(name)?;
-    let mut nodes = vec![&machine.node];
-    for member in new.spec.with_role(Role::Etcd) {
-        nodes.push(&new.machines.get(&member.name)?.node);
-    }
-    let is_first = name == new.first_name()?;
-    probe::unless_crashing(&nodes, new.crash_scope, machine.await_api(stage, is_first)).await
+    nodes::await_api(new, name, stage).await
 }
 
 /// A worker keeps its place in the pool until it has booted, so that few boot at once.
@@ -151,24 +136,6 @@ pub fn kubelets<'a>() -> NodeTask<'a> {
             start_kubelet(new, name).await
         },
     )
-}
-
-pub fn join<'a>() -> NodeTask<'a> {
-    nodes::join().run(async |new, name| {
-        kubelet::await_node(new.machines.get(name)?, new.first()?.api().await?).await
-    })
-}
-
-pub fn mark<'a>() -> NodeTask<'a> {
-    nodes::mark().run(async |new, name| {
-        kubelet::mark(
-            new.spec,
-            new.machines.get(name)?,
-            new.first()?.api().await?,
-            new.ranges_of(name),
-        )
-        .await
-    })
 }
 
 pub fn controllers<'a>() -> NodeTask<'a> {

@@ -6,7 +6,7 @@ mod optional;
 mod resume;
 mod sequence;
 
-pub use self::cluster::await_api;
+pub use self::nodes::await_api;
 pub use self::optional::add_optional_addons;
 pub use self::resume::Unfinished;
 pub use self::sequence::{Base, Outcome, Sequence};

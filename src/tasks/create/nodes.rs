@@ -1,10 +1,14 @@
 //! The tasks that make nodes. A join uses them too.
 
+use crate::addons::api_proxy;
 use crate::base::error::Result;
+use crate::config::{ApiProxy, ClusterSpec, Role};
+use crate::health::ready;
 use crate::pipeline::{Graph, Handle};
 use crate::provision::credentials::Keys;
+use crate::provision::kubeadm_node::Stage;
 use crate::provision::new_nodes::{NewNodes, NodeTask};
-use crate::provision::{containers, images, launch};
+use crate::provision::{containers, images, kubelet, launch, probe};
 
 pub const PREPARING: &str = "Preparing nodes";
 pub const JOINING: &str = "Joining nodes";
@@ -56,12 +60,38 @@ pub fn configure<'a>() -> NodeTask<'a> {
     NodeTask::new("configure", "Writing configuration").part_of(PREPARING).run(NewNodes::configure)
 }
 
-/// Describes the wait for kubelets to register. Its body depends on which API server is to be asked.
-pub fn join<'a>() -> NodeTask<'a> {
-    NodeTask::new("join", JOINING).waits().unbounded()
+/// Returns `None` unless nodes reach the API through proxies of their own.
+pub fn load_api_proxy<'a>(spec: &ClusterSpec) -> Option<NodeTask<'a>> {
+    let load =
+        async |new: &NewNodes<'_>, _: &str| api_proxy::load(new.env, new.spec, &new.all()?).await;
+    (spec.networking.api_proxy == ApiProxy::PerNode).then(|| api_proxy::task().hidden().run(load))
 }
 
-/// Describes the task that gives new Nodes their labels, and their pod ranges if the host has those.
+pub fn api<'a>() -> NodeTask<'a> {
+    ready::api_task().run(async |new: &NewNodes<'_>, name| await_api(new, name, Stage::Ready).await)
+}
+
+/// Waits for a control plane's API server, unless that or a new member of etcd keeps crashing.
+pub async fn await_api(new: &NewNodes<'_>, name: &str, stage: Stage) -> Result<()> {
+    let machine = new.machines.get(name)?;
+    let mut nodes = vec![&machine.node];
+    for member in new.spec.with_role(Role::Etcd).filter(|one| new.names.contains(&&*one.name)) {
+        nodes.push(&new.machines.get(&member.name)?.node);
+    }
+    let is_first = new.existing.is_none() && name == new.first_name()?;
+    probe::unless_crashing(&nodes, new.crash_scope, machine.await_api(stage, is_first)).await
+}
+
+/// Waits for kubelets to register.
+pub fn join<'a>() -> NodeTask<'a> {
+    let task = NodeTask::new("join", JOINING).waits().unbounded();
+    task.run(async |new, name| kubelet::await_node(new.machines.get(name)?, new.api().await?).await)
+}
+
+/// Gives new Nodes their labels, and their pod ranges if the host has those.
 pub fn mark<'a>() -> NodeTask<'a> {
-    NodeTask::new("mark", "Marking nodes").part_of(JOINING).waits()
+    NodeTask::new("mark", "Marking nodes").part_of(JOINING).waits().run(async |new, name| {
+        let machine = new.machines.get(name)?;
+        kubelet::mark(new.spec, machine, new.api().await?, new.ranges_of(name)).await
+    })
 }

@@ -1,9 +1,9 @@
 //! The add-ons that only some configs ask for.
 
 use super::cluster::INSTALLING;
+use super::nodes;
 use super::sequence::{Base, Sequence};
-use crate::addons::{api_proxy, ingress, optional, registry};
-use crate::config::ApiProxy;
+use crate::addons::{ingress, optional, registry};
 use crate::provision::new_nodes::{NewNodes, NodeTask};
 
 /// Without `installs`, the cluster has their objects and images already.
@@ -11,11 +11,8 @@ pub fn add_optional_addons(sequence: &mut Sequence<'_>, installs: bool) {
     let Base { groundwork, lock, boot, workers, etcd, api, addons, ready, .. } = sequence.base;
     let Sequence { spec, work, wait, .. } = sequence;
     let extras = &spec.extras;
-    if spec.networking.api_proxy == ApiProxy::PerNode {
-        let load = async |new: &NewNodes<'_>, _: &str| {
-            api_proxy::load(new.env, new.spec, &new.all()?).await
-        };
-        work.add(api_proxy::task().hidden().after([boot, workers]).run(load));
+    if let Some(task) = nodes::load_api_proxy(spec) {
+        work.add(task.after([boot, workers]));
     }
     if extras.local_registry.is_some() {
         let start = async |new: &NewNodes<'_>, _: &str| {

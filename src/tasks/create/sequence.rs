@@ -102,8 +102,8 @@ impl<'a> Sequence<'a> {
         // An API server's start leaves processor time for the workers' boots.
         let workers = g.add(c::workers().on(rest).after(etcd));
         let kubelets = g.add(c::kubelets().on(rest).after_own(workers));
-        let join = g.add(c::join().on(all).after_own(kubelets).after([serving, balancer]));
-        let mark = g.add(c::mark().on(all).after_own(join));
+        let join = g.add(nodes::join().on(all).after_own(kubelets).after([serving, balancer]));
+        let mark = g.add(nodes::mark().on(all).after_own(join));
         let joined = g.add(NodeTask::milestone("joined").after([mark, api]));
         let controllers = g.add(c::controllers().on(first).after(joined));
         let upload_config = g.add(c::upload_config().on(first).after([api, balancer]));

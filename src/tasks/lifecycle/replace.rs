@@ -92,7 +92,7 @@ struct Successor<'a> {
 impl Contents for Successor<'_> {
     type Filled = Node;
 
-    fn edit_container(&self, _: &Engine, draft: &mut Draft) -> Result<()> {
+    fn edit_container(&self, _: &Engine, draft: &mut Draft) {
         let Self { cluster, old, .. } = self;
         let balancer = cluster.group(Group::LoadBalancer).filter(|_| old.is_node());
         let ports = balancer.flat_map(|member| &member.container.ports);
@@ -103,7 +103,6 @@ impl Contents for Successor<'_> {
         } else {
             draft.container.volume_mounts.retain(|mount| mount.path != SHARED);
         }
-        Ok(())
     }
 
     async fn fill(&self, new: &Node) -> Result<Node> {

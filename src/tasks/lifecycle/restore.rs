@@ -54,7 +54,7 @@ pub async fn restore(env: &Env, snapshot: &Snapshot, mut spec: ClusterSpec) -> R
     addresses::reserve(engine, &host.network, &mut spec).await?;
     let site = Site::open(env, &spec, host.clone()).await?;
     if spec.extras.local_registry.is_some() {
-        env.once(registry::task(), async || registry::start(env, &spec.extras, host).await).await?;
+        registry::run(env, &spec.extras, host).await?;
     }
     for member in previous {
         engine
@@ -126,7 +126,7 @@ impl Restoring<'_> {
 impl Contents for Restoring<'_> {
     type Filled = ();
 
-    fn edit_container(&self, engine: &Engine, draft: &mut Draft) -> Result<()> {
+    fn edit_container(&self, engine: &Engine, draft: &mut Draft) {
         draft.expect_snapshot(engine);
         draft
             .container
@@ -136,7 +136,6 @@ impl Contents for Restoring<'_> {
         {
             draft.keep_ports(&old.container, &[]);
         }
-        Ok(())
     }
 
     async fn fill(&self, node: &Node) -> Result<()> {

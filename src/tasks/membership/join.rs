@@ -3,10 +3,9 @@
 use serde_json::json;
 
 use super::etcd::Members;
-use crate::addons::{api_proxy, ingress, ports};
+use crate::addons::{ingress, ports};
 use crate::base::error::{Hint, Result, eyre, message};
-use crate::config::{ApiProxy, ClusterSpec, Role};
-use crate::health::ready;
+use crate::config::{ClusterSpec, Role};
 use crate::image;
 use crate::pipeline::{Graph, Handle};
 use crate::plan::upgrade::KUBELET_SKEW;
@@ -14,10 +13,10 @@ use crate::provision::credentials::Authorities;
 use crate::provision::existing::Existing;
 use crate::provision::extension::Extension;
 use crate::provision::images::Siblings;
-use crate::provision::kubeadm_node::{KubeadmNode, Stage};
+use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::new_nodes::{NewNodes, NodeTask};
 use crate::provision::probe::CrashScope;
-use crate::provision::{Env, balancer, configs, control_plane, kubelet, probe};
+use crate::provision::{Env, balancer, configs, control_plane, probe};
 use crate::render::{components, pod_routes};
 use crate::tasks::commit;
 use crate::tasks::create::nodes::{self, Groundwork, JOINING};
@@ -57,11 +56,8 @@ impl<'a> Joining<'a> {
         let configure = g.add(nodes::configure().on(*names).after_own(admit).after(facts));
         let kubelets = g.add(kubelets().on(*names).after_own(configure));
         self.add_last_tasks(&mut g, Some(kubelets), false);
-        if spec.networking.api_proxy == ApiProxy::PerNode {
-            let load = async |new: &NewNodes<'_>, _: &str| {
-                api_proxy::load(new.env, new.spec, &new.all()?).await
-            };
-            g.add(api_proxy::task().hidden().after(boot).run(load));
+        if let Some(task) = nodes::load_api_proxy(spec) {
+            g.add(task.after(boot));
         }
         (g, groundwork)
     }
@@ -97,7 +93,9 @@ impl<'a> Joining<'a> {
     fn new_nodes<'s>(&'s self, extensions: Vec<&'s dyn Extension>) -> Result<NewNodes<'s>> {
         let Existing { env, spec, .. } = &self.existing;
         let names = self.names.iter().map(String::as_str).collect();
-        Ok(NewNodes::new(env, spec, self.existing.host()?, names, extensions))
+        let mut new = NewNodes::new(env, spec, self.existing.host()?, names, extensions);
+        new.existing = Some(&self.existing);
+        Ok(new)
     }
 
     fn add_last_tasks<'s>(
@@ -111,15 +109,9 @@ impl<'a> Joining<'a> {
         let members = existing.targets_with(&[existing.spec.etcd_role()]);
         let vote = g.add(self.vote().on(members).after_own(kubelets));
         let components = g.add(self.components(is_resumed).on(planes).after_own(vote));
-        g.add(api().on(planes).after_own(components));
-        let join = nodes::join().run(async |new, name| {
-            kubelet::await_node(new.machines.get(name)?, existing.api().await?).await
-        });
-        let join = g.add(join.on(self.names).after_own(kubelets));
-        let mark = nodes::mark().run(async |new, name| {
-            kubelet::mark(new.spec, new.machines.get(name)?, existing.api().await?, None).await
-        });
-        g.add(mark.on(self.names).after_own(join));
+        g.add(nodes::api().on(planes).after_own(components));
+        let join = g.add(nodes::join().on(self.names).after_own(kubelets));
+        g.add(nodes::mark().on(self.names).after_own(join));
     }
 
     fn authorities(&self) -> NodeTask<'_> {
@@ -226,17 +218,5 @@ fn ingress_image<'a>() -> NodeTask<'a> {
 fn kubelets<'a>() -> NodeTask<'a> {
     NodeTask::new("kubelet", "Starting kubelets").part_of(JOINING).run(async |new, name| {
         control_plane::run_kubeadm_init(new.machines.get(name)?, &components::ALL).await
-    })
-}
-
-fn api<'a>() -> NodeTask<'a> {
-    ready::api_task().run(async |new: &NewNodes<'_>, name| {
-        let machine = new.machines.get(name)?;
-        probe::unless_crashing(
-            &[&machine.node],
-            new.crash_scope,
-            machine.await_api(Stage::Ready, false),
-        )
-        .await
     })
 }
