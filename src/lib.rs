@@ -10,6 +10,15 @@
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! A [`Pool`] gives each test a clean one at once, as it resets those that earlier tests have used:
+//!
+//! ```no_run
+//! # async fn test() -> Result<(), kindrs::Error> {
+//! let cluster = kindrs::Cluster::builder().config_file("cluster.yaml").pool().lease().await?;
+//! # Ok(())
+//! # }
+//! ```
 
 mod addons;
 #[cfg(target_os = "linux")]
@@ -32,6 +41,7 @@ mod pki;
 mod plan;
 mod provision;
 mod render;
+mod reset;
 mod setup;
 mod snapshot;
 mod speedups;
@@ -41,4 +51,4 @@ mod ui;
 
 #[doc(hidden)]
 pub use cli::main;
-pub use library::{Builder, Cluster, Error};
+pub use library::{Builder, Cluster, Error, Pool};

@@ -7,11 +7,11 @@ use crate::base::yaml;
 use crate::config::ClusterSpec;
 use crate::node::Node;
 use crate::pipeline::Events;
-use crate::render::addons::{ask_for_local_volumes, cni, host_path_class};
+use crate::render::addons::{ask_for_local_volumes, cni, host_path_class, keep_on_control_planes};
 use crate::render::kubeadm::Effective;
 use crate::render::paths::{CNI_MANIFEST, STORAGE_MANIFEST};
 
-/// Returns the objects of the pod network and storage add-ons.
+/// Returns the objects of the pod network and storage add-ons. `effective` is a control plane's.
 pub async fn objects(
     spec: &ClusterSpec,
     node: &Node,
@@ -30,6 +30,7 @@ pub async fn objects(
             let mut storage = yaml::documents(&manifest)
                 .wrap_err_with(|| format!("cannot read {STORAGE_MANIFEST}"))?;
             storage.iter_mut().for_each(ask_for_local_volumes);
+            storage.iter_mut().for_each(|object| keep_on_control_planes(object, spec, effective));
             // Our image slips a Corefile in here for kind, which cannot adapt kubeadm's.
             objects.extend(
                 storage.into_iter().filter(|object| object["metadata"]["name"] != "coredns"),

@@ -4,6 +4,7 @@ pub mod addresses;
 pub mod api_proxy;
 pub mod from_image;
 pub mod ingress;
+pub mod kept_logs;
 pub mod optional;
 pub mod ports;
 pub mod reach;

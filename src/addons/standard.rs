@@ -14,7 +14,9 @@ use crate::provision::control_plane::bind_admins;
 use crate::provision::endpoint;
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::new_nodes::NewNodes;
-use crate::render::addons::{config_readers, printed_by_kubeadm, spread_dns, tune_dns};
+use crate::render::addons::{
+    config_readers, keep_on_control_planes, printed_by_kubeadm, spread_dns, tune_dns,
+};
 use crate::render::endpoint::Endpoint;
 use crate::render::kubeadm::{DNS_IMAGE, tag_among};
 use crate::render::paths::CONFIG;
@@ -65,7 +67,7 @@ pub async fn install(new: &NewNodes<'_>, first: &KubeadmNode, objects: &[Value])
     Ok(())
 }
 
-fn dns_tuner(new: &NewNodes<'_>, first: &KubeadmNode) -> Result<impl Fn(&mut Value) + use<>> {
+fn dns_tuner(new: &NewNodes<'_>, first: &KubeadmNode) -> Result<impl Fn(&mut Value)> {
     let networking = &new.spec.networking;
     // Only on our own pod network, over IPv4, is a pod sure to reach the engine's resolver.
     let resolvable = !networking.disable_default_cni && networking.ip_family != IpFamily::Ipv6;
@@ -73,11 +75,11 @@ fn dns_tuner(new: &NewNodes<'_>, first: &KubeadmNode) -> Result<impl Fn(&mut Val
     let resolvable = resolvable && networking.api_proxy == ApiProxy::Shared;
     let endpoint = resolvable.then_some(first.effective.endpoint.clone());
     let tag = tag_among(new.preloaded.get(first.name())?, DNS_IMAGE);
-    let spans_engines = new.spec.spans_engines();
     Ok(move |object: &mut Value| {
         tune_dns(object, endpoint.as_ref(), tag.as_deref());
-        if spans_engines {
-            spread_dns(object);
+        match new.spec.spans_engines() {
+            true => spread_dns(object),
+            false => keep_on_control_planes(object, new.spec, &first.effective),
         }
     })
 }

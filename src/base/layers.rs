@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Each may import those after it.
-const LAYERS: &str = "cli library agent ui ops setup speedups clone tasks addons health provision \
+const LAYERS: &str = "cli library agent ui ops setup reset speedups clone tasks addons health provision \
     plan snapshot state image etcd kube node engine render kubeconfig pki config pipeline base";
 
 type Module = Vec<String>;

@@ -92,6 +92,48 @@ pub fn edit_each(message: &[u8], change: impl Fn(u64, &[u8]) -> Option<Vec<u8>>)
     result
 }
 
+/// Returns the fields with this number whose content passes `keep`, as they are encoded.
+pub fn select(message: &[u8], number: u64, keep: impl Fn(&[u8]) -> bool) -> Vec<u8> {
+    let all = fields(message).unwrap_or_default().into_iter();
+    let chosen =
+        all.filter(|field| field.number == number && keep(field.content.unwrap_or_default()));
+    chosen.flat_map(|field| field.encoded).copied().collect()
+}
+
+/// Puts `encoded` in the place of all fields with this number, and keeps the fields in order.
+pub fn replace(message: &[u8], number: u64, encoded: &[u8]) -> Vec<u8> {
+    let all = fields(message).unwrap_or_default();
+    let lower = all.iter().filter(|field| field.number < number).map(|field| field.encoded);
+    let higher = all.iter().filter(|field| field.number > number).map(|field| field.encoded);
+    lower.chain([encoded]).chain(higher).collect::<Vec<_>>().concat()
+}
+
+/// Returns the first field to which the numbers of `path` lead, as text. An absent one is empty.
+pub fn text<'a>(message: &'a [u8], path: &[u64]) -> &'a str {
+    str::from_utf8(first(message, path)).unwrap_or_default()
+}
+
+/// Returns the content of the first field to which the numbers of `path` lead. An absent one is empty.
+pub fn first<'a>(message: &'a [u8], path: &[u64]) -> &'a [u8] {
+    find(message, path).into_iter().next().unwrap_or_default()
+}
+
+/// Returns a message's integer field. An absent one is zero.
+pub fn integer(message: &[u8], number: u64) -> u64 {
+    Message::parse(message).map_or(0, |message| message.integer(number))
+}
+
+/// Gives a message gRPC's header: a flag for compression, and its length.
+pub fn frame(message: &[u8]) -> Vec<u8> {
+    [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat()
+}
+
+/// Splits the first of gRPC's messages from what follows it. Returns `None` if it is not whole yet.
+pub fn unframe(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let ([_, length @ ..], rest) = bytes.split_first_chunk::<5>()?;
+    rest.split_at_checked(u32::from_be_bytes(*length) as usize)
+}
+
 /// Encodes a field of text, bytes or a message.
 pub fn encode(number: u64, content: &[u8]) -> Vec<u8> {
     [&varints([number << 3 | 2, content.len() as u64]), content].concat()

@@ -46,8 +46,7 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let loaded = create::load(session, Some(&args.config), &overrides)?;
     let engine = session.engine().await?;
     let loaded = for_engine(loaded, &engine).await?;
-    let subject =
-        Subject { engine, executor: session.executor(), name: loaded.spec.name.to_string() };
+    let subject = Subject::new(engine, session.executor(), loaded.spec.name.to_string());
     let request = Request {
         drain_limit: args.drain.drain_timeout,
         grace_limit: args.grace.timeout,

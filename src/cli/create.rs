@@ -3,18 +3,22 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use serde_json::json;
+
 use super::args::{self, Kubeconfig, Output};
 use super::output::{print, print_json};
 use super::persona::Persona;
 use super::session::Session;
-use super::{nodes, ports, snapshot};
+use super::{get, nodes, ports, reset, snapshot};
 use crate::base::error::{Result, ensure, message};
 use crate::config::{self, Loaded, Overrides};
-use crate::kubeconfig::entry_name;
+use crate::kubeconfig::{self, entry_name};
 use crate::ops::Request;
 use crate::ops::create::{OnFailure, Outcome, create};
 use crate::ops::engines::for_engine;
 use crate::ops::preview::preview;
+use crate::provision::access;
+use crate::state::Cluster;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,6 +29,11 @@ pub enum Command {
     Node(nodes::CreateArgs),
     /// Publish a Service, or a port of a running cluster's nodes, on the host
     Port(ports::CreateArgs),
+    /// Make a cluster's present state the one that `reset` goes back to
+    Baseline {
+        #[command(flatten)]
+        name: args::Name,
+    },
     /// Save a whole cluster on the engine; it pauses meanwhile
     Snapshot {
         #[command(flatten)]
@@ -73,6 +82,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Cluster(args) => cluster(session, args).await,
         Command::Node(args) => nodes::create(session, args).await,
         Command::Port(args) => ports::create(session, args).await,
+        Command::Baseline { name } => reset::create_baseline(session, &name).await,
         Command::Snapshot { which, name } => snapshot::create(session, which, &name).await,
     }
 }
@@ -89,7 +99,10 @@ pub(super) fn load(
 }
 
 async fn cluster(session: &Session, args: Args) -> Result<()> {
-    ensure!(args.dry_run || !args.output.is_json(), "-o json goes with --dry-run");
+    ensure!(
+        !args.timings || !args.output.is_json(),
+        "--timings prints text, so it does not go with -o json"
+    );
     let events = &session.events;
     let loaded =
         load(session, args::non_empty(&args.config), &args.flags.overrides(args.name.given()))?;
@@ -133,5 +146,15 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
         .map(|path| format!(" --kubeconfig {}", path.display()))
         .unwrap_or_default();
     events.notice(format!("Set kubectl context to {context:?}. Try it:\n\n  kubectl get nodes --context {context}{file}\n"));
+    if args.output.is_json() {
+        let cluster = Cluster::open(&engine, &name).await?;
+        let nodes: Vec<_> =
+            cluster.members.iter().map(|member| get::node_row(&cluster, member)).collect();
+        let server = access::entry(&cluster, false).await?.server().map(String::from);
+        let kubeconfig = std::path::absolute(kubeconfig::file(request.kubeconfig)?)?;
+        print_json(
+            &json!({"name": name, "context": context, "kubeconfig": kubeconfig, "server": server, "nodes": nodes}),
+        )?;
+    }
     Ok(())
 }

@@ -4,11 +4,10 @@ use std::io::IsTerminal;
 
 use super::args::Name;
 use super::completion;
-use super::run::Exit;
 use super::session::Session;
+use super::test_command::Exit;
 use crate::base::error::Result;
 use crate::ops::exec;
-use crate::state::Cluster;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,14 +23,7 @@ pub struct Args {
 
 pub async fn run(session: &Session, Args { node, name, command }: Args) -> Result<()> {
     let engine = session.engine().await?;
-    let owner = match (name.given(), &node) {
-        (None, Some(node)) => Cluster::of_member(&engine, node).await?,
-        _ => None,
-    };
-    let cluster = match owner {
-        Some(owner) => owner,
-        None => session.likely_name(&engine, &name).await?,
-    };
+    let cluster = session.likely_owner(&engine, &name, node.as_slice()).await?;
     // A terminal would mangle bytes that go to a file or a pipe.
     let terminal = std::io::stdin().is_terminal() && std::io::stdout().is_terminal();
     match exec::exec(&engine, &cluster, node.as_deref(), &command, terminal).await? {

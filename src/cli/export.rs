@@ -31,7 +31,7 @@ pub enum Command {
         /// The file to write
         file: PathBuf,
     },
-    /// Copy the logs of every node into a directory, and print its path
+    /// Copy the nodes' logs, all objects and events, and a summary into a directory, and print its path
     Logs {
         /// Where to put them [default: a new temporary directory]
         directory: Option<PathBuf>,
@@ -62,9 +62,8 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             let directory = directory.map_or_else(logs::temporary_directory, Ok)?;
             session.events.notice(format!("Exporting logs for cluster {:?} to:", cluster.name));
             print(format_args!("{}\n", directory.display()))?;
-            let nodes: Vec<_> = cluster.nodes().map(|member| member.node.clone()).collect();
             let version = session.persona.version_line();
-            let exported = logs::export(&engine, &nodes, &directory, &version).await;
+            let exported = logs::export(&engine, &cluster, &directory, &version).await;
             all_ok([exported, cluster.ensure_whole()])
         }
     }

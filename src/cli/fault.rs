@@ -1,16 +1,18 @@
 //! `fault`.
 
-use super::args::Name;
+use std::time::Duration;
+
+use super::args::{Name, duration};
 use super::completion;
 use super::session::Session;
 use crate::base::error::Result;
-use crate::ops::faults;
+use crate::ops::{Request, faults};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Drop all traffic between some nodes and the others, that of their pods too
     Partition {
-        /// One side, as `get nodes` prints them
+        /// One side, as `get nodes` prints them or without the cluster's name
         #[arg(required = true, value_name = "NODE", add = completion::nodes())]
         nodes: Vec<String>,
         /// The other side [default: the rest of the cluster, with its load balancer]
@@ -21,7 +23,7 @@ pub enum Command {
     },
     /// Drop a share of the packets that are sent to a node
     Loss {
-        /// As `get nodes` prints it
+        /// As `get nodes` prints it, or without the cluster's name
         #[arg(add = completion::nodes())]
         node: String,
         /// From 0 to 100
@@ -32,16 +34,30 @@ pub enum Command {
     },
     /// Suspend every process of nodes
     Freeze {
-        /// As `get nodes` prints them
+        /// As `get nodes` prints them, or without the cluster's name
         #[arg(required = true, value_name = "NODE", add = completion::nodes())]
         nodes: Vec<String>,
         #[command(flatten)]
         name: Name,
     },
-    /// End all of a cluster's faults
-    Heal {
+    /// Cut the power of nodes; `stop node` ends their pods in good order instead
+    Crash {
+        /// As `get nodes` prints them, or without the cluster's name
+        #[arg(required = true, value_name = "NODE", add = completion::nodes())]
+        nodes: Vec<String>,
         #[command(flatten)]
         name: Name,
+    },
+    /// End the faults of nodes, and start those that have crashed
+    Heal {
+        /// As `get nodes` prints them, or without the cluster's name [default: all]
+        #[arg(value_name = "NODE", add = completion::nodes())]
+        nodes: Vec<String>,
+        #[command(flatten)]
+        name: Name,
+        /// Wait until they have recovered, for at most this long [default: no wait; 5m without a value]
+        #[arg(long, value_name = "DURATION", value_parser = duration, num_args = 0..=1, default_missing_value = "5m")]
+        wait: Option<Duration>,
     },
 }
 
@@ -54,26 +70,41 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 pub async fn run(session: &Session, command: Command) -> Result<()> {
     let done = match command {
         Command::Partition { nodes, from, name } => {
-            faults::partition(&session.subject(&name, &nodes).await?.request(None), &nodes, &from)
-                .await?;
-            format!("Cut off {}.", nodes.join(", "))
+            let subject = session.subject(&name, &nodes).await?;
+            let from = subject.full_names(&from).await?;
+            faults::partition(&subject.request(None), &subject.nodes, &from).await?;
+            format!("Cut off {}.", subject.nodes.join(", "))
         }
         Command::Loss { node, percent, name } => {
-            let nodes = [node];
-            faults::loss(&session.subject(&name, &nodes).await?.request(None), &nodes, percent)
-                .await?;
-            format!("{} loses {percent}% of the packets sent to it.", nodes[0])
+            let subject = session.subject(&name, &[node]).await?;
+            faults::loss(&subject.request(None), &subject.nodes, percent).await?;
+            format!("{} loses {percent}% of the packets sent to it.", subject.nodes.concat())
         }
         Command::Freeze { nodes, name } => {
-            faults::freeze(&session.subject(&name, &nodes).await?.request(None), &nodes).await?;
-            format!("Froze {}.", nodes.join(", "))
+            let subject = session.subject(&name, &nodes).await?;
+            faults::freeze(&subject.request(None), &subject.nodes).await?;
+            format!("Froze {}.", subject.nodes.join(", "))
         }
-        Command::Heal { name } => {
-            let subject = session.likely_subject(&name, &[]).await?;
-            faults::heal(&subject.request(None)).await?;
+        Command::Crash { nodes, name } => {
+            let subject = session.subject(&name, &nodes).await?;
+            faults::crash(&subject.request(None), &subject.nodes).await?;
+            format!("Cut the power of {}.", subject.nodes.join(", "))
+        }
+        Command::Heal { nodes, name, wait } => {
+            let subject = session.likely_subject(&name, &nodes).await?;
+            let request = Request { wait: wait.or(Some(Duration::ZERO)), ..subject.request(None) };
+            faults::heal(&request, &subject.nodes).await?;
+            let done = match nodes.is_empty() {
+                true => format!("Cluster {:?} has no faults now", subject.name),
+                false => format!("Healed {}", subject.nodes.join(", ")),
+            };
             format!(
-                "Cluster {:?} has no faults now; `kindrs status` shows when it has recovered.",
-                subject.name
+                "{done}{}",
+                if wait.is_some() {
+                    "."
+                } else {
+                    "; `kindrs status --wait` returns when it has recovered."
+                }
             )
         }
     };

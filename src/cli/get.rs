@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::args::{Name, Output};
 use super::output::{print, print_json};
 use super::session::Session;
-use super::{images, ports, snapshot};
+use super::{images, pool, ports, snapshot};
 use crate::base::error::{Result, all_ok};
 use crate::base::yaml;
 use crate::config;
@@ -53,6 +53,14 @@ pub enum Command {
     /// List snapshots, those of the setup cache included
     Snapshots {
         /// Show age, size, nodes and version, which a terminal always gets
+        #[arg(long)]
+        wide: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// List pools
+    Pools {
+        /// Show size, ready and leased clusters and time to live, which a terminal always gets
         #[arg(long)]
         wide: bool,
         #[command(flatten)]
@@ -141,6 +149,13 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             }
             list(session, all.iter().map(snapshot::row).collect(), &output, "No snapshots found.")
         }
+        Command::Pools { wide, output } => {
+            let rows = pool::rows(&engine).await?;
+            if wants_table(wide, &output) && !rows.is_empty() {
+                return print(pool::table(&rows));
+            }
+            list(session, rows, &output, "No pools found.")
+        }
         Command::Registries { output } => {
             let rows = registries::list(&engine).await?.iter().map(|row| json!(row)).collect();
             list(session, rows, &output, "No registries found.")
@@ -173,7 +188,7 @@ fn cluster_row(cluster: &Cluster) -> Value {
     json!({"name": cluster.name, "state": state, "nodes": cluster.nodes().count(), "managed": cluster.is_ours()})
 }
 
-fn node_row(cluster: &Cluster, member: &Member) -> Value {
+pub fn node_row(cluster: &Cluster, member: &Member) -> Value {
     let mut row = json!({
         "name": member.name(),
         "cluster": cluster.name,

@@ -11,6 +11,7 @@ create cluster --name dev --workers 2 -p 8080:30080 --mount ./data:/data
 create cluster -f ha.yaml
 create node --role worker --count 2
 create port 8080:svc/web
+create baseline
 create snapshot ready
 delete cluster --name dev
 delete node kind-worker2
@@ -22,6 +23,12 @@ delete registry localhost:5001
 delete clusters --all
 apply -f cluster.yaml --dry-run
 run -f ha.yaml -- make test
+reset --dry-run
+reset --yes
+pool create e2e --size 4 -f cluster.yaml
+pool run e2e -- make test
+pool lease -f cluster.yaml
+pool delete e2e
 exec
 exec kind-worker -- crictl ps
 upgrade cluster --kubernetes-version 1.34
@@ -30,6 +37,7 @@ get nodes --name dev
 get images --wide
 get ports
 get snapshots --wide
+get pools --wide
 get registries
 get kubeconfig --internal
 get config --name dev
@@ -46,7 +54,8 @@ restore snapshot ready
 fault partition kind-worker --from kind-worker2
 fault loss kind-worker 30
 fault freeze kind-worker
-fault heal
+fault crash worker
+fault heal --wait
 renew certs
 load docker-image app:dev --restart
 load image-archive app.tar

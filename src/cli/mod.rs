@@ -5,6 +5,7 @@ mod args;
 mod build;
 mod cache;
 mod completion;
+mod confirm;
 mod create;
 mod delete;
 mod doctor;
@@ -20,17 +21,20 @@ mod man;
 mod nodes;
 mod output;
 mod persona;
+mod pool;
 mod ports;
 mod power;
 mod prune;
 #[cfg(test)]
 mod reference;
 mod renew;
+mod reset;
 mod run;
 mod session;
 mod snapshot;
 mod status;
 mod table;
+mod test_command;
 mod upgrade;
 mod usage;
 
@@ -66,7 +70,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Create a cluster, nodes, a snapshot or a port
+    /// Create a cluster, nodes, a baseline, a snapshot or a port
     #[command(subcommand)]
     Create(create::Command),
     /// Delete clusters, nodes, images, a snapshot, a port or a registry
@@ -76,6 +80,11 @@ enum Command {
     Apply(apply::Args),
     /// Run a command against a throwaway cluster, and pass on its exit code
     Run(run::Args),
+    /// Put a running cluster back to its baseline, and destroy all that was made since
+    Reset(reset::Args),
+    /// Keep clean clusters ready for tests
+    #[command(subcommand)]
+    Pool(pool::Command),
     /// Open a shell in a node, or run a command there and pass on its exit code
     Exec(exec::Args),
     /// Move a cluster to another node image
@@ -98,7 +107,7 @@ enum Command {
     /// Restore a snapshot
     #[command(subcommand)]
     Restore(snapshot::Restore),
-    /// Cut off or freeze nodes, to test software that must survive that
+    /// Cut off, freeze or crash nodes, to test software that must survive that
     #[command(subcommand)]
     Fault(fault::Command),
     /// Renew certificates
@@ -125,7 +134,10 @@ enum Command {
     /// Write a man page for each command
     Man(man::Args),
     /// Print the version
-    Version,
+    Version {
+        #[command(flatten)]
+        output: args::Output,
+    },
     // Parsed apart, since clap suggests even a hidden command.
     #[cfg(target_os = "linux")]
     #[command(skip)]
@@ -146,7 +158,7 @@ pub fn main() -> ExitCode {
     match start(cli, persona) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            if let Some(&run::Exit(code)) = error.downcast_ref() {
+            if let Some(&test_command::Exit(code)) = error.downcast_ref() {
                 return code.into();
             }
             if !silent {
@@ -230,6 +242,8 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Delete(command)) => delete::run(session, command).await,
         Some(Command::Apply(args)) => apply::run(session, args).await,
         Some(Command::Run(args)) => run::run(session, args).await,
+        Some(Command::Reset(args)) => reset::run(session, args).await,
+        Some(Command::Pool(command)) => Box::pin(pool::run(session, command)).await,
         Some(Command::Exec(args)) => exec::run(session, args).await,
         Some(Command::Upgrade(command)) => upgrade::run(session, command).await,
         Some(Command::Get(command)) => get::run(session, command).await,
@@ -248,8 +262,13 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Prune(args)) => prune::run(session, args).await,
         Some(Command::Completion(args)) => completion::run(persona, &args),
         Some(Command::Man(args)) => man::run(command(Persona::Kindrs), &args),
-        Some(Command::Version) if cli.quiet => print(format_args!("{}\n", persona.version())),
-        Some(Command::Version) => print(format_args!("{}\n", persona.version_line())),
+        Some(Command::Version { output }) if output.is_json() => {
+            output::print_json(&persona.version_json())
+        }
+        Some(Command::Version { .. }) if cli.quiet => {
+            print(format_args!("{}\n", persona.version()))
+        }
+        Some(Command::Version { .. }) => print(format_args!("{}\n", persona.version_line())),
         #[cfg(target_os = "linux")]
         Some(Command::Agent(command)) => crate::agent::run(command).await,
     }

@@ -50,7 +50,7 @@ pub async fn create(session: &Session, args: CreateArgs) -> Result<()> {
 
 #[derive(clap::Args)]
 pub struct DeleteArgs {
-    /// Container names, as `get nodes` prints them
+    /// As `get nodes` prints them, or without the cluster's name
     #[arg(required = true, value_name = "NODE", add = completion::nodes())]
     nodes: Vec<String>,
     #[command(flatten)]
@@ -64,8 +64,8 @@ pub struct DeleteArgs {
 pub async fn delete(session: &Session, args: DeleteArgs) -> Result<()> {
     let subject = session.subject(&args.name, &args.nodes).await?;
     let request = Request { drain_limit: args.drain.drain_timeout, ..subject.request(None) };
-    nodes::delete(&request, &args.nodes, args.volumes.get()).await?;
-    session.events.notice(format!("Deleted {}.", args.nodes.join(", ")));
+    nodes::delete(&request, &subject.nodes, args.volumes.get()).await?;
+    session.events.notice(format!("Deleted {}.", subject.nodes.join(", ")));
     Ok(())
 }
 

@@ -41,18 +41,28 @@ impl Persona {
         }
     }
 
+    pub fn version_json(self) -> serde_json::Value {
+        let (os, arch) = platform();
+        serde_json::json!({"version": OWN_VERSION, "kindVersion": Self::Kind.version(), "os": os, "arch": arch})
+    }
+
     /// Returns the output of `version`. As `kind`, it has kind's four fields, with our version in
     /// place of Go's.
     pub fn version_line(self) -> String {
-        let os = if consts::OS == "macos" { "darwin" } else { consts::OS };
-        let arch = match consts::ARCH {
-            "x86_64" => "amd64",
-            "aarch64" => "arm64",
-            other => other,
-        };
+        let (os, arch) = platform();
         match self {
             Self::Kindrs => format!("kindrs v{OWN_VERSION} {os}/{arch}"),
             Self::Kind => format!("kind v{} kindrs{OWN_VERSION} {os}/{arch}", self.version()),
         }
     }
+}
+
+/// Returns the operating system and the architecture, by Go's names.
+fn platform() -> (&'static str, &'static str) {
+    let arch = match consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
+    };
+    (if consts::OS == "macos" { "darwin" } else { consts::OS }, arch)
 }

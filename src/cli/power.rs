@@ -26,7 +26,7 @@ pub enum Scope<A: clap::Args> {
     /// VERB the named containers of a cluster
     #[command(alias = "nodes")]
     Node {
-        /// Container names, as `get nodes` prints them
+        /// As `get nodes` prints them, or without the cluster's name
         #[arg(required = true, value_name = "NODE", add = completion::nodes())]
         nodes: Vec<String>,
         #[command(flatten)]
@@ -102,8 +102,8 @@ pub async fn stop(session: &Session, scope: Scope<StopArgs>) -> Result<()> {
     let (nodes, StopArgs { name, grace }) = scope.split();
     let subject = session.subject(&name, &nodes).await?;
     let request = Request { grace_limit: grace.timeout, ..subject.request(None) };
-    let stopped = power::stop(&request, &nodes).await?;
-    report_change(session, &subject.name, &nodes, stopped, "Stopped", "stopped");
+    let stopped = power::stop(&request, &subject.nodes).await?;
+    report_change(session, &subject.name, &subject.nodes, stopped, "Stopped", "stopped");
     Ok(())
 }
 
@@ -111,8 +111,8 @@ pub async fn start(session: &Session, scope: Scope<StartArgs>) -> Result<()> {
     let (nodes, args) = scope.split();
     let subject = session.likely_subject(&args.name, &nodes).await?;
     let request = Request { wait: args.wait, ..subject.request(args.kubeconfig.path()) };
-    let started = power::start(&request, &nodes).await?;
-    report_change(session, &subject.name, &nodes, started, "Started", "running");
+    let started = power::start(&request, &subject.nodes).await?;
+    report_change(session, &subject.name, &subject.nodes, started, "Started", "running");
     ports::show_ingress(session, &subject.engine, &subject.name).await
 }
 
@@ -127,8 +127,8 @@ pub async fn restart(session: &Session, what: Restart) -> Result<()> {
         grace_limit: grace.timeout,
         ..subject.request(args.kubeconfig.path())
     };
-    let started = power::restart(&request, &nodes).await?;
-    report_change(session, &subject.name, &nodes, started, "Restarted", "running");
+    let started = power::restart(&request, &subject.nodes).await?;
+    report_change(session, &subject.name, &subject.nodes, started, "Restarted", "running");
     ports::show_ingress(session, &subject.engine, &subject.name).await
 }
 

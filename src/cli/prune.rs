@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::args::{self, Kubeconfig};
+use super::confirm::agrees;
 use super::output::print;
 use super::session::Session;
 use crate::base::error::{Hint, Result, eyre};
@@ -36,17 +37,10 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     if args.dry_run {
         return Ok(());
     }
-    if !args.yes && !tokio::task::spawn_blocking(agrees).await?? {
+    if !args.yes && !agrees("Remove these?").await? {
         return Err(eyre!("nothing was removed").hint("answer y, or pass --yes"));
     }
     prune.clear(&items, &session.events).await?;
     session.events.notice("Removed.");
     Ok(())
-}
-
-fn agrees() -> Result<bool> {
-    eprint!("Remove these? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -23,11 +23,28 @@ pub struct Subject {
     pub engine: Engine,
     pub executor: Executor,
     pub name: String,
+    /// The full names of the nodes that the user has named.
+    pub nodes: Vec<String>,
 }
 
 impl Subject {
+    pub fn new(engine: Engine, executor: Executor, name: String) -> Self {
+        Self { engine, executor, name, nodes: Vec::new() }
+    }
+
+    async fn with_nodes(self, nodes: &[String]) -> Result<Self> {
+        Ok(Self { nodes: self.full_names(nodes).await?, ..self })
+    }
+
+    pub async fn full_names(&self, nodes: &[String]) -> Result<Vec<String>> {
+        if nodes.is_empty() {
+            return Ok(Vec::new());
+        }
+        Ok(Cluster::open_reachable(&self.engine, &self.name).await?.full_names(nodes))
+    }
+
     pub fn request<'a>(&'a self, kubeconfig: Option<&'a Path>) -> Request<'a> {
-        let Self { engine, executor, name } = self;
+        let Self { engine, executor, name, .. } = self;
         Request::new(engine, executor, name, kubeconfig)
     }
 }
@@ -60,22 +77,29 @@ impl Session {
     /// a node's own label says which cluster is meant.
     pub async fn subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
         let engine = self.engine().await?;
-        let owner = match (name.given(), nodes.first()) {
-            (None, Some(node)) => Cluster::of_member(&engine, node).await?,
-            _ => None,
-        };
-        Ok(Subject { engine, executor: self.executor(), name: owner.unwrap_or_else(|| name.get()) })
+        let name = owner(&engine, name, nodes).await?.unwrap_or_else(|| name.get());
+        Subject::new(engine, self.executor(), name).with_nodes(nodes).await
     }
 
     /// Finds the cluster for a command that only adds or starts something, and so may take the only
     /// cluster there is.
     pub async fn likely_subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
-        if !nodes.is_empty() {
-            return self.subject(name, nodes).await;
-        }
         let engine = self.engine().await?;
-        let name = self.likely_name(&engine, name).await?;
-        Ok(Subject { engine, executor: self.executor(), name })
+        let name = self.likely_owner(&engine, name, nodes).await?;
+        Subject::new(engine, self.executor(), name).with_nodes(nodes).await
+    }
+
+    /// Returns the cluster of these nodes, for a command that only reads or adds.
+    pub async fn likely_owner(
+        &self,
+        engine: &Engine,
+        name: &Name,
+        nodes: &[String],
+    ) -> Result<String> {
+        match owner(engine, name, nodes).await? {
+            Some(owner) => Ok(owner),
+            None => self.likely_name(engine, name).await,
+        }
     }
 
     /// Returns the cluster for a command that only reads or adds.
@@ -105,5 +129,13 @@ impl Session {
             image::Report::Notice(text) => events.notice(text),
             image::Report::Status(text) => events.notice(format!(" • {text}")),
         })
+    }
+}
+
+/// Returns the cluster that has the first of these nodes, unless the user has named a cluster.
+async fn owner(engine: &Engine, name: &Name, nodes: &[String]) -> Result<Option<String>> {
+    match (name.given(), nodes.first()) {
+        (None, Some(node)) => Cluster::of_member(engine, node).await,
+        _ => Ok(None),
     }
 }

@@ -80,7 +80,7 @@ pub async fn restore(
         )));
     }
     session.events.notice(format!("Restoring cluster {name:?} ..."));
-    let subject = Subject { engine, executor: session.executor(), name };
+    let subject = Subject::new(engine, session.executor(), name);
     snapshots::restore(&Request { wait, ..subject.request(kubeconfig.path()) }, &snapshot).await?;
     session.events.notice(format!("Restored snapshot {:?}.", which.snapshot));
     ports::show_ingress(session, &subject.engine, &subject.name).await

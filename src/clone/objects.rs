@@ -45,7 +45,9 @@ impl SavedObjects {
         let tokens = tokens.into_iter().map(|secret| Ok(as_stored(secret)));
         let entries = self.database.entries().map(cloned).filter_map(Result::transpose);
         let node = &new.etcd_member()?.node;
-        let write = async { probe::etcd_gateway(node).await?.put(entries.chain(tokens)).await };
+        let write = async {
+            probe::etcd_gateway(node).await?.kv().await?.put_all(entries.chain(tokens)).await
+        };
         probe::unless_crashing(&[node], CrashScope::Units, write).await
     }
 

@@ -63,6 +63,17 @@ impl Engine {
         stopped
     }
 
+    /// Ends every process of the container at once. The engine does not start it again.
+    pub async fn kill(&self, id: &str) -> Result<()> {
+        let kill = async {
+            let request = self.docker.kill_container(url_safe(id)?, None);
+            call(&format!("kill container {}", short(id)), request).await?;
+            // Podman returns before the container has ended.
+            self.stop(id, Duration::ZERO).await
+        };
+        Box::pin(self.thawing(id, Duration::from_secs(3), kill)).await
+    }
+
     /// Hastens the stops whose callers were cancelled, and waits for them. Such a container goes on
     /// halting but counts as running, so nobody would start it.
     pub async fn finish_stops(&self) -> Result<()> {

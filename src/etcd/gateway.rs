@@ -1,22 +1,15 @@
 //! etcd's JSON gateway.
 
-use std::time::Duration;
-
 use base64::prelude::{BASE64_STANDARD, Engine as _};
-use futures::{TryStreamExt, stream};
 use http::StatusCode;
 use serde_json::{Value, json};
 
+use super::kv::Kv;
 use crate::base::deadline;
 use crate::base::error::{Result, ensure, eyre};
-use crate::base::wait::{self, Check};
 use crate::kube::Tls;
 use crate::node::Node;
 use crate::pki::Credential;
-
-/// etcd takes at most 128 writes and 1.5 MiB in one request.
-const BATCH_KEYS: usize = 100;
-const BATCH_BYTES: usize = 512 << 10;
 
 pub struct Gateway {
     node: Node,
@@ -74,38 +67,9 @@ impl Gateway {
         futures::future::try_join_all(batches.iter().map(write)).await.map(drop)
     }
 
-    /// Writes all of these, whatever is there, and outlasts an election. Has no timeout; the caller
-    /// must set one.
-    pub async fn put(
-        &self,
-        entries: impl Iterator<Item = Result<(String, Vec<u8>)>>,
-    ) -> Result<()> {
-        let mut entries = entries.peekable();
-        let mut next_batch = || {
-            let mut puts = Vec::new();
-            let mut bytes = 0;
-            let size =
-                |entry: &Result<(_, Vec<u8>)>| entry.as_ref().map_or(0, |(_, value)| value.len());
-            while let Some(entry) = entries.next_if(|next| {
-                puts.is_empty() || (puts.len() < BATCH_KEYS && bytes + size(next) <= BATCH_BYTES)
-            }) {
-                bytes += size(&entry);
-                let (key, value) = entry?;
-                puts.push(json!({"request_put": {"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(value)}}));
-            }
-            Ok((!puts.is_empty()).then(|| json!({"success": puts}).to_string()))
-        };
-        let session = self.tls.connect(&self.node, &self.listener).await?;
-        let write = async |request: String| {
-            let attempt = async || match session.post("/v3/kv/txn", request.clone()).await? {
-                (status, text) if status.is_server_error() => Ok(Check::NotYet(text)),
-                other => answer(other).map(|_| Check::Done(())),
-            };
-            wait::until("etcd", deadline::secs(120), Duration::from_millis(100), attempt).await
-        };
-        stream::iter(std::iter::from_fn(|| next_batch().transpose()))
-            .try_for_each_concurrent(4, write)
-            .await
+    /// Connects to the keys and values.
+    pub async fn kv(&self) -> Result<Kv> {
+        self.tls.connect(&self.node, &self.listener).await.map(Kv)
     }
 }
 

@@ -3,11 +3,13 @@
 mod bolt;
 mod database;
 mod gateway;
+mod kv;
 mod local;
 mod membership;
 mod wal;
 
 pub use self::database::{Database, Directories};
 pub use self::gateway::Gateway;
+pub use self::kv::{Entry, Kv, Write};
 pub use self::local::{Health, Local};
 pub use self::membership::{Membership, Peer};

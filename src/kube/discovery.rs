@@ -1,5 +1,6 @@
 //! Finding an object's place in the API, as the server's discovery describes it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -11,7 +12,7 @@ use super::api::Api;
 use super::paths::escape;
 use super::retry::retry_for;
 use crate::base::deadline;
-use crate::base::error::{Hint, Result, eyre};
+use crate::base::error::{Hint, Report, Result, eyre};
 
 #[derive(Clone, Debug)]
 pub struct ResourceType {
@@ -29,6 +30,16 @@ fn root(group_version: &str) -> String {
 impl ResourceType {
     pub fn kind(&self) -> &str {
         &self.resource.kind
+    }
+
+    /// Returns the plural name, and the group unless that is the core one.
+    pub fn title(&self) -> String {
+        let group = self.group_version.split_once('/').map(|(group, _)| format!(".{group}"));
+        format!("{}{}", self.resource.name, group.unwrap_or_default())
+    }
+
+    pub fn can_be_listed(&self) -> bool {
+        self.resource.verbs.iter().any(|verb| verb == "list")
     }
 
     pub fn is_namespaced(&self) -> bool {
@@ -97,9 +108,54 @@ impl Api {
             .collect())
     }
 
+    /// Returns each resource outside the core group as `plural.group`, from the one document that clients read.
+    pub async fn discovered(&self) -> Result<BTreeSet<String>> {
+        let form = |version| {
+            format!("application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList")
+        };
+        let request =
+            http::Request::get("/apis").header("accept", ["v2", "v2beta1"].map(form).join(","));
+        let document: Value = self.client.request(request.body(Vec::new())?).await?;
+        let mut all = BTreeSet::new();
+        for group in document["items"].as_array().into_iter().flatten() {
+            let name = group["metadata"]["name"].as_str().unwrap_or_default();
+            let versions = group["versions"].as_array().into_iter().flatten();
+            let resources =
+                versions.filter_map(|version| version["resources"].as_array()).flatten();
+            all.extend(
+                resources.filter_map(|one| Some(format!("{}.{name}", one["resource"].as_str()?))),
+            );
+        }
+        Ok(all)
+    }
+
     /// Returns the type that kubectl would mean by this name. Fails if a group that may have it
     /// does not answer.
     pub async fn type_called(&self, name: &str) -> Result<Option<ResourceType>> {
+        let (types, failure) = self.all_types().await?;
+        match types.into_iter().find(|one| one.is_called(name)) {
+            None => failure.map_or(Ok(None), Err),
+            found => Ok(found),
+        }
+    }
+
+    /// Returns a type's objects in all namespaces, each with its kind. A `query` begins with `?`.
+    pub async fn list_whole(&self, own: &ResourceType, query: &str) -> Result<Vec<Value>> {
+        let whole = |item: Value| {
+            let mut object = serde_json::Map::new();
+            object.insert("apiVersion".into(), own.group_version.as_str().into());
+            object.insert("kind".into(), own.kind().into());
+            if let Value::Object(fields) = item {
+                object.extend(fields);
+            }
+            Value::Object(object)
+        };
+        let path = format!("{}/{}{query}", root(&own.group_version), own.resource.name);
+        Ok(self.fetch_all(&path).await?.into_iter().map(whole).collect())
+    }
+
+    /// Returns the types in all versions, the preferred ones first, and the failure of a group that does not answer.
+    pub async fn all_types(&self) -> Result<(Vec<ResourceType>, Option<Report>)> {
         let groups = self.client.list_api_groups().await?.groups.into_iter();
         let versions =
             groups.flat_map(|group| group.preferred_version.into_iter().chain(group.versions));
@@ -109,15 +165,14 @@ impl Api {
                 all.push(version.group_version);
             }
         }
-        let mut failure = None;
+        let mut found = (Vec::new(), None);
         for types in join_all(all.iter().map(|version| self.types_in(version))).await {
-            match types.map(|types| types.into_iter().find(|one| one.is_called(name))) {
-                Ok(None) => {}
-                Err(error) => failure = Some(error),
-                found => return found,
+            match types {
+                Ok(types) => found.0.extend(types),
+                Err(error) => found.1 = Some(error),
             }
         }
-        failure.map_or(Ok(None), Err)
+        Ok(found)
     }
 }
 

@@ -6,6 +6,8 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::api::{Api, unless_gone};
+use super::retry::retry_for;
+use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, eyre};
 
 /// Escapes one part of a path or one value of a query.
@@ -27,6 +29,13 @@ impl Api {
     pub async fn fetch_all(&self, path: &str) -> Result<Vec<Value>> {
         let mut list = self.fetch(path).await?.ok_or_else(|| eyre!("the API has no {path}"))?;
         Ok(list["items"].as_array_mut().map(std::mem::take).unwrap_or_default())
+    }
+
+    /// Waits until the server's cache of the resource at this path has reached a revision.
+    pub async fn await_cache(&self, path: &str, revision: u64) -> Result<()> {
+        let query = format!("resourceVersion={revision}&resourceVersionMatch=NotOlderThan");
+        let path = format!("{path}?{query}&fieldSelector=metadata.name%3D-");
+        retry_for(deadline::secs(30), async || self.fetch(&path).await).await.map(drop)
     }
 
     pub async fn fetch_text(&self, path: &str) -> Result<String> {

@@ -16,8 +16,8 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
-use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, message};
+use crate::base::{deadline, protobuf};
 use crate::node::Node;
 use crate::pki::Credential;
 
@@ -134,6 +134,17 @@ impl Tls {
 }
 
 impl Session {
+    /// Begins a gRPC call. Its body has the answers, and its headers or trailers the status.
+    pub async fn call(
+        &self,
+        method: &str,
+        message: &[u8],
+    ) -> Result<Response<hyper::body::Incoming>> {
+        let request = Request::post(format!("https://localhost/{method}"));
+        let request = request.header("content-type", "application/grpc").header("te", "trailers");
+        Ok(self.0.clone().send_request(request.body(protobuf::frame(message).into())?).await?)
+    }
+
     pub async fn post(&self, path: &str, body: String) -> Result<(StatusCode, String)> {
         let request = Request::post(format!("https://localhost{path}")).body(body.into())?;
         text(self.0.clone().send_request(request).await?).await

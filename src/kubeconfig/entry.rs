@@ -48,6 +48,10 @@ impl Entry {
         &self.name
     }
 
+    pub fn server(&self) -> Option<&str> {
+        self.cluster.get("server")?.as_str()
+    }
+
     #[must_use]
     pub fn with_server(mut self, url: impl Into<String>) -> Self {
         self.cluster.insert("server".into(), url.into().into());

@@ -19,9 +19,14 @@ pub use self::temporary::Temporary;
 use crate::base::error::{Hint, Result, WrapErr, combine, eyre};
 use crate::base::os;
 
+/// Returns the file that [`merge`] writes to.
+pub fn file(explicit: Option<&Path>) -> Result<PathBuf> {
+    target(candidates(explicit))
+}
+
 /// Adds or replaces the entry and makes it current. Returns the file that was written.
 pub fn merge(explicit: Option<&Path>, entry: &Entry) -> Result<PathBuf> {
-    let path = target(candidates(explicit))?;
+    let path = file(explicit)?;
     // The entry holds the key of the cluster's administrator.
     os::close_to_strangers(&path);
     edit(&path, |document| document.merge(entry))?;
@@ -49,13 +54,13 @@ pub fn clusters_on(explicit: Option<&Path>, engine: &str) -> BTreeSet<String> {
 
 /// Returns the file that [`merge`] would write to, if other users can read it.
 pub fn exposed(explicit: Option<&Path>) -> Option<PathBuf> {
-    let path = target(candidates(explicit)).ok()?;
+    let path = file(explicit).ok()?;
     path.metadata().is_ok_and(|file| file.is_file() && os::others_can_read(&file)).then_some(path)
 }
 
 /// Finds out early whether [`merge`] would fail.
 pub fn check(explicit: Option<&Path>) -> Result<()> {
-    let path = target(candidates(explicit))?;
+    let path = file(explicit)?;
     let check = || Document::parse(file::read(&path)?).and_then(|_| file::check_writable(&path));
     check().wrap_err_with(|| format!("cannot use the kubeconfig {}", path.display()))
 }

@@ -15,7 +15,9 @@ pub struct Temporary {
 impl Temporary {
     /// `prefix` begins the name of the file's directory.
     pub fn new(prefix: &str) -> Result<Self> {
-        let home = tempfile::Builder::new().prefix(prefix).tempdir();
+        let mut builder = tempfile::Builder::new();
+        crate::base::os::make_private(&mut builder);
+        let home = builder.prefix(prefix).tempdir();
         let home = home.wrap_err("cannot make a temporary directory")?;
         Ok(Self { path: std::path::absolute(home.path().join("kubeconfig"))?, _home: home })
     }

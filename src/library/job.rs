@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
-use super::Error;
+use super::error::Error;
 use crate::base::error::{Result, eyre};
 use crate::base::{deadline, secrets};
 use crate::engine::Engine;

@@ -10,6 +10,7 @@ use semver::Version;
 use tar::{EntryType, Header};
 
 use super::Node;
+use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, bail, ensure, eyre};
 use crate::render::FileSet;
 use crate::render::paths::VERSION;
@@ -155,6 +156,18 @@ impl Node {
     }
 
     async fn fetch(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        if let Some(runner) = self.single_runner() {
+            let args = ["cat", "--", path].map(String::from);
+            let read = deadline::within(
+                deadline::secs(60),
+                "it",
+                runner.run(&self.engine, &self.id, &args),
+            )
+            .await?;
+            let complaint = String::from_utf8_lossy(&read.stderr);
+            ensure!(read.code == 0 || complaint.contains("No such file"), "{}", complaint.trim());
+            return Ok((read.code == 0).then_some(read.stdout));
+        }
         let mut path = path.to_owned();
         // The engine resolves a whole chain of links at once.
         for _ in 0..2 {

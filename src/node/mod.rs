@@ -38,6 +38,16 @@ impl Node {
         Self { runners: Some(Runners::default()), ..self.clone() }
     }
 
+    /// Returns a handle on a running node whose commands and reads take turns in one exec. A tunnel takes
+    /// that exec over.
+    pub fn through_one_exec(&self) -> Self {
+        Self { runners: Some(Runners::single()), ..self.clone() }
+    }
+
+    fn single_runner(&self) -> Option<&Runners> {
+        self.runners.as_ref().filter(|runners| runners.is_single())
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }

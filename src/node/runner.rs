@@ -5,6 +5,7 @@
 use std::sync::{Arc, Mutex};
 
 use futures::TryStreamExt;
+use futures::future::OptionFuture;
 use tokio::io::AsyncWriteExt;
 
 use crate::base::error::{Result, ensure, eyre};
@@ -15,7 +16,11 @@ const CODE_DIGITS: usize = 3;
 
 /// A node's idle runners. Dropping the last clone ends them.
 #[derive(Clone, Default)]
-pub(super) struct Runners(Arc<Mutex<Vec<Runner>>>);
+pub(super) struct Runners {
+    idle: Arc<Mutex<Vec<Runner>>>,
+    /// If this is set, commands take turns, so that one runner serves all.
+    turn: Option<Arc<tokio::sync::Mutex<()>>>,
+}
 
 struct Runner {
     exec: Exec,
@@ -29,20 +34,41 @@ pub(super) struct Finished {
 }
 
 impl Runners {
+    pub fn single() -> Self {
+        Self { turn: Some(Arc::default()), ..Self::default() }
+    }
+
+    pub fn is_single(&self) -> bool {
+        self.turn.is_some()
+    }
+
     /// Runs a command. A runner whose command fails to end, or is no longer awaited, is not used
     /// again.
     pub async fn run(&self, engine: &Engine, container: &str, args: &[String]) -> Result<Finished> {
+        let _turn = OptionFuture::from(self.turn.as_ref().map(|turn| turn.lock())).await;
+        let mut runner = self.send(engine, container, args).await?;
+        let finished = runner.finish().await?;
+        if let Ok(mut idle) = self.idle.lock() {
+            idle.push(runner);
+        }
+        Ok(finished)
+    }
+
+    /// Has a runner become this command, which gets its input and output.
+    pub async fn exec(&self, engine: &Engine, container: &str, args: &[String]) -> Result<Exec> {
+        Ok(self.send(engine, container, &[&["exec".to_owned()], args].concat()).await?.exec)
+    }
+
+    async fn send(&self, engine: &Engine, container: &str, args: &[String]) -> Result<Runner> {
         let request = request(args)?;
-        let idle = self.0.lock().ok().and_then(|mut idle| idle.pop());
+        let idle = self.idle.lock().ok().and_then(|mut idle| idle.pop());
         let mut runner = match idle {
             Some(runner) => runner,
             None => Runner::start(engine, container).await?,
         };
-        let finished = runner.run(&request).await?;
-        if let Ok(mut idle) = self.0.lock() {
-            idle.push(runner);
-        }
-        Ok(finished)
+        runner.exec.input.write_all(request.as_bytes()).await?;
+        runner.exec.input.flush().await?;
+        Ok(runner)
     }
 }
 
@@ -60,9 +86,7 @@ impl Runner {
         Ok(Self { exec: engine.exec(container, &args, true).await?, mark })
     }
 
-    async fn run(&mut self, request: &str) -> Result<Finished> {
-        self.exec.input.write_all(request.as_bytes()).await?;
-        self.exec.input.flush().await?;
+    async fn finish(&mut self) -> Result<Finished> {
         let mut stdout = Vec::new();
         let mut stderr = Vec::new();
         while let Some(frame) = self.exec.output.try_next().await? {

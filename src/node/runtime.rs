@@ -10,11 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use super::Node;
 use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, ensure, eyre};
-use crate::base::protobuf::{self, Message, encode, encode_number};
+use crate::base::protobuf::{self, encode, encode_number};
 use crate::base::script::script;
 
-/// A gRPC message begins with a flag for compression, and with its length.
-const HEADER_BYTES: usize = 5;
 const CONTAINER_RUNNING: u64 = 1;
 
 #[derive(Clone, Debug, Default)]
@@ -57,7 +55,7 @@ impl Node {
         request.extend(command.iter().flat_map(|word| encode(2, word.as_bytes())));
         request.extend(encode_number(3, whole_seconds(limit)));
         let answer = self.call_runtime("ExecSync", &request, limit).await?;
-        let code = Message::parse(&answer).map_or(0, |answer| answer.integer(3));
+        let code = protobuf::integer(&answer, 3);
         ensure!(code == 0, "it has failed: {}", text(&answer, &[2]).trim());
         Ok(())
     }
@@ -71,8 +69,7 @@ impl Node {
 
     /// Calls a CRI method. `takes` is how long the runtime may wait on purpose.
     async fn call_runtime(&self, method: &str, request: &[u8], takes: Duration) -> Result<Vec<u8>> {
-        let length = u32::try_from(request.len())?.to_be_bytes();
-        let request = BASE64_STANDARD.encode([&[0], &length[..], request].concat());
+        let request = BASE64_STANDARD.encode(protobuf::frame(request));
         let call = async {
             let command = self.command(script!("call-runtime")).args([method, &request]);
             let output =
@@ -81,8 +78,9 @@ impl Node {
             let refusal = header("grpc-message: ").unwrap_or(&output.stderr).trim();
             ensure!(header("grpc-status: ").map(str::trim) == Some("0"), "{refusal}");
             let answer = BASE64_STANDARD.decode(output.stdout.trim())?;
-            let message = answer.get(HEADER_BYTES..).filter(|all| protobuf::fields(all).is_some());
-            message.map(Vec::from).ok_or_else(|| eyre!("its answer is cut short"))
+            let (message, _) =
+                protobuf::unframe(&answer).ok_or_else(|| eyre!("its answer is cut short"))?;
+            Ok(message.into())
         };
         call.await.wrap_err_with(|| format!("{method} has failed in containerd on {}", self.name))
     }
@@ -94,6 +92,5 @@ fn whole_seconds(time: Duration) -> u64 {
 
 /// Follows field numbers through nested messages. An absent field is empty text.
 fn text(message: &[u8], path: &[u64]) -> String {
-    let found = protobuf::find(message, path).into_iter().next();
-    String::from_utf8_lossy(found.unwrap_or_default()).into_owned()
+    String::from_utf8_lossy(protobuf::first(message, path)).into_owned()
 }

@@ -29,7 +29,10 @@ impl Node {
         let port = port.to_string();
         let args: Vec<_> =
             script!("relay").into_iter().chain([host, &port]).map(String::from).collect();
-        let Exec { mut input, mut output, .. } = self.engine.exec(&self.id, &args, true).await?;
+        let Exec { mut input, mut output, .. } = match self.single_runner() {
+            Some(runner) => runner.exec(&self.engine, &self.id, &args).await?,
+            None => self.engine.exec(&self.id, &args, true).await?,
+        };
         let mut complaint = Vec::new();
         loop {
             match output.try_next().await? {

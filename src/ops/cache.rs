@@ -19,8 +19,8 @@ pub async fn fill(engine: &Engine, executor: &Executor, spec: ClusterSpec) -> Re
     let name = spec.name.to_string();
     let recipe =
         Recipe::Config { spec: spec.into(), setup: Default::default(), cache: Default::default() };
-    let cluster = Throwaway::create(engine, executor, name, recipe, None).await?;
-    let opened = Cluster::open(engine, &cluster.name).await;
+    let cluster = Throwaway::create(engine, executor, name, recipe, Default::default()).await?;
+    let opened = Cluster::open(engine, &cluster.cluster.name).await;
     let opened = with_cleanup(opened, cluster.delete(engine).await)?;
     let mut seen = BTreeSet::new();
     for member in opened.nodes().filter(|m| seen.insert((&m.engine_name, &m.container.image))) {

@@ -76,14 +76,12 @@ pub async fn exec(
 fn running_member<'a>(cluster: &'a Cluster, node: Option<&str>) -> Result<&'a Member> {
     let member = match node {
         None => cluster.control_plane()?,
-        Some(node) => match cluster.member(&format!("{}-{node}", cluster.name)) {
-            Some(member) if cluster.member(node).is_none() => member,
-            _ => {
-                let known = cluster.named(&[node.to_owned()]);
-                known.hint("a command goes after `--`, as in `kindrs exec -- crictl ps`")?;
-                cluster.get(node)?
-            }
-        },
+        Some(node) => {
+            let node = cluster.full_name(node);
+            let known = cluster.named(std::slice::from_ref(&node));
+            known.hint("a command goes after `--`, as in `kindrs exec -- crictl ps`")?;
+            cluster.get(&node)?
+        }
     };
     let node = member.name();
     let name = &cluster.name;

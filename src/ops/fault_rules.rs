@@ -1,4 +1,4 @@
-//! Network faults inside a node. They are rules in one nftables table, whose comments say what they are.
+//! A node's faults. Those of the network are rules in one nftables table, whose comments say what they are.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use crate::base::error::{Result, WrapErr, eyre};
 use crate::engine::{Container, State};
-use crate::node::Node;
+use crate::node::{Files, Node};
+use crate::render::paths::CRASHED;
 use crate::state::{Cluster, Member};
 
 const TABLE: &str = "inet kindrs-fault";
@@ -26,6 +27,7 @@ pub enum Kind {
     Partition { from: BTreeSet<String> },
     Loss { percent: f64 },
     Freeze,
+    Crash,
 }
 
 impl fmt::Display for Fault {
@@ -40,6 +42,7 @@ impl fmt::Display for Fault {
                 write!(f, "{node} loses {percent}% of the packets sent to it")
             }
             Kind::Freeze => write!(f, "{node} is frozen"),
+            Kind::Crash => write!(f, "{node} has lost its power"),
         }
     }
 }
@@ -84,18 +87,43 @@ fn cut_off(Container { name, state, mac, ipv4, ipv6, .. }: &Container) -> Result
 pub async fn follow(cluster: &Cluster, started: &[String]) -> Result<()> {
     let one = async |member: &Member| {
         // A node that is too broken to answer must not fail the start of another.
-        for fault in of(member).await.unwrap_or_default() {
-            let Kind::Partition { from } = fault.kind else { continue };
-            let peers = from.iter().filter_map(|name| cluster.member(name));
-            let rules: String =
-                peers.map(|peer| cut_off(&peer.container)).collect::<Result<_>>()?;
-            let flush = format!("flush chain {TABLE} incoming\nflush chain {TABLE} outgoing\n");
-            change(&member.node, flush + &rules).await?;
-        }
-        Ok(())
+        renew_partition(cluster, member, of(member).await.unwrap_or_default(), &[]).await
     };
-    let others = cluster.nodes().filter(|member| !started.contains(&member.container.name));
+    let others = cluster
+        .nodes()
+        .filter(|member| member.is_running() && !started.contains(&member.container.name));
     try_join_all(others.map(one)).await.map(drop)
+}
+
+/// Writes the partition among a node's `faults` again, without the peers that are `spared`.
+pub async fn renew_partition(
+    cluster: &Cluster,
+    member: &Member,
+    faults: Vec<Fault>,
+    spared: &[String],
+) -> Result<()> {
+    for fault in faults {
+        let Kind::Partition { from } = fault.kind else { continue };
+        let peers = from
+            .iter()
+            .filter(|name| !spared.contains(name))
+            .filter_map(|name| cluster.member(name));
+        let rules: String = peers.map(|peer| cut_off(&peer.container)).collect::<Result<_>>()?;
+        let flush = format!("flush chain {TABLE} incoming\nflush chain {TABLE} outgoing\n");
+        change(&member.node, flush + &rules).await?;
+    }
+    Ok(())
+}
+
+/// Tells this run of the container from all others, so that a mark needs no removing.
+fn run_of(member: &Member) -> String {
+    member.container.started.map(|time| time.to_string()).unwrap_or_default()
+}
+
+pub async fn crash(member: &Member) -> Result<()> {
+    member.thaw().await?;
+    member.node.write(&Files::new().file(CRASHED, 0o644, run_of(member))).await?;
+    member.node.engine().kill(member.node.id()).await
 }
 
 /// Replaces the loss that the node had.
@@ -123,6 +151,9 @@ pub async fn of(member: &Member) -> Result<Vec<Fault>> {
             let listing =
                 member.node.command(["nft", "list", "table"]).args(TABLE.split(' ')).output();
             parse(&listing.await.wrap_err("cannot look for faults")?.stdout)
+        }
+        State::Exited if member.node.read_text(CRASHED).await? == Some(run_of(member)) => {
+            vec![Kind::Crash]
         }
         _ => Vec::new(),
     };

@@ -2,10 +2,12 @@
 
 use futures::future::{join_all, try_join_all};
 
-use super::fault_rules;
 use super::transaction::{Request, Transaction};
-use crate::base::error::{Hint, Report, Result, all_ok, eyre};
+use super::{fault_rules, power, status};
+use crate::base::error::{Hint, Report, Result, all_ok, ensure, eyre, unless_interrupted};
 use crate::state::{Cluster, Member};
+use crate::tasks::lifecycle::power::check_durable;
+use crate::tasks::lifecycle::settle;
 
 fn not_running(member: &Member) -> Report {
     let name = member.name();
@@ -82,18 +84,68 @@ pub async fn freeze(request: &Request<'_>, nodes: &[String]) -> Result<()> {
     request.locked(freeze).await
 }
 
-/// Ends all faults, and goes on past failures.
-pub async fn heal(request: &Request<'_>) -> Result<()> {
-    let one = async |member: &Member| {
-        member.thaw().await?;
-        if member.is_node() && member.is_up() {
-            fault_rules::clear(&member.node).await
-        } else {
-            Ok(())
+/// Cuts the power of containers: their pods get no signal, and Kubernetes no notice.
+pub async fn crash(request: &Request<'_>, nodes: &[String]) -> Result<()> {
+    let crash = async |tx: &Transaction<'_>| {
+        let cluster = tx.recover().await?;
+        let members = cluster.named(nodes)?;
+        if let Some(member) = members.iter().find(|member| !member.is_up()) {
+            return Err(not_running(member));
         }
+        let servers = members.iter().filter(|member| member.group.is_server());
+        check_durable(&tx.env, &Vec::from_iter(servers.map(|member| member.name().to_owned())))
+            .await?;
+        try_join_all(members.into_iter().map(fault_rules::crash)).await.map(drop)
+    };
+    request.locked(crash).await
+}
+
+/// Ends the faults of these containers, or of all, and goes on past failures. Unless the request's wait is
+/// zero, it returns once they have recovered.
+pub async fn heal(request: &Request<'_>, nodes: &[String]) -> Result<()> {
+    let is_meant = |member: &Member| nodes.is_empty() || nodes.contains(&member.container.name);
+    // Returns the member's name if it has to be started.
+    let one = async |cluster: &Cluster, member: &Member| {
+        if !is_meant(member) {
+            fault_rules::renew_partition(cluster, member, fault_rules::of(member).await?, nodes)
+                .await?;
+        } else if member.is_up() {
+            member.thaw().await?;
+            if member.is_node() {
+                fault_rules::clear(&member.node).await?;
+            }
+        } else if !fault_rules::of(member).await?.is_empty() {
+            return Ok(Some(member.name().to_owned()));
+        }
+        Result::<_>::Ok(None)
     };
     let heal = async |tx: &Transaction<'_>| {
-        all_ok(join_all(tx.recover().await?.members.iter().map(one)).await)
+        let cluster = tx.recover().await?;
+        cluster.named(nodes)?;
+        let results = join_all(cluster.members.iter().map(|member| one(&cluster, member))).await;
+        let crashed: Vec<_> = results.iter().flatten().flatten().cloned().collect();
+        all_ok(results).map(|()| crashed)
     };
-    request.locked(heal).await
+    let crashed = request.locked(heal).await?;
+    if !crashed.is_empty() {
+        Box::pin(power::start(request, &crashed)).await?;
+    }
+    let env = &request.env();
+    if env.wait.is_zero() {
+        return Ok(());
+    }
+    let cluster = env.cluster().await?;
+    let healed = cluster.nodes().filter(|member| is_meant(member) && member.is_running());
+    settle::await_usable(env, &Vec::from_iter(healed.map(|member| member.name().to_owned())))
+        .await?;
+    if nodes.is_empty() && cluster.members.iter().all(Member::is_running) {
+        let healthy = status::await_healthy(request.engine, request.name, env.wait);
+        let problems = unless_interrupted(&env.executor.interrupt, healthy).await?;
+        ensure!(
+            problems.is_empty(),
+            "the faults have ended, but the cluster has not recovered:\n- {}",
+            problems.join("\n- ")
+        );
+    }
+    Ok(())
 }

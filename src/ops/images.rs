@@ -38,7 +38,7 @@ impl TargetNodes {
         let cluster = Cluster::open(engine, cluster).await?;
         let (members, scope) = match names {
             [] => (cluster.nodes().collect(), Scope::Cluster),
-            _ => (cluster.named(names)?, Scope::SomeNodes),
+            _ => (cluster.named(&cluster.full_names(names))?, Scope::SomeNodes),
         };
         ensure!(!members.is_empty(), "cluster {:?} has no nodes", cluster.name);
         for member in &members {

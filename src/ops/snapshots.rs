@@ -1,11 +1,13 @@
 //! Taking a snapshot, and bringing a cluster back to one.
 
 use super::perform;
+use super::reset::take_first_baseline;
 use super::transaction::{Request, Transaction};
 use crate::base::error::{Hint, Result, WrapErr, message};
 use crate::kubeconfig;
 use crate::plan::{self, Step};
 use crate::provision::access;
+use crate::reset::Extent;
 use crate::snapshot::{Manifest, Snapshot};
 use crate::state::{Cluster, Depth};
 use crate::tasks::lifecycle::{power, restore, save, settle};
@@ -68,5 +70,7 @@ pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
     let waited = settle::await_workloads(&request.env(), &saved).await;
     waited
         .wrap_err("the cluster is restored, but not all of its workloads are back")
-        .hint("a longer --wait gives them more time, and --wait 0s does not wait for them")
+        .hint("a longer --wait gives them more time, and --wait 0s does not wait for them")?;
+    take_first_baseline(request, Extent::Any).await;
+    Ok(())
 }

@@ -1,23 +1,17 @@
-//! A cluster that lasts for one test, and no longer than this process. It has a kubeconfig of its own.
-
-use std::path::{Path, PathBuf};
-
-use tokio::process::Command;
+//! A cluster that lasts for one test, and no longer than this process.
 
 use super::create::{OnFailure, Recipe, create};
+use super::delete;
+use super::owned::Owned;
 use super::transaction::Request;
-use super::{delete, logs};
 use crate::base::error::{Hint, Result, WrapErr, eyre, message, with_cleanup};
 use crate::engine::Engine;
-use crate::kubeconfig::Temporary;
 use crate::pipeline::Executor;
-use crate::setup::aim_at;
-use crate::state::Cluster;
+use crate::state::labels;
 use crate::tasks::Reapers;
 
 pub struct Throwaway {
-    pub name: String,
-    pub kubeconfig: Temporary,
+    pub cluster: Owned,
     reapers: Reapers,
 }
 
@@ -26,51 +20,48 @@ pub fn fresh_name() -> String {
     format!("run-{:08x}", rand::random::<u32>())
 }
 
+pub async fn is_one(engine: &Engine, cluster: &str) -> Result<bool> {
+    Ok(!engine.list_containers(labels::REAPER, Some(cluster)).await?.is_empty())
+}
+
 impl Throwaway {
-    /// Creates the cluster. A failure leaves no cluster, and the nodes' logs in `logs` or a
-    /// temporary directory.
+    /// Creates the cluster. A failure leaves its logs, and no cluster unless `on_failure` says so.
     pub async fn create(
         engine: &Engine,
         executor: &Executor,
         name: String,
         recipe: Recipe,
-        logs: Option<&Path>,
+        on_failure: OnFailure<'_>,
     ) -> Result<Self> {
-        let kubeconfig = Temporary::new("kindrs-run-")?;
-        let this = Self { name, kubeconfig, reapers: Reapers::default() };
-        let request = Request::new(engine, executor, &this.name, Some(&this.kubeconfig.path));
-        let request = Request { reapers: Some(&this.reapers), ..request };
-        let outcome = match create(&request, recipe, OnFailure { retain: false, logs }).await {
+        let this = Self { cluster: Owned::new(name)?, reapers: Reapers::default() };
+        let Owned { name, kubeconfig } = &this.cluster;
+        let request = Request::new(engine, executor, name, Some(&kubeconfig.path));
+        let request = Request { reapers: Some(&this.reapers), keeps_logs: true, ..request };
+        let outcome = match create(&request, recipe, on_failure).await {
             Ok(outcome) => outcome,
-            Err(error) => return with_cleanup(Err(error), this.reapers.dismiss().await),
+            Err(error) => return with_cleanup(Err(error), this.retain().await),
         };
         let Err(error) = outcome.into_result() else { return Ok(this) };
+        if on_failure.retain {
+            return with_cleanup(Err(error), this.retain().await);
+        }
         // Its hints speak of a cluster that is kept.
         let error = eyre!(message(&error));
-        let error = match this.save_logs(engine, logs).await {
+        let error = match this.cluster.save_logs(engine, on_failure.logs).await {
             Ok(dir) => error.hint(format!("the nodes' logs are in {}", dir.display())),
             Err(_) => error,
         };
         with_cleanup(Err(error), this.delete(engine).await)
     }
 
-    /// Makes this cluster the only one that the program finds.
-    pub fn aim(&self, command: &mut Command) {
-        aim_at(command, &self.name, &self.kubeconfig.path);
-    }
-
-    /// Saves what it can, and returns where.
-    pub async fn save_logs(&self, engine: &Engine, dir: Option<&Path>) -> Result<PathBuf> {
-        let cluster = Cluster::open(engine, &self.name).await?;
-        let nodes: Vec<_> = cluster.nodes().map(|member| member.node.clone()).collect();
-        logs::salvage(engine, &nodes, dir).await
+    /// Lets the cluster outlive this process.
+    pub async fn retain(&self) -> Result<()> {
+        self.reapers.dismiss().await
     }
 
     pub async fn delete(&self, engine: &Engine) -> Result<()> {
-        let name = &self.name;
-        // The test may have spoilt its kubeconfig, which goes anyway.
-        let nowhere = self.kubeconfig.path.with_file_name("none");
-        let deleted = delete::delete(engine, name, Some(&nowhere)).await.map(drop);
+        let name = &self.cluster.name;
+        let deleted = delete::delete(engine, name, Some(&self.cluster.nowhere())).await.map(drop);
         deleted
             .wrap_err(format!("cannot delete cluster {name:?}"))
             .hint(format!("run `kindrs delete cluster --name {name}`"))

@@ -35,6 +35,8 @@ pub struct Request<'a> {
     pub no_cache: bool,
     /// This is set for a new cluster that must not outlive this process.
     pub reapers: Option<&'a Reapers>,
+    /// Whether a new cluster keeps the logs of deleted pods.
+    pub keeps_logs: bool,
 }
 
 impl<'a> Request<'a> {
@@ -54,6 +56,7 @@ impl<'a> Request<'a> {
             grace_limit: None,
             no_cache: false,
             reapers: None,
+            keeps_logs: false,
         }
     }
 

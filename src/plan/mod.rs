@@ -13,6 +13,7 @@ pub mod power;
 pub mod prune;
 pub mod quorum;
 pub mod recover;
+pub mod reset;
 pub mod resize;
 pub mod rollback;
 pub mod rollout;

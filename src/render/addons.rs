@@ -6,7 +6,7 @@ use super::kubeadm::Effective;
 use super::volumes::PROVISIONER;
 use crate::base::error::Result;
 use crate::base::yaml;
-use crate::config::ZONE_LABEL;
+use crate::config::{ClusterSpec, ZONE_LABEL};
 
 /// Reads what `kubeadm --print-manifest` wrote. Its notices, such as `[patches] Reading ...`, share
 /// that output, and no line of a manifest begins as they do.
@@ -44,6 +44,21 @@ pub fn spread_dns(object: &mut Value) {
         "labelSelector": {"matchLabels": {"k8s-app": "kube-dns"}},
         "matchLabelKeys": ["pod-template-hash"],
     }]);
+}
+
+/// Keeps a Deployment's pods on control planes, so that they outlast the loss of a worker. It changes
+/// nothing on a sole node, or if the user's own taints would keep them off.
+pub fn keep_on_control_planes(object: &mut Value, spec: &ClusterSpec, effective: &Effective) {
+    const ROLE: &str = "node-role.kubernetes.io/control-plane";
+    let tolerations = object.pointer("/spec/template/spec/tolerations").and_then(Value::as_array);
+    let is_welcome = tolerations.is_some_and(|all| all.iter().any(|one| one["key"] == ROLE))
+        && effective
+            .taints
+            .iter()
+            .all(|taint| taint["key"] == ROLE || taint["effect"] == "PreferNoSchedule");
+    if object["kind"] == "Deployment" && spec.nodes.len() > 1 && is_welcome {
+        object["spec"]["template"]["spec"]["nodeSelector"][ROLE] = "".into();
+    }
 }
 
 /// kubeadm's Corefile keeps the cluster's names out of the cache with `disable` lines. A CoreDNS that

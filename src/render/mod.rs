@@ -18,6 +18,7 @@ pub mod paths;
 pub mod pod_ranges;
 pub mod pod_routes;
 pub mod registries;
+pub mod stored;
 mod texts;
 pub mod volumes;
 

@@ -20,6 +20,9 @@ pub const AGENT: &str = "/usr/local/lib/kindrs-agent";
 /// Where every node of a cluster has the same volume, for claims that pods on several nodes use.
 pub const SHARED: &str = "/var/local-path-shared";
 
+/// The copies of volumes that a reset goes back to.
+pub const BASELINES: &str = "/var/lib/kindrs/baselines";
+
 // What kubeadm writes.
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const MANAGER_LOGIN: &str = "/etc/kubernetes/controller-manager.conf";
@@ -54,6 +57,9 @@ pub const SERVING_CA: &str = "/kind/kindrs/serving-ca";
 pub const LIMITS: &str = "/kind/kindrs/limits";
 /// The addresses for Services, one on a line. `announce` runs while this exists.
 pub const SERVICE_ADDRESSES: &str = "/kind/kindrs/service-addresses";
+
+/// The start time of the container's run that `fault crash` has ended.
+pub const CRASHED: &str = "/kind/kindrs/crashed";
 
 // Markers of work in progress. They are emptied to end it, as the engine cannot delete a file.
 /// This marker is set from a node's creation until it is part of the cluster.

@@ -14,7 +14,7 @@ pub const PROVISIONER: &str = "rancher.io/local-path";
 pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 pub const NODE: &str = "local.path.provisioner/selected-node";
-const LOCAL: &str = "/var/local-path-provisioner";
+pub const LOCAL: &str = "/var/local-path-provisioner";
 
 /// Where directories lie.
 #[derive(Clone, Copy, Debug, PartialEq)]

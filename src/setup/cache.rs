@@ -28,6 +28,18 @@ pub struct Slot<'a> {
     has_failed: Cell<bool>,
 }
 
+/// Returns a digest of all that goes into a cluster, whatever its name. It gets the node images if need be.
+pub async fn digest(env: &Env, spec: &ClusterSpec, inputs: &[Inputs]) -> Result<String> {
+    let own = [
+        format!("{} {RULES}", env!("CARGO_PKG_VERSION")),
+        stored::encode(&ClusterSpec { provenance: None, ..spec.renamed(ClusterName::default()) })?,
+    ];
+    let images = node_images(env, spec).await?;
+    let steps = inputs.iter().flat_map(|one| &one.digest);
+    let parts: Vec<_> = own.iter().chain(&images).chain(steps).map(String::as_str).collect();
+    Ok(hex::encode(Sha256::digest(parts.join("\n"))))
+}
+
 impl<'a> Slot<'a> {
     /// Returns `None`, after saying why, if such a cluster cannot come from the cache.
     pub async fn new(
@@ -55,17 +67,7 @@ impl<'a> Slot<'a> {
             events.warn(format!("the setup cache is not used: {}", message(&error)));
             return Ok(None);
         }
-        let own = [
-            format!("{} {RULES}", env!("CARGO_PKG_VERSION")),
-            stored::encode(&ClusterSpec {
-                provenance: None,
-                ..spec.renamed(ClusterName::default())
-            })?,
-        ];
-        let images = node_images(env, spec).await?;
-        let steps = inputs.iter().flat_map(|one| &one.digest);
-        let parts: Vec<_> = own.iter().chain(&images).chain(steps).map(String::as_str).collect();
-        let key = hex::encode(Sha256::digest(parts.join("\n")));
+        let key = digest(env, spec, inputs).await?;
         Ok(Some(Self { env, directory, key, inputs: inputs.into(), has_failed: Cell::new(false) }))
     }
 

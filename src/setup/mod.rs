@@ -16,7 +16,7 @@ mod undo;
 mod update;
 mod variables;
 
-pub use self::cache::Slot;
+pub use self::cache::{Slot, digest};
 pub use self::inputs::survey;
 pub use self::install::{Start, install};
 pub use self::tags::ensure_tags_unmoved;

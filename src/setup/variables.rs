@@ -72,15 +72,18 @@ const BASE: [&str; 37] = [
     "USERPROFILE",
 ];
 
+/// The variables that name the cluster, for kind and for kubebuilder's Makefile.
+const NAMES: [&str; 2] = ["KIND_CLUSTER_NAME", "KIND_CLUSTER"];
+
 /// Makes this cluster the only one that the program finds.
 pub fn aim_at(command: &mut Command, cluster: &str, kubeconfig: &Path) {
     remove(command, |name| is_among(name, &OTHER_CLUSTER));
-    command.env("KUBECONFIG", kubeconfig).env("KIND_CLUSTER_NAME", cluster);
+    command.env("KUBECONFIG", kubeconfig).envs(NAMES.map(|name| (name, cluster)));
 }
 
 /// Leaves the program only the base and the `declared` variables, so that no other can change its result.
 pub(super) fn confine(command: &mut Command, declared: &[String]) {
-    let is_own = |name: &OsStr| name == "KUBECONFIG" || name == "KIND_CLUSTER_NAME";
+    let is_own = |name: &OsStr| name == "KUBECONFIG" || NAMES.iter().any(|own| name == *own);
     let is_declared = |name: &OsStr| declared.iter().any(|other| name == other.as_str());
     remove(command, |name| !is_own(name) && !is_declared(name) && !is_among(name, &BASE));
 }

@@ -18,6 +18,7 @@ use crate::engine::{Container, Engine, Volume};
 use crate::etcd::{Database, Directories};
 use crate::pki::Roots;
 use crate::render::clone::is_credential;
+use crate::render::paths::BASELINES;
 use crate::state::{Cluster, Member, labels, shared, stored};
 
 pub struct Draft {
@@ -126,7 +127,9 @@ impl Draft {
         };
         let volume = volume_of(&member.container)?;
         let file = volume_file(member.name());
-        tokio::try_join!(root, self.storage.pack(volume, &file, &left_out.in_var)).map(drop)
+        // What comes from a snapshot gets a baseline of its own.
+        let in_var = [&left_out.in_var[..], &[BASELINES]].concat();
+        tokio::try_join!(root, self.storage.pack(volume, &file, &in_var)).map(drop)
     }
 
     /// Reads the database of a paused node's etcd. Returns `None` if it is not in the node's

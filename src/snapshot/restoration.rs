@@ -14,6 +14,7 @@ use crate::base::error::Result;
 use crate::config::ClusterSpec;
 use crate::node::Node;
 use crate::render::FileSet;
+use crate::render::stored::OWN_KEYS;
 
 /// The file on a restored node that holds the revision above which its etcd started.
 const FLOOR: &str = "/kind/kindrs/revision-floor";
@@ -78,7 +79,8 @@ impl<'a> Restoration<'a> {
         let make = async || {
             let Some(saved) = source.database(self.spec).await? else { return Ok(None) };
             let floor = floor(saved.revision().max(self.previous_floor), Timestamp::now());
-            let file = saved.rewrite(floor, |_, value| Ok(Some(value)))?;
+            let file = saved
+                .rewrite(floor, |key, value| Ok((!key.starts_with(OWN_KEYS)).then_some(value)))?;
             Result::<_>::Ok(Some((Mutex::new(file), floor)))
         };
         self.database.get_or_try_init(make).await.map(Option::as_ref)

@@ -9,7 +9,7 @@ use super::observed::check_names;
 use super::roster::{Away, Roster, ensure_none_away};
 use super::{labels, stored};
 use crate::base::error::{Hint, Result, eyre};
-use crate::config::ClusterSpec;
+use crate::config::{ClusterSpec, Role};
 use crate::engine::{Container, Engine};
 use crate::image;
 
@@ -150,6 +150,19 @@ impl Cluster {
         check_names(&self.name, known, names)
             .or_else(|error| self.ensure_whole().and(Err(error)))?;
         Ok(self.members.iter().filter(|m| names.iter().any(|name| name == m.name())).collect())
+    }
+
+    /// Returns a container's name, given that or the part after the cluster's name. It need not exist.
+    pub fn full_name(&self, name: &str) -> String {
+        let full = format!("{}-{name}", self.name);
+        let role = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let is_short =
+            self.member(&full).is_some() || Role::ALL.iter().any(|own| own.name() == role);
+        if is_short && self.member(name).is_none() { full } else { name.to_owned() }
+    }
+
+    pub fn full_names(&self, names: &[String]) -> Vec<String> {
+        names.iter().map(|name| self.full_name(name)).collect()
     }
 
     /// Returns a running control plane if there is one, else a stopped one.

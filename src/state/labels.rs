@@ -20,6 +20,11 @@ pub const CLONED: &str = "io.kindrs.cloned";
 /// Marks the helper that deletes the named cluster once its owner has ended.
 pub const REAPER: &str = "io.kindrs.reaper";
 
+/// Marks the container that keeps the named pool.
+pub const POOL: &str = "io.kindrs.pool";
+/// Holds a pool's settings, as JSON.
+pub const POOL_SETTINGS: &str = "io.kindrs.pool.settings";
+
 /// Marks a helper that publishes a port of the named cluster.
 pub const PORT: &str = "io.kindrs.port";
 /// Holds a port helper's target as JSON, unless that is a port of the nodes.

@@ -11,6 +11,8 @@ use crate::base::deadline;
 use crate::base::error::{self, Hint, Report, Result, eyre};
 use crate::engine::{Container, ContainerSpec, Engine, Held, NameInUse, State};
 
+const BRIEF: Duration = Duration::from_secs(3);
+
 pub struct Lock {
     held: Held,
     watch: JoinHandle<()>,
@@ -42,10 +44,14 @@ impl Lock {
         Self::take(engine, cluster, image, Duration::ZERO, on_loss).await
     }
 
-    /// Takes the lock for deleting, which mostly ends before the container need start, and which has to work where
-    /// none can be made, as on a full disk.
+    /// Takes the lock for work that mostly ends before the container need start.
+    pub async fn briefly(engine: &Engine, cluster: &str, image: &str) -> Result<Self> {
+        Self::take(engine, cluster, image, BRIEF, || ()).await
+    }
+
+    /// Takes the lock for deleting, which has to work where no container can be made, as on a full disk.
     pub async fn if_possible(engine: &Engine, cluster: &str, image: &str) -> Result<Option<Self>> {
-        match Self::take(engine, cluster, image, Duration::from_secs(3), || ()).await {
+        match Self::briefly(engine, cluster, image).await {
             Ok(lock) => Ok(Some(lock)),
             Err(error) if Self::is_refusal(&error) => Err(error),
             Err(_) => Self::ensure_free(engine, cluster).await.map(|()| None),

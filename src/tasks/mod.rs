@@ -4,6 +4,6 @@ pub mod commit;
 pub mod create;
 pub mod lifecycle;
 pub mod membership;
-mod reaper;
+pub mod reaper;
 
 pub use self::reaper::Reapers;

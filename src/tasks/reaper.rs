@@ -59,6 +59,25 @@ impl Reapers {
     }
 }
 
+/// Describes a container whose script deletes clusters. It gets `first`, the script that thaws pods, and the `rest`.
+pub fn deleting(
+    engine: &Engine,
+    script: [&str; 4],
+    first: String,
+    rest: Vec<String>,
+) -> ContainerSpec {
+    let [.., thaw, _] = script!("thaw-pods");
+    let &Facts { cgroup_v2, rootless, .. } = engine.facts();
+    ContainerSpec {
+        entrypoint: Some(script.map(String::from).into()),
+        command: Some([vec![first, thaw.into()], rest].concat()),
+        binds: Vec::from_iter((!cgroup_v2 && !rootless).then(Bind::freezer)),
+        // An engine that shuts down must not wait for it.
+        stop_signal: Some("SIGKILL".into()),
+        ..ContainerSpec::default()
+    }
+}
+
 impl Reaper {
     /// Starts a reaper in the background. The cluster works without one, so a failure is only a
     /// warning.
@@ -71,18 +90,11 @@ impl Reaper {
                 message(&error)
             ));
         });
-        let [.., thaw, _] = script!("thaw-pods");
-        let &Facts { cgroup_v2, rootless, .. } = engine.facts();
         let spec = ContainerSpec {
             name: format!("{name}_reaper-{}", env.run),
             image,
             labels: [labels::HELPER, labels::REAPER].map(|key| (key.into(), name.clone())).into(),
-            entrypoint: Some(script!("reap").map(String::from).into()),
-            command: Some(vec![name.clone(), thaw.into()]),
-            binds: Vec::from_iter((!cgroup_v2 && !rootless).then(Bind::freezer)),
-            // An engine that shuts down must not wait for it.
-            stop_signal: Some("SIGKILL".into()),
-            ..ContainerSpec::default()
+            ..deleting(&engine, script!("reap", using "engine.sh"), name.clone(), Vec::new())
         };
         let held = engine.hold_with_socket(&spec).await.map_err(&*warn).ok()?;
         let id = held.id.clone();

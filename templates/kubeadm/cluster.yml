@@ -11,6 +11,10 @@ apiServer:
     {%- if !gates.is_empty() %}
     feature-gates: {{ self::pairs(gates)|json }}
     {%- endif %}
+    {%- if let Some(secs) = spec.extras.failover_secs %}
+    default-not-ready-toleration-seconds: "{{ secs }}"
+    default-unreachable-toleration-seconds: "{{ secs }}"
+    {%- endif %}
 controllerManager:
   extraArgs:
     {%- if !gates.is_empty() %}
@@ -23,6 +27,12 @@ controllerManager:
     # At the default limit, starting the controllers takes several seconds.
     kube-api-qps: "300"
     kube-api-burst: "600"
+    {%- if let Some(secs) = spec.extras.failover_secs %}
+    node-monitor-grace-period: "{{ secs }}s"
+    node-monitor-period: 1s
+    # By default, a second failed node would wait ten seconds for its turn.
+    node-eviction-rate: "10"
+    {%- endif %}
     {%- if let Some((duration, renewal)) = self.lease() %}
     leader-elect-lease-duration: {{ duration }}
     leader-elect-renew-deadline: {{ renewal }}

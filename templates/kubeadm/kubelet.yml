@@ -13,6 +13,10 @@ oomScoreAdj: {{ score }}
 address: "::"
 healthzBindAddress: "::"
 {%- endif %}
+{%- if let Some(secs) = spec.extras.failover_secs %}
+# The kubelet renews its lease four times in this long.
+nodeLeaseDurationSeconds: {{ secs }}
+{%- endif %}
 # The disk is the host's, so how full it is says nothing about this node.
 imageGCHighThresholdPercent: 100
 evictionHard:

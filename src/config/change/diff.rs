@@ -141,6 +141,7 @@ fn fixed_fields(a: &ClusterSpec, b: &ClusterSpec) -> impl Iterator<Item = &'stat
         ("networking.kubeProxyMode", x.kube_proxy_mode != y.kube_proxy_mode),
         ("networking.dnsSearch", x.dns_search != y.dns_search),
         ("featureGates", a.feature_gates != b.feature_gates),
+        ("failoverAfter", a.extras.failover_secs != b.extras.failover_secs),
         ("runtimeConfig", a.runtime_config != b.runtime_config),
         ("kubeadmConfigPatches", !same_patches),
         ("containerdConfigPatches", !a.containerd_patches.matches(&b.containerd_patches)),

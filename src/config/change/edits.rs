@@ -138,8 +138,16 @@ fn node_entries(node: &NodeSpec) -> Entries {
 
 fn cluster_entries(spec: &ClusterSpec) -> Entries {
     let mut entries = Entries::default();
-    let Extras { files, cloud_provider, registries, trusted_cas, local_registry, ingress, metrics } =
-        &spec.extras;
+    let Extras {
+        files,
+        cloud_provider,
+        registries,
+        trusted_cas,
+        local_registry,
+        ingress,
+        metrics,
+        failover_secs: _,
+    } = &spec.extras;
     entries.add("networking.apiServerPort", port_number(spec.networking.api_server_port));
     entries.add("networking.apiProxy", word(spec.networking.api_proxy));
     entries.add("networking.loadBalancer", spec.networking.load_balancer);

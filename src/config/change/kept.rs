@@ -7,9 +7,19 @@ use crate::config::read::load::{Loaded, parse};
 use crate::config::read::mounts;
 use crate::config::read::overrides::{Overrides, chosen};
 use crate::config::spec::format::OWN_API_VERSION;
+use crate::config::spec::setup::Setup;
 use crate::config::spec::{
-    ClusterSpec, Flag, FlagRecord, HostPort, PortMapping, Role, add_devices,
+    ClusterSpec, Flag, FlagRecord, HostPort, PortMapping, Role, WrittenSetup, add_devices,
 };
+
+impl WrittenSetup {
+    pub fn read(&self) -> Result<Setup> {
+        let mut config = serde_json::json!({"kind": "Cluster", "apiVersion": OWN_API_VERSION});
+        self.add_to(&mut config);
+        let text = crate::base::yaml::to_string(&config)?;
+        Ok(parse(text.as_bytes(), "the setup", &Overrides::default())?.setup)
+    }
+}
 
 impl Loaded {
     /// Takes over what the config leaves to the cluster `current`: stored secrets and steps, and what
@@ -19,10 +29,7 @@ impl Loaded {
         if let Some(written) = written.filter(|written| written.refers_to_stored()) {
             written
                 .fill_stored(current.and_then(|spec| spec.provenance.as_ref()?.setup.as_ref()))?;
-            let mut config = serde_json::json!({"kind": "Cluster", "apiVersion": OWN_API_VERSION});
-            written.add_to(&mut config);
-            let text = crate::base::yaml::to_string(&config)?;
-            self.setup = parse(text.as_bytes(), "the setup", &Overrides::default())?.setup;
+            self.setup = written.read()?;
         }
         let Some(current) = current else { return Ok(BTreeSet::new()) };
         self.spec.extras.fill_stored(&current.extras)?;

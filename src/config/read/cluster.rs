@@ -9,6 +9,7 @@ use super::{
     content, engines, files, ingress, mounts, networking, node, patch, ports, registries,
     scheduling, setup, written_setup,
 };
+use crate::base::duration;
 use crate::base::yaml::tree::Node;
 use crate::config::spec::format::{API_VERSION, OWN_API_VERSION};
 use crate::config::spec::setup::Setup;
@@ -42,6 +43,7 @@ const CLUSTER: Section = Section {
         "registry",
         "ingress",
         "metrics",
+        "failoverAfter",
         "setup",
         "setupCache",
         "setupDirectory",
@@ -138,6 +140,7 @@ pub fn read(
                 .or_else(|| overrides.registry.then(Default::default)),
             ingress: ingress::read(reader, fields.get("ingress"), overrides.ingress),
             metrics: reader.boolean(fields.get("metrics")).unwrap_or(false) || overrides.metrics,
+            failover_secs: failover_secs(reader, fields.get("failoverAfter")),
             trusted_cas: trusted
                 .into_iter()
                 .filter_map(|ca| content::read_pem(reader, Some(ca)))
@@ -178,6 +181,16 @@ pub fn read(
     };
     spec.provenance = Some(Provenance { flags: overrides.record(&spec), setup: written });
     Some((spec, setup))
+}
+
+/// Below five seconds, a busy host would make healthy nodes fail.
+fn failover_secs(reader: &mut Reader, field: Option<Field>) -> Option<u64> {
+    let text = reader.text(field)?;
+    let time = duration::parse(&text).ok().filter(|time| time.subsec_nanos() == 0);
+    let secs = time.map(|time| time.as_secs()).filter(|secs| (5..=3600).contains(secs));
+    let complaint =
+        format!("`failoverAfter` takes whole seconds from 5s to 1h, such as 10s, not {text:?}");
+    reader.check(field?.line(), secs.ok_or(complaint))
 }
 
 /// Returns the image for the Kubernetes version that was asked for, if one was.

@@ -30,6 +30,9 @@ pub struct Extras {
     /// Whether the cluster has metrics-server.
     #[serde(skip_serializing_if = "is_default")]
     pub metrics: bool,
+    /// The seconds after which a silent node counts as failed, and again until its pods move.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failover_secs: Option<u64>,
 }
 
 /// Bytes that a config gives or points to. They are read once, so that nodes added later get the same.

@@ -37,8 +37,16 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if spec.spans_engines() {
         networking["encryptOverlay"] = network.encrypt_overlay.into();
     }
-    let Extras { files, cloud_provider, registries, trusted_cas, local_registry, ingress, metrics } =
-        &spec.extras;
+    let Extras {
+        files,
+        cloud_provider,
+        registries,
+        trusted_cas,
+        local_registry,
+        ingress,
+        metrics,
+        failover_secs,
+    } = &spec.extras;
     let patches = spec.shared_patches().without_secrets();
     let containerd = spec.containerd_patches.without_secrets();
     let mut config = without_empty_fields(json!({
@@ -58,6 +66,7 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
         "registry": local_registry.as_ref().map(|local| without_empty_fields(json!(local))),
         "ingress": ingress.map(|ingress| without_empty_fields(json!(ingress))),
         "metrics": metrics.then_some(true),
+        "failoverAfter": failover_secs.map(|secs| format!("{secs}s")),
         "trustedCAs": trusted_cas.iter().map(|ca| content(ca, false)).collect::<Value>(),
         "nodes": spec.nodes.iter().map(node).collect::<Result<Vec<_>>>()?,
     }));

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use super::rollback::{OnFailure, blame_snapshot, roll_back};
 use crate::addons::addresses;
+use crate::addons::kept_logs::KeptLogs;
 use crate::base::error::{Hint, Result, WrapErr};
 use crate::clone::{Cloning, Original};
 use crate::config::{ClusterSpec, Extras};
@@ -91,6 +92,9 @@ async fn run_sequence(
     add_optional_addons(&mut sequence, cloning.is_none());
     if let Some(cloning) = &cloning {
         cloning.extend(&mut sequence);
+    }
+    if request.keeps_logs {
+        sequence.extensions.push(&KeptLogs);
     }
     speedups.extend(&mut sequence);
     sequence.run(env, HostSettings::for_new(&env.engine, spec, &env.run)).await

@@ -11,9 +11,11 @@ use crate::base::error::{self, Result, WrapErr};
 use crate::clone::Original;
 use crate::config::setup::Setup;
 use crate::config::{ClusterSpec, Loaded};
+use crate::ops::reset::take_first_baseline;
 use crate::ops::transaction::{self, Request};
 use crate::ops::{delete, snapshots};
 use crate::plan::Step;
+use crate::reset::Extent;
 use crate::setup::{self, Slot, Start, ensure_tags_unmoved};
 use crate::snapshot::Snapshot;
 use crate::state::Cluster;
@@ -51,19 +53,28 @@ pub async fn create(
     recipe: Recipe,
     on_failure: OnFailure<'_>,
 ) -> Result<Outcome> {
-    match recipe {
+    let is_empty = matches!(&recipe, Recipe::Config { setup, .. } if setup.steps.is_empty());
+    let outcome = match recipe {
         Recipe::Config { spec, setup, cache } => {
-            Box::pin(by_setup(request, *spec, &setup, &cache, on_failure)).await
+            Box::pin(by_setup(request, *spec, &setup, &cache, on_failure)).await?
         }
-        Recipe::Snapshot(name) => Box::pin(from_snapshot(request, &name, on_failure)).await,
+        Recipe::Snapshot(name) => Box::pin(from_snapshot(request, &name, on_failure)).await?,
+    };
+    if let Outcome::Ready(_) = outcome {
+        take_first_baseline(request, if is_empty { Extent::Empty } else { Extent::Any }).await;
     }
+    Ok(outcome)
 }
 
 /// Carries out a plan's `Step::CreateCluster`, which takes a transaction of its own.
 pub async fn if_planned(request: &Request<'_>, steps: &[Step]) -> Result<()> {
     let Some(Step::CreateCluster(spec)) = steps.last() else { return Ok(()) };
-    let made = Box::pin(make(request, (**spec).clone(), Origin::Empty, OnFailure::default()));
-    made.await?.into_result().map(drop)
+    let recipe = Recipe::Config {
+        spec: spec.clone(),
+        setup: Setup::default(),
+        cache: CacheChoice::default(),
+    };
+    create(request, recipe, OnFailure::default()).await?.into_result().map(drop)
 }
 
 async fn from_snapshot(

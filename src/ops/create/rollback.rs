@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::ops::logs;
 use crate::provision::Env;
 use crate::snapshot::Damaged;
-use crate::state::{Cluster, Member, Roster, labels, remove_filled};
+use crate::state::{Cluster, Roster, labels, remove_filled};
 
 /// What becomes of a failed attempt.
 #[derive(Clone, Copy, Default)]
@@ -86,11 +86,8 @@ async fn remove_made(env: &Env, spec: &ClusterSpec, retain: bool) -> Result<usiz
 }
 
 async fn save_logs(env: &Env, dir: Option<&Path>) -> Option<PathBuf> {
-    let cluster = Cluster::find(&env.engine, &env.name).await.ok()??;
-    let has_logs = |m: &&Member| m.label(labels::RUN) == Some(&env.run) && !m.never_started();
-    let nodes: Vec<_> = cluster.nodes().filter(has_logs).map(|m| m.node.clone()).collect();
-    if nodes.is_empty() {
-        return None;
-    }
-    logs::salvage(&env.engine, &nodes, dir).await.ok()
+    let mut cluster = Cluster::find(&env.engine, &env.name).await.ok()??;
+    cluster.members.retain(|m| m.label(labels::RUN) == Some(&env.run) && !m.never_started());
+    cluster.nodes().next()?;
+    logs::salvage(&env.engine, &cluster, dir).await.ok()
 }

@@ -4,6 +4,7 @@ mod problems;
 mod report;
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{join_all, select_ok};
@@ -13,10 +14,11 @@ pub use report::Status;
 use report::{Backend, Certificate, EtcdMember, NodeStatus};
 
 use super::fault_rules;
-use crate::base::deadline;
 use crate::base::error::{Result, ensure, eyre, message};
+use crate::base::{deadline, wait};
 use crate::engine::{Engine, Usage};
 use crate::etcd::Health;
+use crate::health::diagnosis::Budget;
 use crate::plan::available::Kind;
 use crate::plan::failing;
 use crate::provision::kubeadm_node::KubeadmNode;
@@ -46,11 +48,33 @@ async fn ask<T>(question: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
+    examine(engine, name, true).await
+}
+
+/// Returns the status without the nodes' use of processor and memory, which takes seconds to measure.
+pub async fn health(engine: &Engine, name: &str) -> Result<Status> {
+    examine(engine, name, false).await
+}
+
+/// Returns once the cluster is healthy, or with its problems once `limit` has passed.
+pub async fn await_healthy(engine: &Engine, name: &str, limit: Duration) -> Result<Vec<String>> {
+    let budget = Budget::new(limit);
+    loop {
+        let began = Instant::now();
+        let Status { problems, .. } = Box::pin(health(engine, name)).await?;
+        if problems.is_empty() || budget.left().is_zero() {
+            return Ok(problems);
+        }
+        tokio::time::sleep(wait::pause_after(began.elapsed()).min(budget.left())).await;
+    }
+}
+
+async fn examine(engine: &Engine, name: &str, measures: bool) -> Result<Status> {
     let cluster = Cluster::open_reachable(engine, name).await?;
     // The engine locks a container to read a file from it, which would starve its measurements.
     let containers = async {
         let certificates = join_all(cluster.nodes().map(certificates)).await;
-        (certificates, join_all(cluster.members.iter().map(usage)).await)
+        (certificates, join_all(cluster.members.iter().map(|member| usage(member, measures))).await)
     };
     let (now, (certificates, usages), backends, faults, failing) = tokio::join!(
         observe(engine, name, Depth::members()),
@@ -107,24 +131,32 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
 }
 
 async fn failing_workloads(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
-    let spec = cluster.stored().await.ok();
-    let path = Kind::Pod.path(None);
-    let list = async |Member { node, .. }: &Member| match spec
-        .as_ref()
-        .filter(|spec| spec.node(node.name()).is_some())
-    {
-        Some(spec) => KubeadmNode::read(spec, node).await?.api().await?.fetch_all(&path).await,
-        None => kube::Api::new(node, API_PORT).await?.fetch_all(&path).await,
-    };
-    let planes = cluster.group(Group::ControlPlane).filter(|member| member.is_running());
-    let lists: Vec<_> = planes.map(|member| Box::pin(list(member))).collect();
-    ensure!(!lists.is_empty(), "no control plane is running");
-    Ok(failing::workloads(&select_ok(lists).await?.0))
+    Ok(failing::workloads(&any_api(cluster).await?.fetch_all(&Kind::Pod.path(None)).await?))
 }
 
-async fn usage(member: &Member) -> Option<Usage> {
+/// Returns the first API server that can read from etcd, also in a cluster that kindrs has not made.
+pub async fn any_api(cluster: &Cluster) -> Result<kube::Api> {
+    let spec = cluster.stored().await.ok();
+    let connect = async |Member { node, .. }: &Member| {
+        let api = match spec.as_ref().filter(|spec| spec.node(node.name()).is_some()) {
+            Some(spec) => KubeadmNode::read(spec, node).await?.api().await?.clone(),
+            None => kube::Api::new(node, API_PORT).await?,
+        };
+        api.fetch("/api/v1/namespaces/kube-system").await.map(|_| api)
+    };
+    let planes = cluster.group(Group::ControlPlane).filter(|member| member.is_running());
+    let tries: Vec<_> = planes.map(|member| Box::pin(connect(member))).collect();
+    ensure!(!tries.is_empty(), "no control plane is running");
+    Ok(select_ok(tries).await?.0)
+}
+
+async fn usage(member: &Member, measures: bool) -> Option<Usage> {
     let engine = member.node.engine();
-    if member.is_running() { ask(engine.usage(&member.container.id)).await.ok() } else { None }
+    if measures && member.is_running() {
+        ask(engine.usage(&member.container.id)).await.ok()
+    } else {
+        None
+    }
 }
 
 /// Returns the members that etcd lists or, without that list, the ones that the nodes should run.

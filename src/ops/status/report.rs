@@ -20,7 +20,7 @@ pub struct Status {
     etcd: Vec<EtcdMember>,
     load_balancer_backends: Vec<Backend>,
     certificates: Vec<Certificate>,
-    faults: Vec<Fault>,
+    pub faults: Vec<Fault>,
 }
 
 #[derive(Serialize)]

@@ -4,7 +4,6 @@ mod names;
 mod objects;
 mod references;
 mod settings;
-mod stored;
 mod trust;
 
 use std::path::Path;
@@ -13,7 +12,6 @@ pub use self::names::Names;
 pub use self::objects::Renaming;
 use self::settings::ADDRESS_RECORDS;
 pub use self::settings::{Heir, KUBELET_FILES, SavedFiles};
-pub use self::stored::is_encrypted;
 pub use self::trust::{bootstrap_secrets, rekeyed, rekeyed_secret};
 use super::kubeadm::{self, API_PORT, CONTROLLERS_TLS};
 use super::paths::{

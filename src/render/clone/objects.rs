@@ -7,11 +7,11 @@ use serde_json::Value;
 
 use super::names::Names;
 use super::references::{self, Reference};
-use super::stored::{OBJECT, PROTOBUF, edit_json, is_encrypted, split_key};
 use crate::base::error::{Result, bail};
 use crate::base::protobuf::{self, Message};
 use crate::base::yaml;
 use crate::render::components::CONTROLLERS;
+use crate::render::stored::{OBJECT, PROTOBUF, edit_json, is_encrypted, split_key};
 use crate::render::texts::{edit_text, edit_texts};
 use crate::render::volumes;
 
@@ -251,7 +251,7 @@ mod tests {
 
     use super::*;
     use crate::base::protobuf::encode;
-    use crate::render::clone::stored::object;
+    use crate::render::stored::object;
 
     const OLD: &str = "kind-control-plane";
     const NEW: &str = "my-kind-control-plane";

@@ -4,10 +4,10 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::stored::{PROTOBUF, edit_json, is_encrypted, split_key};
 use crate::base::error::{Result, eyre};
 use crate::base::{duration, protobuf};
 use crate::pki::{OldAuthority, Reissuer};
+use crate::render::stored::{PROTOBUF, edit_json, is_encrypted, split_key};
 use crate::render::texts::edit_texts;
 
 const TOKEN_PREFIX: &str = "bootstrap-token-";
@@ -118,7 +118,7 @@ pub fn bootstrap_secrets(init: &Value, now: Timestamp) -> Result<Vec<Value>> {
 mod tests {
     use super::*;
     use crate::pki::{Authority, Roots};
-    use crate::render::clone::stored::object;
+    use crate::render::stored::object;
 
     #[test]
     fn objects_trust_the_new_ca_and_bundles_both() {

@@ -12,10 +12,9 @@ use crate::pki::{self, Reissuer, Roots};
 use crate::provision::Env;
 use crate::provision::existing::Existing;
 use crate::provision::kubeadm_node::KubeadmNode;
-use crate::render::clone::{
-    KUBELET_KEYS, certificate_files, is_encrypted, rekeyed, rekeyed_secret,
-};
+use crate::render::clone::{KUBELET_KEYS, certificate_files, rekeyed, rekeyed_secret};
 use crate::render::paths::CONFIG;
+use crate::render::stored::is_encrypted;
 use crate::snapshot::{Draft, LeftOut};
 use crate::state::Cluster;
 

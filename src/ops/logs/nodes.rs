@@ -1,18 +1,18 @@
-//! Collecting a cluster's logs into a directory, laid out as kind lays them out.
+//! A node's logs, laid out as kind lays them out.
 
-use std::io::{BufReader, Read, Seek};
-use std::path::{Path, PathBuf};
+use std::io::{Read, Seek};
+use std::path::Path;
 
 use futures::FutureExt;
-use futures::future::join_all;
 use serde_json::Value;
 use tokio::fs;
 use tokio_util::io::StreamReader;
 
-use crate::base::error::{Result, WrapErr, all_ok, eyre};
+use super::files::{all, create_dir, save, write};
+use crate::base::deadline;
+use crate::base::error::{Result, WrapErr, eyre};
 use crate::base::script::script;
-use crate::base::{deadline, secrets};
-use crate::engine::{Container, ContainerSpec, Engine, State};
+use crate::engine::{Container, ContainerSpec, State};
 use crate::node::{Command, Node};
 use crate::state::labels;
 
@@ -22,36 +22,7 @@ const JOURNALS: [(&str, &[&str]); 3] = [
     ("containerd.log", &["--unit=containerd.service"]),
 ];
 
-/// Saves the nodes' logs. It goes on past failures and reports them all at the end.
-pub async fn export(engine: &Engine, nodes: &[Node], dir: &Path, version_line: &str) -> Result<()> {
-    create_dir(dir).await?;
-    let mut jobs = vec![
-        save(dir, "kind-version.txt", async { Ok(version_line) }).boxed(),
-        save(dir, "docker-info.txt", engine.info_text()).boxed(),
-    ];
-    jobs.extend(nodes.iter().map(|node| export_node(node, dir).boxed()));
-    all(jobs).await
-}
-
-/// Returns a new directory that only this user can read.
-pub fn temporary_directory() -> Result<PathBuf> {
-    let mut builder = tempfile::Builder::new();
-    crate::base::os::make_private(&mut builder);
-    let made = builder.prefix("kindrs-logs-").tempdir();
-    Ok(made.wrap_err("cannot make a temporary directory")?.keep())
-}
-
-/// Saves what it can from a cluster that is about to go, and returns where.
-pub async fn salvage(engine: &Engine, nodes: &[Node], dir: Option<&Path>) -> Result<PathBuf> {
-    let dir = dir.map_or_else(temporary_directory, |dir| Ok(dir.to_owned()))?;
-    create_dir(&dir).await?;
-    let export = export(engine, nodes, &dir, concat!("kindrs v", env!("CARGO_PKG_VERSION")));
-    // A broken cluster seldom gives everything.
-    drop(deadline::within(deadline::secs(20 + 2 * nodes.len() as u64), "logs", export).await);
-    Ok(dir)
-}
-
-async fn export_node(node: &Node, dir: &Path) -> Result<()> {
+pub(super) async fn export_node(node: &Node, dir: &Path) -> Result<()> {
     let dir = &dir.join(node.name());
     create_dir(dir).await?;
     let engine = node.engine();
@@ -112,28 +83,6 @@ async fn save_stored_journals(node: &Node, container: &Container, dir: &Path) ->
         save_journals(&Node::new(engine.clone(), helper.id().to_owned(), node.name()), dir).await
     };
     Node::with_helper(engine, &spec, read).await
-}
-
-async fn all(jobs: Vec<impl Future<Output = Result<()>>>) -> Result<()> {
-    all_ok(join_all(jobs).await)
-}
-
-async fn create_dir(dir: &Path) -> Result<()> {
-    fs::create_dir_all(dir).await.wrap_err_with(|| format!("cannot create {}", dir.display()))
-}
-
-async fn save(
-    dir: &Path,
-    file: &str,
-    content: impl Future<Output = Result<impl AsRef<[u8]>>>,
-) -> Result<()> {
-    let path = dir.join(file);
-    let save = async { write(content.await?.as_ref(), &path) };
-    save.await.wrap_err_with(|| format!("cannot collect {}", path.display()))
-}
-
-fn write(log: impl Read, path: &Path) -> Result<()> {
-    Ok(secrets::copy_hiding(BufReader::new(log), std::fs::File::create(path)?)?)
 }
 
 async fn save_output(command: Command, dir: &Path, file: &str) -> Result<()> {
