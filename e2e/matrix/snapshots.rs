@@ -95,3 +95,21 @@ fn an_ha_snapshot_outlives_a_kill_and_moves_to_another_engine() {
     });
     on_it("delete snapshot").ok();
 }
+
+#[test]
+#[ignore = "part of hack/matrix"]
+fn a_member_that_joins_a_restored_cluster_gets_its_present_data() {
+    let cluster = Cluster::create("regrown", "");
+    cluster.kindrs("delete snapshot e2e-regrown").ok();
+    cluster.kubectl("create configmap note --from-literal text=saved").ok();
+    cluster.kindrs("create snapshot e2e-regrown").ok();
+    cluster.kindrs("restore snapshot e2e-regrown").ok();
+    cluster.kindrs("delete snapshot e2e-regrown").ok();
+    cluster.kubectl(r#"patch configmap note --patch {"data":{"text":"later"}}"#).ok();
+    cluster.kindrs("create node --role control-plane").ok();
+    let read = "kubectl --server https://localhost:6443 get configmap note -o jsonpath='{.data.text} {.metadata.resourceVersion}'";
+    let [first, second] =
+        ["control-plane", "control-plane2"].map(|node| cluster.on_node(node, read).ok());
+    assert!(first.starts_with("later "), "{first}");
+    assert_eq!(second, first);
+}

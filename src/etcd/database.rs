@@ -9,6 +9,7 @@ use std::ops::{Bound, Range};
 use std::path::Path;
 
 use super::bolt::{Pair, Reader, Writer};
+use super::checkpoint::{Checkpoint, Member};
 use super::wal::Tail;
 use crate::base::error::{Result, WrapErr, bail, ensure, eyre};
 use crate::base::protobuf::{Message, encode, encode_number};
@@ -39,8 +40,12 @@ impl Directories {
         Self { log: flag("wal-dir").unwrap_or_else(|| format!("{data}/member/wal")), data }
     }
 
+    pub fn snapshots(&self) -> String {
+        format!("{}/member/snap", self.data)
+    }
+
     pub fn database(&self) -> String {
-        format!("{}/member/snap/db", self.data)
+        format!("{}/db", self.snapshots())
     }
 }
 
@@ -121,6 +126,40 @@ impl Database {
         self.buckets.get(&b"members"[..]).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
 
+    /// Returns the checkpoint from which members go on with the rewritten database. `voters` are the hosts of
+    /// members that have finished joining, whose promotion etcd before 3.5.20 does not note here.
+    pub fn checkpoint(&self, voters: &[&str]) -> Result<Checkpoint> {
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into_owned();
+        let mut members = self
+            .members()
+            .iter()
+            .map(|record| Member::parse(record))
+            .collect::<Result<Vec<_>>>()?;
+        for member in &mut members {
+            let is_at = |host: &&str| {
+                member.peer_urls.iter().any(|url| url.contains(&format!("//{host}:")))
+            };
+            member.is_learner &= !voters.iter().any(is_at);
+        }
+        ensure!(!members.is_empty(), "etcd's database lists no member");
+        let (term, index) = self.position;
+        let removed = self
+            .buckets
+            .get(&b"members_removed"[..])
+            .into_iter()
+            .flat_map(BTreeMap::keys)
+            .map(text);
+        let version =
+            self.buckets.get(&b"cluster"[..]).and_then(|bucket| bucket.get(&b"clusterVersion"[..]));
+        Ok(Checkpoint {
+            term,
+            index,
+            members,
+            removed: removed.collect(),
+            version: version.map(text),
+        })
+    }
+
     /// Returns all keys in order, with their values.
     pub fn entries(&self) -> impl Iterator<Item = Result<(&str, Vec<u8>)>> {
         self.entries_below("")
@@ -135,7 +174,7 @@ impl Database {
     /// Writes a database in which each key has a new revision above `floor`, and all earlier ones are
     /// compacted away. `change` gives a key's value, or None to leave it out.
     ///
-    /// It counts the whole log as applied. So members that all start from it agree, whatever their logs hold.
+    /// It counts the whole log as applied, and goes with the `checkpoint`.
     pub fn rewrite(
         &self,
         floor: u64,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::checkpoint::Member;
 use super::gateway::Gateway;
 use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, eyre, message};
@@ -27,20 +28,12 @@ pub struct Peer {
     pub learner: bool,
 }
 
-/// A member as the database file has it.
-#[derive(Deserialize)]
-struct Stored {
-    id: u64,
-    #[serde(default, rename = "isLearner")]
-    learner: bool,
-}
-
 /// Returns whether both have the same members, with the same votes.
 fn agree(peers: &[Peer], records: &[Vec<u8>]) -> Result<bool> {
     let mut stored = BTreeSet::new();
     for record in records {
-        let Stored { id, learner } = serde_json::from_slice(record)?;
-        stored.insert((id.to_string(), learner));
+        let Member { id, is_learner, .. } = Member::parse(record)?;
+        stored.insert((id.to_string(), is_learner));
     }
     Ok(stored == peers.iter().map(|peer| (peer.id.clone(), peer.learner)).collect())
 }

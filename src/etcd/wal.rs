@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 
 use super::bolt::little_endian;
-use crate::base::error::Result;
-use crate::base::protobuf::Message;
+use crate::base::error::{Result, eyre};
+use crate::base::protobuf::{self, Message, encode, encode_number};
 
-/// The kind of record that holds an entry of the Raft log.
+// The kinds of record.
+pub(super) const METADATA: u64 = 1;
 const ENTRY: u64 = 2;
+pub(super) const STATE: u64 = 3;
+pub(super) const CHECKSUM: u64 = 4;
+pub(super) const SNAPSHOT: u64 = 5;
+
 /// The kind of entry that holds a request, and no change of members.
 const NORMAL: u64 = 0;
 /// The largest record that is read, far more than etcd takes in one request.
@@ -51,6 +56,32 @@ impl Tail {
     }
 }
 
+/// Returns the record that names the member and its cluster, from the start of any of its files.
+pub(super) fn metadata(mut file: impl Read) -> Result<Vec<u8>> {
+    while let Some(record) = next_record(&mut file)? {
+        if protobuf::integer(&record, 1) == METADATA {
+            return Ok(protobuf::first(&record, &[3]).into());
+        }
+    }
+    Err(eyre!("etcd's log does not name its member"))
+}
+
+/// Returns a file with records of these kinds and contents.
+pub(super) fn file(records: impl IntoIterator<Item = (u64, Vec<u8>)>) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut sum = 0;
+    for (kind, content) in records {
+        sum = crc32c(sum, &content);
+        let record =
+            [encode_number(1, kind), encode_number(2, sum.into()), encode(3, &content)].concat();
+        let padding = record.len().next_multiple_of(8) - record.len();
+        let mark = if padding == 0 { 0 } else { 0x80 | padding as u64 };
+        file.extend((record.len() as u64 | mark << 56).to_le_bytes());
+        file.extend([record, vec![0; padding]].concat());
+    }
+    file
+}
+
 /// Returns `None` at the end of the file, and at the zeros that fill the rest of it.
 fn next_record(file: &mut impl Read) -> Result<Option<Vec<u8>>> {
     let mut take = |count: u64| {
@@ -72,7 +103,7 @@ fn next_record(file: &mut impl Read) -> Result<Option<Vec<u8>>> {
 }
 
 /// Continues the checksum from the `sum` of all earlier records.
-fn crc32c(sum: u32, bytes: &[u8]) -> u32 {
+pub(super) fn crc32c(sum: u32, bytes: &[u8]) -> u32 {
     let shift = |sum: u32, _| (sum >> 1) ^ ((sum & 1) * 0x82F6_3B78);
     !bytes.iter().fold(!sum, |sum, byte| (0..8).fold(sum ^ u32::from(*byte), shift))
 }
@@ -80,23 +111,16 @@ fn crc32c(sum: u32, bytes: &[u8]) -> u32 {
 #[cfg(test)]
 pub(super) mod tests {
     use super::*;
-    use crate::base::protobuf::{encode, encode_number};
 
     /// Returns a file with these terms, indexes and requests.
     pub fn log(entries: &[(u64, u64, Vec<u8>)]) -> Vec<u8> {
-        let mut file = Vec::new();
-        let mut sum = 0;
-        for (term, index, request) in entries {
-            let entry =
-                [encode_number(2, *term), encode_number(3, *index), encode(4, request)].concat();
-            sum = crc32c(sum, &entry);
-            let record =
-                [encode_number(1, ENTRY), encode_number(2, sum.into()), encode(3, &entry)].concat();
-            let padding = record.len().next_multiple_of(8) - record.len();
-            file.extend((record.len() as u64 | (padding as u64) << 56).to_le_bytes());
-            file.extend([record, vec![0; padding]].concat());
-        }
-        file
+        let entry = |(term, index, request): &(u64, u64, Vec<u8>)| {
+            (
+                ENTRY,
+                [encode_number(2, *term), encode_number(3, *index), encode(4, request)].concat(),
+            )
+        };
+        file(entries.iter().map(entry))
     }
 
     #[test]

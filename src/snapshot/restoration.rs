@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, OnceCell};
 use super::{Snapshot, Source};
 use crate::base::error::Result;
 use crate::config::ClusterSpec;
+use crate::etcd::Checkpoint;
 use crate::node::Node;
 use crate::render::FileSet;
 use crate::render::stored::OWN_KEYS;
@@ -27,9 +28,14 @@ pub struct Restoration<'a> {
     spec: &'a ClusterSpec,
     /// The revision floor of the cluster that is replaced.
     previous_floor: u64,
-    /// The rewritten database and its floor. Without etcd in the snapshot, revisions go on as they
-    /// are.
-    database: OnceCell<Option<(Mutex<File>, u64)>>,
+    /// Without etcd in the snapshot, revisions go on as they are.
+    database: OnceCell<Option<Rewritten>>,
+}
+
+struct Rewritten {
+    file: Mutex<File>,
+    checkpoint: Checkpoint,
+    floor: u64,
 }
 
 /// Returns the revision to start above: the time in microseconds. No etcd writes that fast, so the
@@ -64,24 +70,27 @@ impl<'a> Restoration<'a> {
                 }
             };
             let (database, ..) = tokio::try_join!(database, root, source.copy_volumes(&[]))?;
-            let Some((file, floor)) = database else { return Ok(FileSet::new()) };
+            let Some(Rewritten { file, checkpoint, floor }) = database else {
+                return Ok(FileSet::new());
+            };
             // Its copies share one position.
             let mut file = file.lock().await;
             file.rewind()?;
-            source.replace_database(file.try_clone()?).await?;
+            source.replace_database(file.try_clone()?, checkpoint).await?;
             Ok([(FLOOR.to_owned(), (0o644, format!("{floor}\n").into()))].into())
         };
         let filled = fill.await;
         source.close(filled).await
     }
 
-    async fn database(&self, source: &Source<'_>) -> Result<Option<&(Mutex<File>, u64)>> {
+    async fn database(&self, source: &Source<'_>) -> Result<Option<&Rewritten>> {
         let make = async || {
             let Some(saved) = source.database(self.spec).await? else { return Ok(None) };
             let floor = floor(saved.revision().max(self.previous_floor), Timestamp::now());
             let file = saved
                 .rewrite(floor, |key, value| Ok((!key.starts_with(OWN_KEYS)).then_some(value)))?;
-            Result::<_>::Ok(Some((Mutex::new(file), floor)))
+            let checkpoint = saved.checkpoint(&self.spec.names_with(&[self.spec.etcd_role()]))?;
+            Result::<_>::Ok(Some(Rewritten { file: file.into(), checkpoint, floor }))
         };
         self.database.get_or_try_init(make).await.map(Option::as_ref)
     }

@@ -11,7 +11,7 @@ use super::volume::{etcd_members, member, spool};
 use super::{Snapshot, SnapshotVolume, volume_of};
 use crate::base::error::{Result, WrapErr};
 use crate::config::ClusterSpec;
-use crate::etcd::{Database, Directories};
+use crate::etcd::{Checkpoint, Database, Directories};
 use crate::kube::StaticPod;
 use crate::node::{Node, filter_packed};
 use crate::pki::Roots;
@@ -159,10 +159,20 @@ impl Source<'_> {
         Ok(Database::furthest(try_join_all(saved.map(read)).await?.into_iter().flatten()))
     }
 
-    /// Replaces etcd's database in a node whose volume has been filled.
-    pub(super) async fn replace_database(&self, database: File) -> Result<()> {
-        let path = self.directories(&self.saved).await?.database();
-        self.storage.overwrite(&self.volume, &path, database).await
+    /// Replaces etcd's database and log in a node whose volume has been filled.
+    pub(super) async fn replace_database(
+        &self,
+        database: File,
+        checkpoint: &Checkpoint,
+    ) -> Result<()> {
+        let directories = self.directories(&self.saved).await?;
+        let Self { storage, volume, .. } = self;
+        storage.overwrite(volume, &directories.database(), database).await?;
+        let Some(old) = storage.start_of_log(volume, &directories.log).await? else {
+            return Ok(());
+        };
+        storage.replace_namesakes(volume, &directories.log, checkpoint.log(&old)?).await?;
+        storage.replace_namesakes(volume, &directories.snapshots(), checkpoint.snapshot()).await
     }
 
     /// Checks every file of the snapshot.

@@ -138,6 +138,41 @@ impl SnapshotVolume {
         self.write(&path, streamed(content)).await
     }
 
+    /// Returns the first bytes of a file of etcd's log in this directory of a node's `/var`, if it has one.
+    pub(super) async fn start_of_log(
+        &self,
+        volume: &str,
+        directory: &str,
+    ) -> Result<Option<Vec<u8>>> {
+        let Some(member) = member(directory) else { return Ok(None) };
+        let find = ["-name", "*.wal", "-exec", "head", "--bytes=256", "{}", ";", "-quit"];
+        let output =
+            self.command(["test", "-d", &format!("/volumes/{volume}/{member}")]).output().await?;
+        let mut bytes = Vec::new();
+        if output.code == 0 {
+            self.command(["find", &format!("/volumes/{volume}/{member}")])
+                .args(find)
+                .stream_to(&mut bytes)
+                .await?;
+        }
+        Ok(Some(bytes).filter(|bytes| !bytes.is_empty()))
+    }
+
+    /// Writes a file into a directory of a node's `/var`, in place of all there with its extension.
+    pub(super) async fn replace_namesakes(
+        &self,
+        volume: &str,
+        directory: &str,
+        (name, content): (String, Vec<u8>),
+    ) -> Result<()> {
+        let Some(member) = member(directory) else { return Ok(()) };
+        let directory = format!("/volumes/{volume}/{member}");
+        let pattern = format!("*.{}", name.rsplit('.').next().unwrap_or_default());
+        self.command(["find", &directory, "-name", &pattern, "-delete"]).run().await?;
+        self.write(&format!("{directory}/{name}"), futures::stream::iter([Ok(content.into())]))
+            .await
+    }
+
     pub(super) async fn get(
         &self,
         file: &str,
