@@ -71,6 +71,17 @@ CONF
   done
 )
 
+# unpack_with_dependencies SUITE PACKAGE PATTERN: follows the dependencies whose names match.
+unpack_with_dependencies() {
+  local dir=$state/suites/$1 packages
+  [[ ! -e $dir/unpacked/$2.all ]] || return 0
+  unpack "$1" "$2"
+  mapfile -t packages < <(apt-get -qq -c "$dir/apt.conf" install --print-uris --no-install-recommends "$2" |
+    awk '{ sub(/_.*/, "", $2); print $2 }' | grep -E "$3")
+  unpack "$1" "${packages[@]}"
+  touch "$dir/unpacked/$2.all"
+}
+
 # The name under which kindrs looks for Traefik's own image.
 official_traefik() { echo "docker.io/library/traefik:v$(grep -oP '"traefik", version: "\K[^"]+' src/image/build/names.rs)"; }
 

@@ -56,10 +56,15 @@ jobs:
       - name: Check that the tag is the crate's version
         run: test "v$(package/bin/kindrs --quiet version)" = "$GITHUB_REF_NAME"
       - run: hack/release archive package/bin/kindrs ${{ matrix.platform }} .
+      - if: matrix.container
+        run: apt-get update && apt-get install --yes --no-install-recommends python3-pip
+      - run: hack/release wheel package/bin/kindrs${{ runner.os == 'Windows' && '.exe' || '' }} .
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}
-          path: kindrs-*.tar.gz*
+          path: |
+            kindrs-*.tar.gz*
+            *.whl
 
   publish:
     needs: build
@@ -70,6 +75,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: hack/release installer "$GITHUB_SERVER_URL/$GITHUB_REPOSITORY/releases/download/$GITHUB_REF_NAME" release
+      - run: hack/release go release
       - uses: actions/download-artifact@v5
         with:
           pattern: "{linux,darwin,windows}-*"

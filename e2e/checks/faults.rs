@@ -17,7 +17,7 @@ fn leader(cluster: &Cluster) -> Result<String, String> {
 
 fn heal(cluster: &Cluster) {
     cluster.kindrs("fault heal").ok();
-    eventually("health", || cluster.kindrs("status").attempt());
+    cluster.kindrs("status --wait 2m").ok();
     assert_eq!(status(cluster)["faults"], json!([]));
 }
 
@@ -64,6 +64,40 @@ pub fn check(cluster: &Cluster) {
         heal(cluster);
         cluster.assert_open("client", &[&web], &[]);
     });
+    cluster.check(
+        "a crashed node stays down until it is healed, which spares other faults",
+        || {
+            assert_eq!(
+                cluster
+                    .get(
+                        "pods --all-namespaces --selector k8s-app=kube-dns",
+                        ".items[*].spec.nodeName"
+                    )
+                    .matches("worker")
+                    .count(),
+                0
+            );
+            cluster.kindrs("fault crash worker3").ok();
+            cluster.kindrs("fault partition worker --from worker2").ok();
+            assert_eq!(
+                cluster.inspect("worker3", "{{.State.Status}} {{.State.ExitCode}}"),
+                "exited 137"
+            );
+            assert_contains(
+                &cluster.kindrs("status --wait 1s").exits(1).stdout,
+                "worker3 has lost its power",
+            );
+            cluster.kindrs("fault heal worker2").ok();
+            cluster.assert_open("client", &[&web], &[]);
+            assert_eq!(
+                status(cluster)["faults"],
+                json!([{"node": cluster.node("worker3"), "kind": "crash"}])
+            );
+            cluster.kindrs("fault heal --wait").ok();
+            cluster.on_node("worker3", &format!("curl --max-time 10 {web}")).ok();
+            cluster.kindrs("status").ok();
+        },
+    );
     cluster.check("writes go on without etcd's leader, which then catches up", || {
         let old = eventually("a leader", || leader(cluster));
         let own = |words: &str| {

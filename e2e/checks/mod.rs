@@ -19,6 +19,7 @@ pub mod membership;
 pub mod metrics;
 pub mod races;
 pub mod registry;
+pub mod reset;
 pub mod safety;
 pub mod service_ports;
 pub mod shell;

@@ -24,6 +24,7 @@ mod registry;
 mod released;
 mod remote;
 mod repeatable;
+mod reset;
 mod resize;
 mod seeds;
 mod setup;

@@ -64,6 +64,7 @@ guides! {
     lifecycle: "lifecycle" prints ["kind-worker", "1 of 1 healthy"];
     loading: "loading" prints ["docker.io/library/app:dev"];
     registry: "registry" prints ["pod/app condition met", "localhost:5001"];
+    reset: "reset" prints ["delete namespaces shop", "e2e    2      2"];
     services: "services" prints ["\napp\napp"];
     setup: "setup" prints ["app"];
     snapshots: "snapshots" prints ["\nprecious ", "copy-control-plane"];

@@ -1,27 +1,15 @@
 //! Clones of clones, with encrypted Secrets.
 
 use crate::checks::true_copies::token_secret;
-use crate::support::{Cluster, OWN_HEADER, eventually, node_image, same};
+use crate::support::{Cluster, ENCRYPTED, OWN_HEADER, eventually, node_image, same};
 
-const ENCRYPTED: &str = "
-nodes: [{role: etcd}, {role: control-plane}]
-files:
-- path: /etc/kubernetes/pki/encryption.yaml
-  content: |
-    apiVersion: apiserver.config.k8s.io/v1
-    kind: EncryptionConfiguration
-    resources: [{resources: [secrets], providers: [{secretbox: {keys: [{name: a, secret: MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE=}]}}]}]
-kubeadmConfigPatches:
-- |
-  kind: ClusterConfiguration
-  apiServer: {extraArgs: {encryption-provider-config: /etc/kubernetes/pki/encryption.yaml}}
-";
+const NODES: &str = "nodes: [{role: etcd}, {role: control-plane}]\n";
 
 #[test]
 #[ignore = "run by hack/matrix"]
 fn a_clone_of_a_clone_with_encrypted_secrets_has_its_own_name_and_keys() {
     let original = Cluster::reserve("first");
-    original.write("cluster.yaml", format!("{OWN_HEADER}{ENCRYPTED}"));
+    original.write("cluster.yaml", format!("{OWN_HEADER}{NODES}{ENCRYPTED}"));
     original.kindrs("create cluster --config cluster.yaml --image").arg(node_image()).ok();
     eventually("the account", || original.kubectl("get serviceaccount default").attempt());
     original.apply(&[token_secret()]);

@@ -19,13 +19,26 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
         assert_eq!(lines[1..], [&format!("node/{}", lines[0]), "typed"]);
         assert!(!home.path("logs").exists() && !home.path("kubeconfig").exists());
     });
-    home.check("failure", || {
-        let name =
-            run("echo $KIND_CLUSTER_NAME; echo spoilt >$KUBECONFIG; exit 42").exits(42).stdout;
+    home.check("failure, with --retain", || {
+        let script = "echo $KIND_CLUSTER; echo spoilt >$KUBECONFIG; exit 42";
+        let failed = home.kindrs("run --retain --logs logs -- sh -ec").arg(script).exits(42);
+        let name = failed.stdout;
+        let commands: Vec<_> =
+            failed.stderr.lines().filter_map(|line| line.strip_prefix("  kindrs ")).collect();
+        home.kindrs(commands[0]).ok();
+        home.run("kubectl").words("get nodes").ok();
+        home.kindrs(commands[1]).ok();
         assert_contains(
             &home.read(&format!("logs/{}-control-plane/kubelet.log", name.trim())),
             "kubelet",
         );
+    });
+    home.check("SIGTERM, as from a CI timeout, leaves the logs", || {
+        let script = "kindrs reset; kubectl create configmap evidence; touch began; exec sleep 300";
+        let mut running = run(script).background();
+        eventually("the command", || same(home.path("began").exists(), true));
+        assert_eq!(running.end_with("TERM"), Some(143));
+        assert_contains(&home.read("logs/cluster/objects/configmaps.yaml"), "evidence");
     });
     home.check("a cluster that cannot be finished is removed", || {
         let engine =

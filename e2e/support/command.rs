@@ -136,6 +136,11 @@ impl Background {
         }
     }
 
+    /// Kills a program that leads a process group, as under `setsid`, and all that it has started.
+    pub fn kill_group(&mut self) {
+        Cmd::new("kill").words("-s KILL --").arg(format!("-{}", self.0.id())).ok();
+    }
+
     pub fn has_ended(&mut self) -> bool {
         self.0.try_wait().unwrap().is_some()
     }

@@ -22,7 +22,7 @@ use std::time::{Duration, Instant};
 
 pub use self::cluster::{Cluster, Squatters};
 pub use self::command::{Background, Cmd};
-pub use self::project::{OWN_HEADER, thing};
+pub use self::project::{ENCRYPTED, OWN_HEADER, thing};
 pub use self::registry::Registry;
 pub use self::relay::{Gate, dropping_requests, relay_to_engine};
 pub use self::release::VERSION;

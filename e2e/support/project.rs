@@ -6,6 +6,20 @@ use super::{BUSYBOX, Cluster, Cmd, Pod, assert_contains, claim, deployment, serv
 
 pub const OWN_HEADER: &str = "kind: Cluster\napiVersion: kindrs/v1alpha1\n";
 
+/// The part of a config that encrypts Secrets at rest.
+pub const ENCRYPTED: &str = "
+files:
+- path: /etc/kubernetes/pki/encryption.yaml
+  content: |
+    apiVersion: apiserver.config.k8s.io/v1
+    kind: EncryptionConfiguration
+    resources: [{resources: [secrets], providers: [{secretbox: {keys: [{name: a, secret: MDEyMzQ1Njc4OTAxMjM0NTY3ODkwMTIzNDU2Nzg5MDE=}]}}]}]
+kubeadmConfigPatches:
+- |
+  kind: ClusterConfiguration
+  apiServer: {extraArgs: {encryption-provider-config: /etc/kubernetes/pki/encryption.yaml}}
+";
+
 const SETUP: &str = "
 setup:
 - images: [kindrs-test/busybox, webhook.tar]

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use super::args::{ClusterFlags, DeleteVolumes, Drain, Grace, Kubeconfig, Name};
 use super::output::print;
+use super::ports;
 use super::session::{Session, Subject};
-use super::{create, ports};
 use crate::base::error::Result;
 use crate::config::Overrides;
 use crate::ops::Request;
@@ -43,7 +43,7 @@ pub struct Args {
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let overrides = Overrides { may_use_stored: true, ..args.flags.overrides(args.name.given()) };
-    let loaded = create::load(session, Some(&args.config), &overrides)?;
+    let loaded = session.load_config(Some(&args.config), &overrides)?;
     let engine = session.engine().await?;
     let loaded = for_engine(loaded, &engine).await?;
     let subject = Subject::new(engine, session.executor(), loaded.spec.name.to_string());

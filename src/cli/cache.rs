@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use super::args;
 use super::session::Session;
-use super::{args, create};
 use crate::base::error::Result;
 use crate::config::Overrides;
 use crate::ops::engines::for_engine;
@@ -22,7 +22,7 @@ pub struct Args {
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let image = args.image.filter(|image| !image.is_empty());
     let overrides = Overrides { name: Some(throwaway::fresh_name()), image, ..Default::default() };
-    let loaded = create::load(session, args::non_empty(&args.config), &overrides)?;
+    let loaded = session.load_config(args::non_empty(&args.config), &overrides)?;
     let engine = session.engine().await?;
     cache::fill(&engine, &session.executor(), for_engine(loaded, &engine).await?.spec).await?;
     session.events.notice("Done. `kindrs doctor` lists what the cache has.");

@@ -1,6 +1,6 @@
 //! `create`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::json;
@@ -11,7 +11,6 @@ use super::persona::Persona;
 use super::session::Session;
 use super::{get, nodes, ports, reset, snapshot};
 use crate::base::error::{Result, ensure, message};
-use crate::config::{self, Loaded, Overrides};
 use crate::kubeconfig::{self, entry_name};
 use crate::ops::Request;
 use crate::ops::create::{OnFailure, Outcome, create};
@@ -87,25 +86,14 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     }
 }
 
-/// Reads a config and shows its warnings.
-pub(super) fn load(
-    session: &Session,
-    path: Option<&Path>,
-    overrides: &Overrides,
-) -> Result<Loaded> {
-    let loaded = config::load(path, overrides)?;
-    loaded.warnings.iter().for_each(|warning| session.events.warn(warning));
-    Ok(loaded)
-}
-
 async fn cluster(session: &Session, args: Args) -> Result<()> {
     ensure!(
         !args.timings || !args.output.is_json(),
         "--timings prints text, so it does not go with -o json"
     );
     let events = &session.events;
-    let loaded =
-        load(session, args::non_empty(&args.config), &args.flags.overrides(args.name.given()))?;
+    let loaded = session
+        .load_config(args::non_empty(&args.config), &args.flags.overrides(args.name.given()))?;
     if args.dry_run {
         // Workers are placed by their engines' memory.
         let loaded = match loaded.spec.spans_engines() {

@@ -10,8 +10,8 @@ use tokio::io::AsyncReadExt;
 use super::args::{self, ClusterFlags, Kubeconfig};
 use super::output::print;
 use super::session::Session;
+use super::table;
 use super::test_command::{TestCommand, exit_with};
-use super::{create, table};
 use crate::base::count::count;
 use crate::base::deadline;
 use crate::base::error::{Result, message};
@@ -38,7 +38,7 @@ pub enum Command {
         #[command(flatten)]
         command: TestCommand,
     },
-    /// Lease a clean cluster until the input ends, and print it as a line of JSON, as libraries do
+    /// Print a clean cluster as a line of JSON, and lease it until the input ends or has a line
     Lease {
         /// The pool's name [default: that of a pool with this config, which is made if need be]
         pool: Option<String>,
@@ -110,7 +110,7 @@ impl Shape {
 
 impl Config {
     async fn load(&self, session: &Session, engine: &Engine) -> Result<Loaded> {
-        for_engine(create::load(session, args::non_empty(&self.0), &self.1)?, engine).await
+        for_engine(session.load_config(args::non_empty(&self.0), &self.1)?, engine).await
     }
 }
 
@@ -147,12 +147,9 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             )
             .await?;
             let Lease { cluster, pool, .. } = &lease;
-            let line = json!({"name": cluster.name, "kubeconfig": cluster.kubeconfig.path, "pool": pool.name});
+            let line = json!({"name": cluster.name, "kubeconfig": cluster.kubeconfig.path, "pool": pool.name, "fromConfig": may_create});
             print(format_args!("{line}\n"))?;
-            executor
-                .interrupt
-                .run_until_cancelled(tokio::io::stdin().read_to_end(&mut Vec::new()))
-                .await;
+            executor.interrupt.run_until_cancelled(tokio::io::stdin().read(&mut [0])).await;
             give_back(session, engine, &lease).await;
             Ok(())
         }

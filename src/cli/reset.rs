@@ -11,7 +11,7 @@ use super::output::print;
 use super::session::Session;
 use crate::base::error::{Hint, Result, eyre};
 use crate::engine::Engine;
-use crate::ops::{Request, pool, reset, throwaway};
+use crate::ops::{Request, baseline, pool, reset, throwaway};
 use crate::pipeline::Executor;
 use crate::render::lines;
 use crate::state::Cluster;
@@ -95,7 +95,7 @@ pub async fn create_baseline(session: &Session, name: &Name) -> Result<()> {
         )
         .hint("put what all tests need into the `setup` of the pool's config"));
     }
-    reset::create_baseline(&subject.request(None)).await?;
+    baseline::create(&subject.request(None)).await?;
     session
         .events
         .notice(format!("`kindrs reset` now puts cluster {:?} back to this state.", subject.name));

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::args::{self, ClusterFlags};
+use super::ports;
 use super::session::Session;
 use super::test_command::{TestCommand, exit_with};
-use super::{create, ports};
 use crate::base::error::Result;
 use crate::ops::create::OnFailure;
 use crate::ops::engines::for_engine;
@@ -33,7 +33,7 @@ pub struct Args {
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let name = args.name.filter(|name| !name.is_empty()).unwrap_or_else(fresh_name);
     let loaded =
-        create::load(session, args::non_empty(&args.config), &args.flags.overrides(Some(name)))?;
+        session.load_config(args::non_empty(&args.config), &args.flags.overrides(Some(name)))?;
     let engine = session.engine().await?;
     let events = &session.events;
     let name = loaded.spec.name.to_string();

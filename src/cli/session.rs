@@ -7,6 +7,7 @@ use super::args::{DEFAULT_NAME, Name};
 use super::interrupt::Interrupts;
 use super::persona::Persona;
 use crate::base::error::Result;
+use crate::config::{self, Loaded, Overrides};
 use crate::engine::Engine;
 use crate::image;
 use crate::ops::Request;
@@ -50,6 +51,13 @@ impl Subject {
 }
 
 impl Session {
+    /// Reads a config and shows its warnings.
+    pub fn load_config(&self, path: Option<&Path>, overrides: &Overrides) -> Result<Loaded> {
+        let loaded = config::load(path, overrides)?;
+        loaded.warnings.iter().for_each(|warning| self.events.warn(warning));
+        Ok(loaded)
+    }
+
     pub fn new(persona: Persona, events: Events) -> Self {
         Self { persona, events, interrupts: Arc::default() }
     }

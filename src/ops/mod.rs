@@ -1,6 +1,7 @@
 //! What users do with clusters: take the lock, observe, plan, and run the plan.
 
 pub mod apply;
+pub mod baseline;
 pub mod cache;
 pub mod create;
 pub mod delete;

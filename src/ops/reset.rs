@@ -1,4 +1,4 @@
-//! Putting a cluster back to its baseline, and moving that.
+//! Putting a cluster back to its baseline.
 
 use std::time::Duration;
 
@@ -7,45 +7,10 @@ use futures::future::try_join_all;
 use super::fault_rules::{self, Fault, Kind};
 use super::transaction::Request;
 use super::{faults, power};
-use crate::base::error::{Hint, Result, WrapErr, eyre, message, unless_interrupted};
-use crate::base::verbose;
-use crate::pipeline::Task;
-use crate::plan;
-use crate::reset::{self, Extent, Reset, Unsupported};
-use crate::state::{Cluster, Depth, Lock, Member};
+use crate::base::error::{Hint, Result, WrapErr, eyre, unless_interrupted};
+use crate::reset::{self, Reset};
+use crate::state::{Cluster, Lock, Member};
 use crate::tasks::lifecycle::{comeback, settle};
-
-/// Makes the cluster's present state its baseline.
-pub async fn create_baseline(request: &Request<'_>) -> Result<()> {
-    let take = request.locked(async |tx| {
-        tx.converge(Depth::Containers, plan::snapshot::before_saving).await?;
-        let take = async || reset::take(tx.env.cluster().await?, Extent::Any).await;
-        tx.env
-            .once(Task::new("baseline", "Copying objects and volumes").waits().unbounded(), take)
-            .await
-    });
-    take.await.wrap_err_with(|| format!("cannot give cluster {:?} a baseline", request.name))
-}
-
-/// Takes the baseline of a cluster that has just been made or restored. It works without one, so a failure
-/// is only a warning. Without a wait, controllers would still be making what the baseline has to hold.
-pub(super) async fn take_first_baseline(request: &Request<'_>, extent: Extent) {
-    if request.wait == Some(Duration::ZERO) {
-        return;
-    }
-    let take =
-        async { reset::take(Cluster::open(request.engine, request.name).await?, extent).await };
-    match unless_interrupted(&request.executor.interrupt, Box::pin(take)).await {
-        Err(error) if crate::base::error::is::<Unsupported>(&error) => {
-            tracing::debug!(target: verbose::STEPS, "no baseline: {}", message(&error));
-        }
-        Err(error) => request.executor.events.warn(format!(
-            "`kindrs reset` will not work until `kindrs create baseline` has: {}",
-            message(&error)
-        )),
-        Ok(()) => {}
-    }
-}
 
 /// Describes each change that a reset would make on a line.
 pub async fn differences(request: &Request<'_>, restarts_workloads: bool) -> Result<Vec<String>> {
@@ -105,6 +70,7 @@ async fn heal_and_reset(request: &Request<'_>, restarts_workloads: bool) -> Resu
             &Vec::from_iter(cluster.nodes().map(|member| member.name().to_owned())),
         )
         .await?;
+        settle::reconnect_to_pods(env).await?;
         comeback::forget(env).await?;
     }
     Ok(true)

@@ -1,7 +1,7 @@
 //! Taking a snapshot, and bringing a cluster back to one.
 
+use super::baseline;
 use super::perform;
-use super::reset::take_first_baseline;
 use super::transaction::{Request, Transaction};
 use crate::base::error::{Hint, Result, WrapErr, message};
 use crate::kubeconfig;
@@ -71,6 +71,6 @@ pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
     waited
         .wrap_err("the cluster is restored, but not all of its workloads are back")
         .hint("a longer --wait gives them more time, and --wait 0s does not wait for them")?;
-    take_first_baseline(request, Extent::Any).await;
+    baseline::take_first(request, Extent::Any).await;
     Ok(())
 }

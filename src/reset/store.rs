@@ -7,7 +7,7 @@ use crate::etcd::{Entry, Kv, Local, Write};
 use crate::plan::reset::{self, Key, Objects, REGISTRY, Record};
 use crate::state::Cluster;
 
-/// These begin with `OWN_KEYS`.
+/// These begin with `stored::OWN_KEYS`, so that no snapshot carries them along.
 const RECORD: &str = "kindrs/baseline";
 const COPIES: &str = "kindrs/baseline/";
 const MARKER: &str = "kindrs/marker";

@@ -11,7 +11,7 @@ use crate::base::error::{self, Result, WrapErr};
 use crate::clone::Original;
 use crate::config::setup::Setup;
 use crate::config::{ClusterSpec, Loaded};
-use crate::ops::reset::take_first_baseline;
+use crate::ops::baseline;
 use crate::ops::transaction::{self, Request};
 use crate::ops::{delete, snapshots};
 use crate::plan::Step;
@@ -61,7 +61,7 @@ pub async fn create(
         Recipe::Snapshot(name) => Box::pin(from_snapshot(request, &name, on_failure)).await?,
     };
     if let Outcome::Ready(_) = outcome {
-        take_first_baseline(request, if is_empty { Extent::Empty } else { Extent::Any }).await;
+        baseline::take_first(request, if is_empty { Extent::Empty } else { Extent::Any }).await;
     }
     Ok(outcome)
 }

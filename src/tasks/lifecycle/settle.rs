@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use futures::future::select_ok;
+use futures::future::{select_ok, try_join_all};
 use jiff::Timestamp;
 
 use super::comeback;
@@ -67,6 +67,24 @@ pub(super) async fn await_usable_since(
     let api = graph.add(ready::api_task().each(planes, await_api));
     graph.add(ready::task().once(await_usable).after(api));
     existing.env.run(graph).await
+}
+
+/// Closes the API servers' connections to pods. One that ended during a fault would look open until the
+/// next call of a webhook had timed out on it.
+pub async fn reconnect_to_pods(env: &Env) -> Result<()> {
+    let existing = Existing::read(env, &[]).await?;
+    let close = async |machine: &KubeadmNode| {
+        for subnet in machine.effective.service_subnets.iter().chain(&machine.effective.pod_subnets)
+        {
+            machine
+                .node
+                .command(["ss", "--kill", "--tcp", "dst", &subnet.to_string()])
+                .run()
+                .await?;
+        }
+        Result::<()>::Ok(())
+    };
+    try_join_all(existing.running_control_planes().into_iter().map(close)).await.map(drop)
 }
 
 /// Waits until what was available when a snapshot was saved is so again. If its cluster was stopped then,

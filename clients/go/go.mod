@@ -1,0 +1,3 @@
+module kindrs.io/kindrstest
+
+go 1.22
