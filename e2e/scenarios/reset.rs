@@ -96,6 +96,10 @@ fn a_reset_undoes_whatever_a_test_has_done() {
         assert_state(&cluster, &baseline, "a killed reset");
     });
     cluster.check("random changes", || random_changes_are_undone(&cluster, 0..3, 8));
+    cluster.check("no shim outlives its pod", || {
+        let count = |name| cluster.on_node(NODE, &format!("pgrep --count {name}")).ok();
+        eventually("them to end", || same(count("containerd-shim"), count("pause")));
+    });
     cluster.check("a program that keeps writing is named", || {
         let writer = format!("while :; do kubectl --context kind-{} create --raw /api/v1/namespaces/default/configmaps -f map.json; done", cluster.name);
         cluster.write("map.json", json!({"metadata": {"generateName": "endless-"}}).to_string());

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The part of hack/bench that resets the project of prepared.sh after a test, and leases clusters.
 
-work='' kindrs='' target='' apps=()
+work='' kindrs='' target=''
+declare -a apps
 resets=${RESETS:-50}
 
 # millis PART TOOL METRIC COMMAND...
@@ -30,7 +31,7 @@ test_files() {
 
 # create_many URL_PATH COUNT OBJECT
 create_many() {
-  api "../../$1?n=[1-$2]" --parallel --parallel-max 20 --retry 3 --retry-all-errors --json "$3" >/dev/null
+  api "../../$1?n=[1-$2]" --no-progress-meter --parallel --parallel-max 20 --retry 3 --retry-all-errors --json "$3" >/dev/null
 }
 
 run_test() {
@@ -100,7 +101,7 @@ leases() {
   local home=$work/leases language time
   mkdir -p "$home/bin" && ln -sf "$kindrs" "$home/bin/kindrs"
   "$kindrs" --quiet pool create bench --size 1 --image "$2"
-  hack/release wheel "$kindrs" "$home"
+  PIP_NO_INDEX=1 PIP_FIND_LINKS=$E2E_WHEELS hack/release wheel "$kindrs" "$home"
   pip --quiet install --root-user-action ignore --no-index --no-deps --prefix "$home/python" "$home"/*.whl
   rustc --edition 2024 -C panic=abort -o "$home/rust" -L "$target/release/deps" --extern "kindrs=$target/release/libkindrs.rlib" hack/bench.d/lease.rs
   for language in python go rust; do
