@@ -108,7 +108,7 @@ fn each_library_installs_and_leases_from_one_pool() {
     });
     home.check("Rust: the example", rust_example::run);
 
-    shell("rm -rf modules env").ok();
+    shell("rm -rf modules env tmp/pytest-of-*").ok();
     let pools = home.kindrs("get pools").ok();
     pools.lines().for_each(|pool| drop(home.kindrs("pool delete").arg(pool).ok()));
     assert_eq!(pools.lines().count(), 1, "{pools}");

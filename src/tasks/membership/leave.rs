@@ -101,7 +101,8 @@ async fn drop_nodes(existing: &Existing<'_>, names: &[String], policy: Volumes) 
     let api = existing.api().await?;
     let storage = volumes::survey(existing, names).await?;
     let registered: Vec<_> = storage.leaving.iter().map(|it| it.node.name_any()).collect();
-    try_join_all(registered.iter().map(|node| api.delete_node(node))).await?;
+    let delete_nodes = || try_join_all(registered.iter().map(|node| api.delete_node(node)));
+    delete_nodes().await?;
     let deleted = match policy {
         Volumes::Delete => volumes::delete(env, api, &storage).await?,
         Volumes::Keep => {
@@ -118,6 +119,8 @@ async fn drop_nodes(existing: &Existing<'_>, names: &[String], policy: Volumes) 
     .await?;
     let members = names.iter().filter_map(|name| existing.cluster.member(name));
     remove_members(members).await?;
+    // A kubelet that was just starting may have registered meanwhile.
+    delete_nodes().await?;
     // Kubernetes would take a minute to notice, and send them traffic until then.
     let pods = try_join_all(registered.iter().map(|node| api.pods_on(node))).await?.concat();
     try_join_all(pods.iter().map(|pod| api.delete_pod(pod, true))).await?;
