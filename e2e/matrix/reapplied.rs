@@ -6,6 +6,7 @@ use crate::support::setups::{build, map, run_cached, write_setup};
 use crate::support::{BUSYBOX, Cluster, Pod, assert_contains, claim, deployment};
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn apply_gives_what_a_new_cluster_would_get() {
     let cluster = Cluster::reserve("repeat");
     let write_base =
@@ -120,6 +121,7 @@ fn apply_gives_what_a_new_cluster_would_get() {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn what_a_copy_would_lack_is_not_cached() {
     let home = Cluster::reserve("fleeting");
     home.empty_setup_cache();

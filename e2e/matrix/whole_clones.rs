@@ -48,6 +48,7 @@ fn namesakes(name: &str) -> Value {
 }
 
 #[test]
+#[ignore = "part of hack/matrix"]
 fn a_clone_has_all_of_its_original_but_the_keys() {
     let original = Cluster::reserve("shop");
     let name = original.node("control-plane");
