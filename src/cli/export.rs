@@ -59,7 +59,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             let cluster =
                 Cluster::open_reachable(&engine, &session.likely_name(&engine, &name).await?)
                     .await?;
-            let directory = directory.map_or_else(logs::temporary_directory, Ok)?;
+            let directory = logs::directory(directory.as_deref())?;
             session.events.notice(format!("Exporting logs for cluster {:?} to:", cluster.name));
             print(format_args!("{}\n", directory.display()))?;
             let version = session.persona.version_line();

@@ -75,9 +75,7 @@ impl TestCommand {
         };
         let mut place = None;
         let save = async {
-            let dir = place.insert(
-                self.logs().map_or_else(logs::temporary_directory, |dir| Ok(dir.to_owned()))?,
-            );
+            let dir = place.insert(logs::directory(self.logs())?);
             cluster.save_logs(engine, Some(dir)).await
         };
         let saved = tokio::select! {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use crate::base::error::{Result, WrapErr};
+use crate::base::error::Result;
+use crate::base::os;
 
 /// A temporary kubeconfig, which is removed on drop.
 pub struct Temporary {
@@ -15,10 +16,7 @@ pub struct Temporary {
 impl Temporary {
     /// `prefix` begins the name of the file's directory.
     pub fn new(prefix: &str) -> Result<Self> {
-        let mut builder = tempfile::Builder::new();
-        crate::base::os::make_private(&mut builder);
-        let home = builder.prefix(prefix).tempdir();
-        let home = home.wrap_err("cannot make a temporary directory")?;
+        let home = os::private_directory(prefix)?;
         Ok(Self { path: std::path::absolute(home.path().join("kubeconfig"))?, _home: home })
     }
 }

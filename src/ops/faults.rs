@@ -15,6 +15,10 @@ fn not_running(member: &Member) -> Report {
         .hint(format!("run `kindrs start node {name}` first"))
 }
 
+fn ensure_up(members: &[&Member]) -> Result<()> {
+    members.iter().find(|member| !member.is_up()).map_or(Ok(()), |down| Err(not_running(down)))
+}
+
 /// Returns the members with these names, if each can take a rule.
 fn running_nodes<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a Member>> {
     let members = cluster.named(names)?;
@@ -38,9 +42,7 @@ pub async fn partition(request: &Request<'_>, nodes: &[String], from: &[String])
         if let Some(both) = from.iter().find(|name| nodes.contains(name)) {
             return Err(eyre!("{both} is on both sides").hint("name it only once"));
         }
-        if let Some(member) = outside.iter().find(|member| !member.is_up()) {
-            return Err(not_running(member));
-        }
+        ensure_up(&outside)?;
         if from.is_empty() {
             outside.extend(
                 cluster.members.iter().filter(|m| m.is_up() && !nodes.contains(&m.container.name)),
@@ -73,9 +75,7 @@ pub async fn freeze(request: &Request<'_>, nodes: &[String]) -> Result<()> {
     let freeze = async |tx: &Transaction<'_>| {
         let cluster = tx.recover().await?;
         let mut members = cluster.named(nodes)?;
-        if let Some(member) = members.iter().find(|member| !member.is_up()) {
-            return Err(not_running(member));
-        }
+        ensure_up(&members)?;
         members.retain(|member| member.is_running());
         try_join_all(members.iter().map(|member| member.node.engine().pause(member.node.id())))
             .await
@@ -89,9 +89,7 @@ pub async fn crash(request: &Request<'_>, nodes: &[String]) -> Result<()> {
     let crash = async |tx: &Transaction<'_>| {
         let cluster = tx.recover().await?;
         let members = cluster.named(nodes)?;
-        if let Some(member) = members.iter().find(|member| !member.is_up()) {
-            return Err(not_running(member));
-        }
+        ensure_up(&members)?;
         let servers = members.iter().filter(|member| member.group.is_server());
         check_durable(&tx.env, &Vec::from_iter(servers.map(|member| member.name().to_owned())))
             .await?;

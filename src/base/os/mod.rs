@@ -11,6 +11,7 @@ pub use self::offspring::Offspring;
 pub use self::unix::*;
 #[cfg(windows)]
 pub use self::windows::*;
+use crate::base::error::{Result, WrapErr};
 
 /// A request to end.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,4 +26,11 @@ pub enum Signal {
 pub struct Identity {
     pub kernel: String,
     pub host_name: String,
+}
+
+/// Makes a temporary directory that only this user may enter.
+pub fn private_directory(prefix: &str) -> Result<tempfile::TempDir> {
+    let mut builder = tempfile::Builder::new();
+    make_private(&mut builder);
+    builder.prefix(prefix).tempdir().wrap_err("cannot make a temporary directory")
 }

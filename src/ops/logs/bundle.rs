@@ -8,7 +8,7 @@ use super::files::{all, create_dir, save, write};
 use super::nodes::export_node;
 use super::objects::{self, Lists};
 use super::report;
-use crate::base::error::{Result, WrapErr, message};
+use crate::base::error::{Result, message};
 use crate::base::{deadline, yaml};
 use crate::engine::Engine;
 use crate::ops::status;
@@ -31,17 +31,17 @@ pub async fn export(
     all(jobs).await
 }
 
-/// Returns a new directory that only this user can read.
-pub fn temporary_directory() -> Result<PathBuf> {
-    let mut builder = tempfile::Builder::new();
-    crate::base::os::make_private(&mut builder);
-    let made = builder.prefix("kindrs-logs-").tempdir();
-    Ok(made.wrap_err("cannot make a temporary directory")?.keep())
+/// Returns the `chosen` directory, or else a new one that only this user can read.
+pub fn directory(chosen: Option<&Path>) -> Result<PathBuf> {
+    match chosen {
+        Some(dir) => Ok(dir.to_owned()),
+        None => Ok(crate::base::os::private_directory("kindrs-logs-")?.keep()),
+    }
 }
 
 /// Saves what it can from a cluster that is about to go, and returns where.
 pub async fn salvage(engine: &Engine, cluster: &Cluster, dir: Option<&Path>) -> Result<PathBuf> {
-    let dir = dir.map_or_else(temporary_directory, |dir| Ok(dir.to_owned()))?;
+    let dir = directory(dir)?;
     create_dir(&dir).await?;
     let export = export(engine, cluster, &dir, concat!("kindrs v", env!("CARGO_PKG_VERSION")));
     // A broken cluster seldom gives everything.

@@ -6,4 +6,4 @@ mod nodes;
 mod objects;
 mod report;
 
-pub use self::bundle::{export, salvage, temporary_directory};
+pub use self::bundle::{directory, export, salvage};
