@@ -90,6 +90,11 @@ fn pods_and_nodes_end_cleanly_and_the_host_stays_as_it_was() {
         });
     });
     cluster.check("a restart changes no setting of the host", || settings.assert_unchanged());
+    cluster.check("a pod that a restart of containerd leaves frozen can end", || {
+        freeze_a_pod(&cluster, "worker");
+        cluster.on_node("worker", "old=$(pgrep -x kube-proxy); systemctl restart containerd; kill -KILL $old; timeout 20 tail --pid $old -f /dev/null").ok();
+        eventually("a new one", || cluster.on_node("worker", "pgrep -x kube-proxy").attempt());
+    });
     cluster.check("nodes end although a pod is frozen, and leave nothing", || {
         freeze_a_pod(&cluster, "worker");
         freeze_a_pod(&cluster, "control-plane");

@@ -42,3 +42,12 @@ reserve() {
   echo "${text%"$was"}$now\"" >$flags
   printf %s "$now" >"$state/reserved"
 }
+
+# On cgroup v1, runc freezes a container while it sets it up. If the kubelet or containerd ends just then, runc
+# is killed, and the container could never be removed.
+thaw() (
+  shopt -s globstar nullglob
+  for file in /sys/fs/cgroup/freezer/*/**/freezer.state; do
+    read -r value <"$file" && [[ $value != THAWED ]] && echo THAWED >"$file"
+  done 2>/dev/null || true
+)
