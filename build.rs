@@ -10,13 +10,15 @@ const EMBEDDED: &str = "images";
 /// Names a static kindrs for Linux, which the program then carries for its nodes.
 const BUNDLED_AGENT: &str = "KINDRS_BUNDLED_AGENT";
 const INPUTS: [&str; 3] = [EMBEDDED, "src/agent", "src/image/build"];
+/// It never runs from an image.
+const WATCHER: &str = "src/agent/watcher";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut hash = Sha256::new_with_prefix(env::var("CARGO_PKG_VERSION")?);
     let mut table = String::from("&[\n");
     for input in INPUTS {
         println!("cargo::rerun-if-changed={input}");
-        for path in files(Path::new(input))? {
+        for path in files(Path::new(input))?.into_iter().filter(|path| !path.starts_with(WATCHER)) {
             let name = path.to_string_lossy().replace('\\', "/");
             let bytes = fs::read(&path)?;
             hash.update(format!("\0{name}\0{}\0", bytes.len()));

@@ -23,6 +23,7 @@ pub mod reset;
 pub mod safety;
 pub mod service_ports;
 pub mod shell;
+pub mod sleep;
 pub mod snapshots;
 pub mod throwaway;
 pub mod true_copies;

@@ -30,6 +30,7 @@ mod resize;
 mod seeds;
 mod setup;
 mod setup_cache;
+mod sleep;
 mod snapshots;
 mod stops;
 mod swarm;

@@ -67,6 +67,7 @@ guides! {
     reset: "reset" prints ["delete namespaces shop", "e2e    2      2"];
     services: "services" prints ["\napp\napp"];
     setup: "setup" prints ["app"];
+    sleep: "sleep" prints [" asleep ", "kind-control-plane   Ready", "EXPIRES", "/shop"];
     snapshots: "snapshots" prints ["\nprecious ", "copy-control-plane"];
     test_authors: "test-authors" prints [" Ready "];
     troubleshooting: "troubleshooting" prints ["engine", "logs"];

@@ -28,6 +28,7 @@ mod reset;
 mod safety;
 mod services;
 mod setup;
+mod sleep;
 mod snapshots;
 mod stops;
 mod throwaway;

@@ -5,7 +5,7 @@ mod kills;
 use std::time::{Duration, Instant};
 
 use crate::checks::interrupts::{Interrupter, kill_the_engine_in};
-use crate::checks::{diagnosis, races};
+use crate::checks::{diagnosis, races, sleep};
 use crate::support::{BUSYBOX, Cluster, assert_contains};
 
 const HA: &str = include_str!("../../ha.yaml");
@@ -69,6 +69,22 @@ fn at_once() {
     let clusters = ["a", "b", "c", "d", "e"].map(|name| Cluster::reserve(&format!("soak-{name}")));
     let start = Instant::now();
     races::share_a_kubeconfig(&clusters, || report("creating 5 at once", vec![start.elapsed()]));
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn sleeps() {
+    let cluster = Cluster::reserve("soak");
+    cluster.creation("kindrs", "").words(sleep::FLAGS).ok();
+    let sleepy = sleep::Sleepy::new(&cluster, "control-plane");
+    let history = sleepy.settled_history();
+    let start = Instant::now();
+    let requests = sleepy.race_requests(500);
+    assert_eq!(sleepy.history(), history);
+    let log = cluster.docker("logs").arg(format!("{}_watcher", cluster.name)).exits(0).stderr;
+    let count = log.matches("Now asleep").count();
+    assert_eq!(count, 500, "{log}");
+    println!("\nsoak: {count} sleeps, {requests} requests answered, in {:.0?}", start.elapsed());
 }
 
 /// The registry's is the one image that can be built with no network.

@@ -245,6 +245,16 @@ impl Cluster {
             show(self.docker("logs --tail 5").arg(node));
             show(self.docker("exec").arg(node).words("journalctl --no-pager --lines 15"));
         }
+        let watcher = format!("label=io.kindrs.watcher={}", self.name);
+        for id in self
+            .docker("ps --all --quiet --filter")
+            .arg(watcher)
+            .attempt()
+            .unwrap_or_default()
+            .lines()
+        {
+            show(self.docker("logs --tail 40").arg(id));
+        }
         if !self.read("kubeconfig").contains(&self.name) {
             return;
         }

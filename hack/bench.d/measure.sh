@@ -67,12 +67,19 @@ patiently() {
   done
 }
 
-cluster_mebibytes() {
-  local id
-  for id in $(docker ps --quiet --filter label=io.x-k8s.kind.cluster=bench); do
-    curl --silent --unix-socket "${DOCKER_HOST#unix://}" "http://localhost/containers/$id/stats?stream=false&one-shot=true"
-  done | jq --slurp 'map(.memory_stats | .usage - (.stats | .total_inactive_file // .inactive_file)) | add / 1048576'
+# container_stats LABEL...: of the containers that have any of these.
+container_stats() {
+  local label id
+  for label; do
+    for id in $(docker ps --quiet --filter "label=$label"); do
+      curl --silent --unix-socket "${DOCKER_HOST#unix://}" "http://localhost/containers/$id/stats?stream=false&one-shot=true"
+    done
+  done
 }
+
+mebibytes() { jq --slurp 'map(.memory_stats | .usage - (.stats | .total_inactive_file // .inactive_file)) | add / 1048576'; }
+
+cluster_mebibytes() { container_stats io.x-k8s.kind.cluster=bench | mebibytes; }
 
 # measure_command PART TOOL METRIC COMMAND...
 measure_command() {

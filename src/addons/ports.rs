@@ -87,8 +87,10 @@ impl Forwarder {
     pub async fn start(&self) -> Result<()> {
         let engine = self.node.engine();
         let id = self.node.id();
-        if self.container.state == State::Running {
-            return Ok(());
+        match self.container.state {
+            State::Running => return Ok(()),
+            State::Paused => return engine.unpause(id).await,
+            _ => {}
         }
         engine.start(id).await?;
         let listens = |line: &str| line.contains("Loading success");

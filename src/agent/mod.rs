@@ -1,5 +1,5 @@
 //! What runs inside clusters. Pod networking, NetworkPolicy and local volumes run in pods of our node image.
-//! The other controllers run in the nodes of any image.
+//! The other controllers run in the nodes of any image, and the watcher in a container of its own.
 
 mod announce;
 mod api;
@@ -10,6 +10,7 @@ mod network;
 mod nft;
 mod program;
 mod storage;
+mod watcher;
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -30,14 +31,21 @@ pub enum Command {
     Announce,
     /// Offer the metrics API while metrics-server is ready
     MetricsApi,
+    /// Put a cluster to sleep, wake it, and delete it when its time is up
+    Watch { cluster: String },
 }
 
 /// Runs until the work is done, or until the pod is told to end.
 pub async fn run(command: Command) -> Result<()> {
     // A container's first process gets no default signal handling.
     let mut terminate = signal(SignalKind::terminate())?;
+    let terminated = async { terminate.recv().await.unwrap_or_default() };
+    if let Command::Watch { cluster } = &command {
+        return Box::pin(watcher::run(cluster, terminated)).await;
+    }
     let work = async {
         match command {
+            Command::Watch { .. } => Ok(()),
             Command::Network(options) => network::run(options).await,
             Command::Storage(options) => storage::run(options).await,
             Command::Volume { job, directory } => job.run(&directory),
@@ -47,6 +55,6 @@ pub async fn run(command: Command) -> Result<()> {
     };
     tokio::select! {
         result = work => result,
-        _ = terminate.recv() => Ok(()),
+        () = terminated => Ok(()),
     }
 }

@@ -31,6 +31,13 @@ pub fn parse(text: &str) -> Result<Duration, String> {
     parsed.ok_or_else(|| "expected a number with a unit, such as 90s, 5m or 1m30s".to_owned())
 }
 
+/// Prints whole seconds as `parse` reads them, such as `1h30m`.
+pub fn print(secs: u64) -> String {
+    let parts = [(secs / 3600, "h"), (secs / 60 % 60, "m"), (secs % 60, "s")];
+    let is_shown = |(number, unit): &(u64, &str)| *number > 0 || (secs == 0 && *unit == "s");
+    parts.into_iter().filter(is_shown).map(|(number, unit)| format!("{number}{unit}")).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -45,5 +52,6 @@ mod tests {
         for text in ["", "60", "s", "1m30", "-1s", "1d", "1 s", "1.2.3s", "1e99s"] {
             assert!(parse(text).is_err(), "{text}");
         }
+        assert_eq!([0, 5, 300, 5401].map(print), ["0s", "5s", "5m", "1h30m1s"]);
     }
 }

@@ -21,7 +21,7 @@ pub const DEFAULT_NAME: &str = "kind";
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Name {
-    /// The cluster's name [default: $KIND_CLUSTER_NAME, or kind]
+    /// The cluster's name [default: $KIND_CLUSTER_NAME, the directory's own, or kind]
     #[arg(short, long, add = completion::clusters())]
     name: Option<String>,
 }
@@ -31,10 +31,6 @@ impl Name {
     pub fn given(&self) -> Option<String> {
         let names = [self.name.clone(), std::env::var("KIND_CLUSTER_NAME").ok()];
         names.into_iter().flatten().find(|name| !name.is_empty())
-    }
-
-    pub fn get(&self) -> String {
-        self.given().unwrap_or_else(|| DEFAULT_NAME.to_owned())
     }
 }
 

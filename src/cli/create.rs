@@ -9,15 +9,19 @@ use super::args::{self, Kubeconfig, Output};
 use super::output::{print, print_json};
 use super::persona::Persona;
 use super::session::Session;
+use super::sleep::TimerFlags;
 use super::{get, nodes, ports, reset, snapshot};
 use crate::base::error::{Result, ensure, message};
+use crate::config::Timer;
 use crate::kubeconfig::{self, entry_name};
 use crate::ops::Request;
 use crate::ops::create::{OnFailure, Outcome, create};
 use crate::ops::engines::for_engine;
 use crate::ops::preview::preview;
+use crate::ops::sleep::{self, Retiming};
 use crate::provision::access;
 use crate::state::Cluster;
+use crate::state::watcher::Sleep;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -47,13 +51,15 @@ pub enum Command {
 pub struct Args {
     #[command(flatten)]
     name: args::Name,
-    /// The cluster's config, or - for stdin [default: one node]
+    /// The cluster's config, or - for stdin [default: the directory's kindrs.yaml, or one node]
     #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     #[command(flatten)]
     flags: args::ClusterFlags,
     #[command(flatten)]
     start: args::Start,
+    #[command(flatten)]
+    timers: TimerFlags,
     /// How long to wait for a usable cluster once all nodes have joined; 0s does not wait [default: 5m]
     #[arg(long, value_name = "DURATION", value_parser = args::duration)]
     wait: Option<Duration>,
@@ -92,8 +98,7 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
         "--timings prints text, so it does not go with -o json"
     );
     let events = &session.events;
-    let loaded = session
-        .load_config(args::non_empty(&args.config), &args.flags.overrides(args.name.given()))?;
+    let loaded = session.load_config(&args.config, &args.flags.overrides(args.name.given()))?;
     if args.dry_run {
         // Workers are placed by their engines' memory.
         let loaded = match loaded.spec.spans_engines() {
@@ -108,6 +113,8 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     let engine = session.engine().await?;
     let loaded = for_engine(loaded, &engine).await?;
     let name = loaded.spec.name.to_string();
+    let timers = args.timers.over(loaded.timers.clone());
+    sleep::check(&engine, &loaded.spec, &timers).await?;
     events.notice(format!("Creating cluster {name:?} ..."));
     let registry = loaded.spec.extras.local_registry.as_ref().map(|local| local.port);
     let executor = session.executor();
@@ -117,12 +124,20 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
         ..Request::new(&engine, &executor, &name, args.kubeconfig.path())
     };
     let on_failure = OnFailure { retain: args.retain, logs: None };
-    match create(&request, args.start.recipe(loaded), on_failure).await? {
+    let outcome = create(&request, args.start.recipe(loaded), on_failure).await?;
+    // A cluster that is kept after a failure expires too.
+    let timed = async { Retiming::plan(&request, &timers, false).await?.carry_out(&request).await };
+    let timed = if timers.any_is_on() { Box::pin(timed).await } else { Ok(()) };
+    match outcome {
         Outcome::Ready(timings) if args.timings => print(timings)?,
         Outcome::WaitExpired(error) if session.persona == Persona::Kind => {
             events.warn(message(&error))
         }
         other => drop(other.into_result()?),
+    }
+    timed?;
+    if let Some(ttl) = timers.text(Timer::Ttl) {
+        events.notice(format!("The cluster will be deleted {ttl} after its last use."));
     }
     if let Some(port) = registry {
         events.notice(format!("Push images to localhost:{port}, and use the same names in pods."));
@@ -136,8 +151,11 @@ async fn cluster(session: &Session, args: Args) -> Result<()> {
     events.notice(format!("Set kubectl context to {context:?}. Try it:\n\n  kubectl get nodes --context {context}{file}\n"));
     if args.output.is_json() {
         let cluster = Cluster::open(&engine, &name).await?;
-        let nodes: Vec<_> =
-            cluster.members.iter().map(|member| get::node_row(&cluster, member)).collect();
+        let nodes: Vec<_> = cluster
+            .members
+            .iter()
+            .map(|member| get::node_row(&cluster, member, Sleep::Awake))
+            .collect();
         let server = access::entry(&cluster, false).await?.server().map(String::from);
         let kubeconfig = std::path::absolute(kubeconfig::file(request.kubeconfig)?)?;
         print_json(

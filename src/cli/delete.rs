@@ -59,7 +59,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Cluster { name, kubeconfig } => {
             let engine = session.engine().await?;
             let other = session.only_cluster(&engine, &name).await;
-            delete_cluster(session, &engine, &name.get(), &kubeconfig).await?;
+            delete_cluster(session, &engine, &session.name(&name)?, &kubeconfig).await?;
             if let Ok(Some(only)) = other {
                 session.events.notice(format!(
                     "Hint: the only cluster is {only:?}; `kindrs delete cluster --name {only}` deletes it"

@@ -13,7 +13,7 @@ use crate::ops::doctor::{self, Finding, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The cluster to check for, or - for stdin [default: one node]
+    /// The cluster to check for, or - for stdin [default: the directory's kindrs.yaml, or one node]
     #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -23,7 +23,8 @@ pub struct Args {
 }
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let spec = config::load(args::non_empty(&args.config), &Overrides::default())?.spec;
+    let spec =
+        config::load(session.config_path(&args.config)?.as_deref(), &Overrides::default())?.spec;
     let engine = session.engine().await;
     let interrupt =
         if spec.spans_engines() { session.interrupts.defer() } else { Default::default() };

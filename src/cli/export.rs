@@ -57,8 +57,7 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
         Command::Snapshot { which, file } => snapshot::export(session, &engine, which, file).await,
         Command::Logs { directory, name } => {
             let cluster =
-                Cluster::open_reachable(&engine, &session.likely_name(&engine, &name).await?)
-                    .await?;
+                Cluster::open_awake(&engine, &session.likely_name(&engine, &name).await?).await?;
             let directory = logs::directory(directory.as_deref())?;
             session.events.notice(format!("Exporting logs for cluster {:?} to:", cluster.name));
             print(format_args!("{}\n", directory.display()))?;

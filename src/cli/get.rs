@@ -2,24 +2,31 @@
 
 use std::io::IsTerminal;
 
+use indicatif::HumanDuration;
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::args::{Name, Output};
 use super::output::{print, print_json};
 use super::session::Session;
-use super::{images, pool, ports, snapshot};
+use super::{images, pool, ports, snapshot, table};
 use crate::base::error::{Result, all_ok};
 use crate::base::yaml;
 use crate::config;
 use crate::ops::images::TargetNodes;
+use crate::ops::listing::{self, Summary};
 use crate::ops::registries;
 use crate::provision::access;
+use crate::state::watcher::{self, Sleep, Watcher};
 use crate::state::{Cluster, Member, labels};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List clusters, stopped ones and kind's included
     Clusters {
+        /// Show state, nodes, memory, expiry and directory
+        #[arg(long)]
+        wide: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -100,12 +107,15 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
     let cluster = async |name| session.likely_name(&engine, &name).await;
     match command {
         Command::Schema => Ok(()),
-        Command::Clusters { output } => {
-            let rows = match output.is_json() {
-                true => Cluster::all(&engine).await?.iter().map(cluster_row).collect(),
-                false => {
-                    Cluster::names(&engine).await?.iter().map(|n| json!({"name": n})).collect()
+        Command::Clusters { wide, output } => {
+            let rows = if wide || output.is_json() {
+                let all = listing::summaries(&engine, wide).await?;
+                if !output.is_json() && !all.is_empty() {
+                    return print(cluster_table(&all));
                 }
+                all.iter().map(|row| json!(row)).collect()
+            } else {
+                Cluster::names(&engine).await?.iter().map(|name| json!({"name": name})).collect()
             };
             list(session, rows, &output, "No kind clusters found.")
         }
@@ -117,9 +127,14 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
                 let found = Cluster::find(&engine, &name).await?;
                 (Vec::from_iter(found), format!("No kind nodes found for cluster {name:?}."))
             };
-            let rows =
-                clusters.iter().flat_map(|c| c.members.iter().map(|member| node_row(c, member)));
-            let rows: Vec<_> = rows.collect();
+            let mut rows = Vec::new();
+            for cluster in &clusters {
+                let sleep = match output.is_json() {
+                    true => watcher::sleep_of(&engine, &cluster.name).await?,
+                    false => Sleep::Awake,
+                };
+                rows.extend(cluster.members.iter().map(|member| node_row(cluster, member, sleep)));
+            }
             let is_whole = all_ok(clusters.iter().map(Cluster::ensure_whole));
             if is_whole.is_ok() || !rows.is_empty() {
                 list(session, rows, &output, &none)?;
@@ -166,9 +181,10 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             document(&(access::entry(&cluster, internal).await?.to_yaml()? + "\n"), &output)
         }
         Command::Config { name, output } => {
-            let spec =
-                Cluster::open_reachable(&engine, &cluster(name).await?).await?.spec().await?;
-            document(&config::to_yaml(&spec)?, &output)
+            let name = cluster(name).await?;
+            let spec = Cluster::open_reachable(&engine, &name).await?.spec().await?;
+            let settings = Watcher::find(&engine, &name).await?.map(|watcher| watcher.settings);
+            document(&config::to_yaml(&spec, &settings.unwrap_or_default().timers)?, &output)
         }
     }
 }
@@ -178,17 +194,32 @@ fn wants_table(wide: bool, output: &Output) -> bool {
     (wide || std::io::stdout().is_terminal()) && !output.is_json()
 }
 
-fn cluster_row(cluster: &Cluster) -> Value {
-    let state = match cluster.members.iter().filter(|member| member.is_running()).count() {
-        _ if !cluster.away.is_empty() => "unknown",
-        0 => "stopped",
-        running if running == cluster.members.len() => "running",
-        _ => "partial",
+fn cluster_table(clusters: &[Summary]) -> String {
+    let cells = |cluster: &Summary| {
+        let details = cluster.details.as_ref();
+        let memory =
+            details.and_then(|it| it.memory_bytes).map(|bytes| format!("{} MiB", bytes >> 20));
+        let expiry = details.and_then(|it| it.expires).map(|time| {
+            let left = time.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+            format!("in {:#}", HumanDuration(left))
+        });
+        let directory = details.and_then(|it| it.directory.clone());
+        let [memory, expiry, directory] =
+            [memory, expiry, directory].map(|cell| cell.unwrap_or_else(|| "-".to_owned()));
+        [
+            cluster.name.clone(),
+            cluster.state.into(),
+            cluster.nodes.to_string(),
+            memory,
+            expiry,
+            directory,
+        ]
     };
-    json!({"name": cluster.name, "state": state, "nodes": cluster.nodes().count(), "managed": cluster.is_ours()})
+    let heading = ["NAME", "STATE", "NODES", "MEMORY", "EXPIRES", "DIRECTORY"];
+    table::render(heading, clusters.iter().map(cells))
 }
 
-pub fn node_row(cluster: &Cluster, member: &Member) -> Value {
+pub fn node_row(cluster: &Cluster, member: &Member, sleep: Sleep) -> Value {
     let mut row = json!({
         "name": member.name(),
         "cluster": cluster.name,
@@ -197,6 +228,9 @@ pub fn node_row(cluster: &Cluster, member: &Member) -> Value {
         "image": member.container.image,
         "addresses": member.addresses(),
     });
+    if sleep != Sleep::Awake && member.is_up() {
+        row["state"] = sleep.word().into();
+    }
     if let Some(engine) = &member.engine_name {
         row["engine"] = json!(engine);
     }

@@ -22,6 +22,7 @@ delete snapshot ready
 delete registry localhost:5001
 delete clusters --all
 apply -f cluster.yaml --dry-run
+apply --sleep-after 5m
 run -f ha.yaml -- make test
 reset --dry-run
 reset --yes
@@ -32,6 +33,7 @@ pool delete e2e
 exec
 exec kind-worker -- crictl ps
 upgrade cluster --kubernetes-version 1.34
+get clusters --wide
 get clusters -o json
 get nodes --name dev
 get images --wide
@@ -42,6 +44,8 @@ get registries
 get kubeconfig --internal
 get config --name dev
 get schema
+env
+env --name dev --shell fish
 status -o json
 stop cluster
 stop node kind-worker
@@ -50,6 +54,8 @@ start node kind-worker
 restart cluster
 restart node kind-worker kind-worker2
 restart workers
+sleep cluster
+sleep cluster --deep
 restore snapshot ready
 fault partition kind-worker --from kind-worker2
 fault loss kind-worker 30

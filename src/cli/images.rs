@@ -32,7 +32,8 @@ pub struct DeleteArgs {
 
 pub async fn delete(session: &Session, DeleteArgs { images, place }: DeleteArgs) -> Result<()> {
     let targets =
-        TargetNodes::find(&session.engine().await?, &place.name.get(), &place.nodes()).await?;
+        TargetNodes::find(&session.engine().await?, &session.name(&place.name)?, &place.nodes())
+            .await?;
     for (name, was_there) in targets.delete(&images).await? {
         session.events.notice(match was_there {
             true => format!("Deleted {name}."),

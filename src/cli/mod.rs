@@ -9,6 +9,7 @@ mod confirm;
 mod create;
 mod delete;
 mod doctor;
+mod env;
 mod exec;
 mod export;
 mod fault;
@@ -31,6 +32,7 @@ mod renew;
 mod reset;
 mod run;
 mod session;
+mod sleep;
 mod snapshot;
 mod status;
 mod table;
@@ -93,6 +95,8 @@ enum Command {
     /// List what exists, or print a kubeconfig or config
     #[command(subcommand)]
     Get(get::Command),
+    /// Print the variables that point a shell at one cluster alone
+    Env(env::Args),
     /// Show a cluster's health; exit with 1 if it is unhealthy
     Status(status::Args),
     /// Stop a cluster or nodes, keeping all their data
@@ -104,6 +108,9 @@ enum Command {
     /// Restart a cluster, nodes, or the workers' components
     #[command(subcommand)]
     Restart(power::Restart),
+    /// Put a cluster to sleep until a connection wakes it
+    #[command(subcommand)]
+    Sleep(sleep::Command),
     /// Restore a snapshot
     #[command(subcommand)]
     Restore(snapshot::Restore),
@@ -127,7 +134,7 @@ enum Command {
     Build(build::Command),
     /// Check the engine and its host; exit with 1 if a cluster cannot work there
     Doctor(doctor::Args),
-    /// Remove half-made clusters, stale images, caches and dead kubeconfig entries
+    /// Remove half-made clusters, those whose directory is gone, stale images, caches and dead kubeconfig entries
     Prune(prune::Args),
     /// Print a script that completes commands, and names of clusters, nodes and snapshots
     Completion(completion::Args),
@@ -251,6 +258,8 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Stop(scope)) => power::stop(session, scope).await,
         Some(Command::Start(scope)) => power::start(session, scope).await,
         Some(Command::Restart(scope)) => power::restart(session, scope).await,
+        Some(Command::Sleep(command)) => sleep::run(session, command).await,
+        Some(Command::Env(args)) => env::run(session, args).await,
         Some(Command::Restore(command)) => snapshot::restore(session, command).await,
         Some(Command::Import(command)) => snapshot::import(session, command).await,
         Some(Command::Fault(command)) => fault::run(session, command).await,

@@ -110,7 +110,7 @@ impl Shape {
 
 impl Config {
     async fn load(&self, session: &Session, engine: &Engine) -> Result<Loaded> {
-        for_engine(session.load_config(args::non_empty(&self.0), &self.1)?, engine).await
+        for_engine(session.load_config(&self.0, &self.1)?, engine).await
     }
 }
 

@@ -39,7 +39,7 @@ pub struct Args {
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let engine = &session.engine().await?;
-    let name = &args.name.get();
+    let name = &session.name(&args.name)?;
     let unchanged = format!("Nothing to do: cluster {name:?} is as at its baseline.");
     if args.dry_run || !(args.yes || is_owned(engine, name).await?) {
         if !args.dry_run && !std::io::stdin().is_terminal() {

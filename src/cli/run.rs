@@ -13,7 +13,7 @@ use crate::ops::throwaway::{Throwaway, fresh_name};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The cluster's config, or - for stdin [default: one node]
+    /// The cluster's config, or - for stdin [default: the directory's kindrs.yaml, or one node]
     #[arg(short = 'f', long, value_name = "FILE", value_parser = args::maybe_empty_path())]
     config: Option<PathBuf>,
     /// The cluster's name [default: a new one, whatever the config says]
@@ -32,8 +32,7 @@ pub struct Args {
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let name = args.name.filter(|name| !name.is_empty()).unwrap_or_else(fresh_name);
-    let loaded =
-        session.load_config(args::non_empty(&args.config), &args.flags.overrides(Some(name)))?;
+    let loaded = session.load_config(&args.config, &args.flags.overrides(Some(name)))?;
     let engine = session.engine().await?;
     let events = &session.events;
     let name = loaded.spec.name.to_string();

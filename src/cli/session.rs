@@ -1,23 +1,27 @@
 //! What every command has at hand.
 
-use std::path::Path;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use super::args::{DEFAULT_NAME, Name};
+use super::args::{self, DEFAULT_NAME, Name};
 use super::interrupt::Interrupts;
 use super::persona::Persona;
-use crate::base::error::Result;
-use crate::config::{self, Loaded, Overrides};
+use crate::base::error::{Hint, Result, WrapErr, eyre};
+use crate::config::{self, Loaded, Nearest, Overrides};
 use crate::engine::Engine;
 use crate::image;
 use crate::ops::Request;
 use crate::pipeline::{Events, Executor};
 use crate::state::Cluster;
 
+const NO_DIRECTORY: &str = "cannot tell whether the working directory has its own cluster";
+const NAME_IT: &str = "name the cluster with --name, and any config with --config";
+
 pub struct Session {
     pub persona: Persona,
     pub events: Events,
     pub interrupts: Arc<Interrupts>,
+    nearest: OnceLock<Option<Nearest>>,
 }
 
 pub struct Subject {
@@ -51,15 +55,72 @@ impl Subject {
 }
 
 impl Session {
-    /// Reads a config and shows its warnings.
-    pub fn load_config(&self, path: Option<&Path>, overrides: &Overrides) -> Result<Loaded> {
-        let loaded = config::load(path, overrides)?;
+    /// Returns the config that gives the working directory its own cluster, and says once what it found.
+    fn nearest(&self) -> Result<Option<&Nearest>> {
+        if let Some(known) = self.nearest.get() {
+            return Ok(known.as_ref());
+        }
+        let found = match self.persona {
+            // Scripts for kind count on its defaults.
+            Persona::Kind => None,
+            Persona::Kindrs => {
+                config::nearest(&std::env::current_dir().wrap_err(NO_DIRECTORY).hint(NAME_IT)?)?
+            }
+        };
+        match &found {
+            Some(Nearest::Own { file, .. }) => {
+                self.events.notice(format!("Using {}.", file.display()))
+            }
+            Some(Nearest::Foreign(file)) => {
+                self.events.warn(format!("ignoring {}, which another user owns", file.display()))
+            }
+            None => {}
+        }
+        Ok(self.nearest.get_or_init(|| found).as_ref())
+    }
+
+    /// Returns the config that `--config` names, or else the directory's. An empty path means none.
+    pub fn config_path(&self, given: &Option<PathBuf>) -> Result<Option<PathBuf>> {
+        if given.is_some() {
+            return Ok(args::non_empty(given).map(Into::into));
+        }
+        Ok(match self.nearest()? {
+            Some(Nearest::Own { file, .. }) => Some(file.clone()),
+            _ => None,
+        })
+    }
+
+    /// Returns the cluster that the user has named, or else the directory's own.
+    pub fn chosen_name(&self, name: &Name) -> Result<Option<String>> {
+        if let Some(given) = name.given() {
+            return Ok(Some(given));
+        }
+        Ok(match self.nearest()? {
+            Some(Nearest::Own { cluster, .. }) => Some(cluster.clone()),
+            _ => None,
+        })
+    }
+
+    /// Returns the cluster for a command that may harm it, and so never guesses.
+    pub fn name(&self, name: &Name) -> Result<String> {
+        match (self.chosen_name(name)?, self.nearest.get()) {
+            (Some(chosen), _) => Ok(chosen),
+            (None, Some(Some(Nearest::Foreign(_)))) => {
+                Err(eyre!("this directory's cluster is another user's").hint(NAME_IT))
+            }
+            (None, _) => Ok(DEFAULT_NAME.to_owned()),
+        }
+    }
+
+    /// Reads the config that `--config` or the directory gives, and shows its warnings.
+    pub fn load_config(&self, given: &Option<PathBuf>, overrides: &Overrides) -> Result<Loaded> {
+        let loaded = config::load(self.config_path(given)?.as_deref(), overrides)?;
         loaded.warnings.iter().for_each(|warning| self.events.warn(warning));
         Ok(loaded)
     }
 
     pub fn new(persona: Persona, events: Events) -> Self {
-        Self { persona, events, interrupts: Arc::default() }
+        Self { persona, events, interrupts: Arc::default(), nearest: OnceLock::new() }
     }
 
     pub async fn engine(&self) -> Result<Engine> {
@@ -85,7 +146,7 @@ impl Session {
     /// a node's own label says which cluster is meant.
     pub async fn subject(&self, name: &Name, nodes: &[String]) -> Result<Subject> {
         let engine = self.engine().await?;
-        let name = owner(&engine, name, nodes).await?.unwrap_or_else(|| name.get());
+        let name = owner(&engine, name, nodes).await?.map_or_else(|| self.name(name), Ok)?;
         Subject::new(engine, self.executor(), name).with_nodes(nodes).await
     }
 
@@ -112,7 +173,9 @@ impl Session {
 
     /// Returns the cluster for a command that only reads or adds.
     pub async fn likely_name(&self, engine: &Engine, name: &Name) -> Result<String> {
-        let Some(only) = self.only_cluster(engine, name).await? else { return Ok(name.get()) };
+        let Some(only) = self.only_cluster(engine, name).await? else {
+            return Ok(self.chosen_name(name)?.unwrap_or_else(|| DEFAULT_NAME.to_owned()));
+        };
         self.events.notice(format!("Using {only:?}, the only cluster."));
         Ok(only)
     }
@@ -121,7 +184,7 @@ impl Session {
     /// name.
     pub async fn only_cluster(&self, engine: &Engine, name: &Name) -> Result<Option<String>> {
         // Scripts for kind count on its default.
-        if name.given().is_some() || self.persona == Persona::Kind {
+        if self.chosen_name(name)?.is_some() || self.persona == Persona::Kind {
             return Ok(None);
         }
         Ok(match &Cluster::names(engine).await?[..] {

@@ -68,7 +68,7 @@ pub async fn restore(
     let engine = session.engine().await?;
     let snapshot = Snapshot::open(&engine, &which.snapshot).await?;
     let name = snapshot.manifest.cluster.clone();
-    if let Some(other) = named.given().filter(|given| *given != name) {
+    if let Some(other) = session.chosen_name(&named)?.filter(|given| *given != name) {
         return Err(eyre!(
             "the snapshot {:?} is of cluster {name:?}, not of {other:?}",
             which.snapshot

@@ -34,6 +34,8 @@ pub(super) struct Shared {
     pub privileged_works: OnceCell<bool>,
     /// Containers that were asked to stop, with no answer yet.
     pub stopping: Mutex<HashSet<String>>,
+    /// The processes that this program has started in containers.
+    pub execs: Mutex<HashSet<String>>,
     pub peers: Mutex<HashMap<EngineAddress, Arc<OnceCell<Attempt>>>>,
 }
 
@@ -72,6 +74,7 @@ impl Engine {
             config,
             privileged_works: OnceCell::new(),
             stopping: Mutex::default(),
+            execs: Mutex::default(),
             peers: Mutex::default(),
         };
         Ok(Self { docker: version::negotiate(docker, &version), shared: Arc::new(shared) })

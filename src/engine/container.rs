@@ -54,6 +54,10 @@ pub struct Container {
     pub created: Option<Timestamp>,
     /// The time of its latest start.
     pub started: Option<Timestamp>,
+    /// Its first process on the engine's machine, while it is up.
+    pub pid: Option<i64>,
+    /// The processes that were started in it, of which some may have ended.
+    pub execs: Vec<String>,
     /// Whether the engine starts it again after a crash or a reboot.
     pub keeps_running: bool,
     /// The network that it was created on.
@@ -67,6 +71,12 @@ pub struct Container {
     pub mac: Option<String>,
     /// The actual bindings while it runs; otherwise the configured ones.
     pub ports: Vec<Port>,
+}
+
+impl Container {
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> + use<> {
+        self.ipv4.map(IpAddr::V4).into_iter().chain(self.ipv6.map(IpAddr::V6))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -145,7 +155,9 @@ impl Engine {
             host_port: port.public_port,
         };
         let occupant = |summary: models::ContainerSummary| {
-            let running = summary.state == Some(models::ContainerSummaryStateEnum::RUNNING);
+            use models::ContainerSummaryStateEnum::{PAUSED, RUNNING};
+            // A paused container keeps its ports and its memory.
+            let running = matches!(summary.state, Some(RUNNING | PAUSED));
             Occupant {
                 name: summary.names.unwrap_or_default().concat().trim_start_matches('/').into(),
                 image_id: summary.image_id.unwrap_or_default(),
@@ -188,8 +200,17 @@ impl Engine {
 
     /// Measures a container. This takes a second or two, as the engine compares two samples.
     pub async fn usage(&self, id: &str) -> Result<Usage> {
+        self.sample(id, false).await
+    }
+
+    /// Returns the bytes of memory that a container uses, at once.
+    pub async fn memory(&self, id: &str) -> Result<u64> {
+        Ok(self.sample(id, true).await?.memory_bytes)
+    }
+
+    async fn sample(&self, id: &str, one_shot: bool) -> Result<Usage> {
         let what = format!("measure container {}", short(id));
-        let options = query::StatsOptions { stream: false, one_shot: false };
+        let options = query::StatsOptions { stream: false, one_shot };
         let mut samples = self.docker.stats(url_safe(id)?, Some(options)).boxed();
         let stats = call(&what, samples.try_next()).await?;
         let stats = stats.ok_or_else(|| eyre!("cannot {what}: the engine sent nothing"))?;
@@ -243,6 +264,7 @@ impl From<ContainerInspectResponse> for Container {
         let started =
             details.state.as_ref().and_then(|state| timestamp(state.started_at.as_ref()?));
         let started = started.filter(|time| *time > Timestamp::UNIX_EPOCH);
+        let pid = details.state.as_ref().and_then(|state| state.pid).filter(|pid| *pid > 0);
         let state = match details.state.and_then(|state| state.status) {
             // After a reboot, an old Podman says so of containers that have run.
             Some(Status::CREATED) if started.is_none() => State::Created,
@@ -276,6 +298,8 @@ impl From<ContainerInspectResponse> for Container {
             state,
             created: details.created.as_deref().and_then(timestamp),
             started,
+            pid,
+            execs: details.exec_ids.unwrap_or_default(),
             ipv4: endpoint.ip_address.and_then(|text| text.parse().ok()),
             ipv6: endpoint.global_ipv6_address.and_then(|text| text.parse().ok()),
             mac: endpoint.mac_address.filter(|text| !text.is_empty()),

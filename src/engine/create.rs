@@ -4,7 +4,7 @@ use bollard::models::{self, ContainerCreateBody, HostConfig, PortBinding, PortMa
 use bollard::query_parameters::CreateContainerOptions;
 
 use super::request::{call_within, refused_with};
-use super::spec::{Bind, ContainerSpec, Privileges, STORAGE, VolumeMount};
+use super::spec::{Bind, ContainerSpec, Privileges, SOCKET, STORAGE, VolumeMount};
 use super::{ContainerId, Engine, Facts, Image};
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, eyre};
@@ -18,7 +18,7 @@ pub struct NameInUse(pub String);
 impl Engine {
     /// Creates a container without starting it. Fails with [`NameInUse`] if the name is taken.
     pub async fn create_container(&self, spec: &ContainerSpec) -> Result<ContainerId> {
-        let mut body = body(spec, self.facts())?;
+        let mut body = body(spec, self)?;
         if spec.privileges == Privileges::Node && !self.privileged_works(&spec.image).await? {
             let image = self.inspect_image(&spec.image).await?;
             let image = image.ok_or_else(|| eyre!("the engine has no image {}", spec.image))?;
@@ -61,7 +61,7 @@ impl Engine {
             privileges: Privileges::Node,
             ..ContainerSpec::default()
         };
-        let mut body = body(&spec, self.facts())?;
+        let mut body = body(&spec, self)?;
         // The engine removes it whether or not it starts.
         body.host_config.get_or_insert_default().auto_remove = Some(true);
         body.network_disabled = Some(true);
@@ -73,7 +73,8 @@ impl Engine {
     }
 }
 
-pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreateBody> {
+pub(super) fn body(spec: &ContainerSpec, engine: &Engine) -> Result<ContainerCreateBody> {
+    let facts = engine.facts();
     let mut ports = PortMap::new();
     for port in &spec.ports {
         let key = format!("{}/{}", port.container, port.protocol.to_lowercase());
@@ -141,6 +142,17 @@ pub(super) fn body(spec: &ContainerSpec, facts: &Facts) -> Result<ContainerCreat
             ..Default::default()
         });
     }
+    if spec.has_socket {
+        host.mounts.get_or_insert_default().push(models::Mount {
+            typ: Some(models::MountType::BIND),
+            source: Some(engine.shared.socket.clone()),
+            target: Some(SOCKET.into()),
+            ..Default::default()
+        });
+        host.security_opt = Some(vec!["label=disable".into()]);
+        host.userns_mode = facts.userns.then(|| "host".into());
+    }
+    host.pid_mode = spec.sees_processes.then(|| "host".into());
     if spec.in_background {
         host.cpu_shares = Some(2);
         host.auto_remove = Some(true);

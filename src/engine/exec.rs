@@ -59,6 +59,7 @@ impl Engine {
             ..config
         };
         let id = call("start a process", self.docker.create_exec(url_safe(id)?, config)).await?.id;
+        self.shared.execs.lock().await.insert(id.clone());
         let options = StartExecOptions { output_capacity: Some(64 << 10), ..Default::default() };
         let started = call("start a process", self.docker.start_exec(&id, Some(options))).await?;
         let StartExecResults::Attached { output, input } = started else {

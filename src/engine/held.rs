@@ -3,7 +3,6 @@
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
 
-use bollard::models::{ContainerCreateBody, Mount, MountType};
 use bollard::query_parameters::AttachContainerOptions;
 use futures::StreamExt;
 use tokio::io::AsyncWrite;
@@ -28,31 +27,11 @@ pub struct Held {
 }
 
 impl Engine {
-    /// Creates the container without starting it. Fails with `NameInUse` if its name is taken.
+    /// Creates the container without starting it. Fails with `NameInUse` if its name is taken. One that
+    /// has the engine's socket has to remove itself.
     pub async fn hold(&self, spec: &ContainerSpec) -> Result<Held> {
-        let mut body = create::body(spec, self.facts())?;
-        body.host_config.get_or_insert_default().auto_remove = Some(true);
-        self.hold_as(spec, body).await
-    }
-
-    /// Holds a container that gets the engine's socket as `/run/engine.sock`. Its program has to
-    /// remove the container itself.
-    pub async fn hold_with_socket(&self, spec: &ContainerSpec) -> Result<Held> {
-        let mut body = create::body(spec, self.facts())?;
-        let host = body.host_config.get_or_insert_default();
-        // In this form, a path that does not exist is refused, and not made.
-        host.mounts.get_or_insert_default().push(Mount {
-            typ: Some(MountType::BIND),
-            source: Some(self.shared.socket.clone()),
-            target: Some("/run/engine.sock".into()),
-            ..Mount::default()
-        });
-        host.security_opt = Some(vec!["label=disable".into()]);
-        host.userns_mode = self.facts().userns.then(|| "host".into());
-        self.hold_as(spec, body).await
-    }
-
-    async fn hold_as(&self, spec: &ContainerSpec, mut body: ContainerCreateBody) -> Result<Held> {
+        let mut body = create::body(spec, self)?;
+        body.host_config.get_or_insert_default().auto_remove = Some(!spec.has_socket);
         body.open_stdin = Some(true);
         body.stdin_once = Some(true);
         body.attach_stdin = Some(true);

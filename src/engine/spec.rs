@@ -8,6 +8,7 @@ use super::container::{ContainerId, Port};
 
 /// The directory in which a container finds what [`ContainerSpec::storage`] names.
 pub const STORAGE: &str = "/storage";
+pub const SOCKET: &str = "/run/engine.sock";
 
 #[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,6 +43,12 @@ pub struct ContainerSpec {
     pub devices: Vec<String>,
     pub millicores: Option<u64>,
     pub memory_bytes: Option<u64>,
+    /// Whether it gets the engine's socket, at [`SOCKET`].
+    #[serde(skip)]
+    pub has_socket: bool,
+    /// Whether it sees the processes of the engine's machine.
+    #[serde(skip)]
+    pub sees_processes: bool,
     /// Whether the container yields the processor to other containers, and the engine removes it
     /// when it ends.
     pub in_background: bool,

@@ -41,6 +41,13 @@ impl<'a> Workloads<'a> {
         })
     }
 
+    /// Counts only the pods that have started since then, as if the nodes had.
+    #[cfg(target_os = "linux")]
+    pub fn since(mut self, time: jiff::Timestamp) -> Self {
+        self.starts.values_mut().for_each(|started| started.node = time);
+        self
+    }
+
     /// Returns the workloads, webhooks and API services that work now.
     pub async fn available(&self) -> Result<Vec<Subject>> {
         let list = async |kind: Kind| {

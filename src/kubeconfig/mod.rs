@@ -33,15 +33,43 @@ pub fn merge(explicit: Option<&Path>, entry: &Entry) -> Result<PathBuf> {
     Ok(path)
 }
 
+/// Puts the entry into its cluster's own file, if there is one.
+pub fn merge_into_own(entry: &Entry) -> Result<()> {
+    let own = own_file_of(entry.name()).filter(|own| own.is_file());
+    own.map_or(Ok(()), |own| merge(Some(&own), entry).map(drop))
+}
+
+/// Returns the file that holds this cluster alone, for `kindrs env`. Once it exists, it is kept up to date.
+pub fn own_file(cluster: &str) -> Result<PathBuf> {
+    own_file_of(&entry_name(cluster))
+        .ok_or_else(|| eyre!("there is no home directory for a kubeconfig"))
+}
+
+/// Leaves the own file of a cluster that does not exist without its entry, and ready to take the next.
+pub fn reserve(own: &Path, cluster: &str) -> Result<()> {
+    edit(own, |document| document.remove(&entry_name(cluster)))?;
+    if !own.exists() {
+        file::replace(own, "")?;
+    }
+    Ok(())
+}
+
+fn own_file_of(entry: &str) -> Option<PathBuf> {
+    let is_plain = !entry.contains(['/', '\\']);
+    std::env::home_dir().filter(|_| is_plain).map(|home| home.join(".kube/kindrs").join(entry))
+}
+
 /// Updates the entry in the files that have it, and leaves contexts as they are.
 pub fn refresh(explicit: Option<&Path>, entry: &Entry) -> Result<()> {
-    edit_where_named(&candidates(explicit), entry.name(), |document| document.refresh(entry))
+    let paths = [candidates(explicit), Vec::from_iter(own_file_of(entry.name()))].concat();
+    edit_where_named(&paths, entry.name(), |document| document.refresh(entry))
 }
 
 /// Removes a cluster's entry from every file in use.
 pub fn remove(explicit: Option<&Path>, cluster: &str) -> Result<()> {
     let name = entry_name(cluster);
-    edit_where_named(&candidates(explicit), &name, |document| document.remove(&name))
+    let paths = [candidates(explicit), Vec::from_iter(own_file_of(&name))].concat();
+    edit_where_named(&paths, &name, |document| document.remove(&name))
 }
 
 /// Returns the kindrs clusters on this engine that have entries. Skips unreadable files.

@@ -3,6 +3,7 @@
 mod carry;
 mod changes;
 mod command;
+mod dialogue;
 mod files;
 mod helper;
 mod runner;
@@ -14,6 +15,7 @@ mod tunnel;
 pub use self::carry::filter_packed;
 pub use self::changes::is_made_anew;
 pub use self::command::Command;
+pub use self::dialogue::Dialogue;
 pub use self::files::Files;
 use self::runner::Runners;
 pub use self::runtime::PodContainer;

@@ -14,7 +14,7 @@ use crate::plan::apply::Wanted;
 use crate::plan::{self, Planner, Step, Volumes};
 use crate::setup::{Update, entry, survey, update};
 use crate::speedups;
-use crate::state::{Cluster, Depth, Lock, Observed, observe};
+use crate::state::{Cluster, Depth, Lock, Observed, observe, watcher};
 use crate::tasks::lifecycle::power;
 
 #[derive(Clone, Copy)]
@@ -51,6 +51,7 @@ pub async fn apply(
         Some(cluster) => cluster.ensure_ours().and_then(|()| cluster.ensure_whole())?,
         None => Lock::ensure_free(engine, name).await?,
     }
+    watcher::wake(engine, name).await?;
     adopt(request, &mut loaded).await?;
     let Loaded { spec: config, setup, .. } = loaded;
     if cluster.is_some() {

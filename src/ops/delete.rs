@@ -71,8 +71,10 @@ pub(super) async fn sweep(engine: &Engine, name: &str, locked: bool) -> Result<V
         }
     }
     shared::sweep(engine, name).await?;
-    // Up to here, it would finish the job if this command were killed.
-    remove_containers(engine, &engine.list_containers(labels::REAPER, Some(name)).await?).await?;
+    // A reaper would finish the job if this command were killed, and a watcher may be what runs it.
+    let mut last_helpers = engine.list_containers(labels::HELPER, Some(name)).await?;
+    last_helpers.retain(goes_last);
+    remove_containers(engine, &last_helpers).await?;
     match last {
         Some(cluster) if !cluster.away.is_empty() => Err(left_behind(&cluster, &removed)),
         Some(Cluster { roster: Some(roster), .. }) => {
@@ -84,8 +86,12 @@ pub(super) async fn sweep(engine: &Engine, name: &str, locked: bool) -> Result<V
 
 async fn helpers(engine: &Engine, name: &str) -> Result<Vec<Container>> {
     let mut helpers = engine.list_containers(labels::HELPER, Some(name)).await?;
-    helpers.retain(|helper| !Lock::is_one(helper) && !helper.labels.contains_key(labels::REAPER));
+    helpers.retain(|helper| !Lock::is_one(helper) && !goes_last(helper));
     Ok(helpers)
+}
+
+fn goes_last(helper: &Container) -> bool {
+    [labels::REAPER, labels::WATCHER].iter().any(|label| helper.labels.contains_key(*label))
 }
 
 /// Removes the helpers on the cluster's overlay from each of its engines that answers.

@@ -23,7 +23,7 @@ pub async fn exec(
     command: &[String],
     terminal: bool,
 ) -> Result<u8> {
-    let cluster = Cluster::open_reachable(engine, cluster).await?;
+    let cluster = Cluster::open_awake(engine, cluster).await?;
     let member = running_member(&cluster, node)?;
     let engine = member.node.engine();
     let shell = [if member.is_node() { "bash" } else { "sh" }.to_owned()];

@@ -35,7 +35,8 @@ pub struct Listed {
 impl TargetNodes {
     /// Finds the named nodes, or all of the cluster's if there are no `names`.
     pub async fn find(engine: &Engine, cluster: &str, names: &[String]) -> Result<Self> {
-        let cluster = Cluster::open(engine, cluster).await?;
+        let cluster = Cluster::open_awake(engine, cluster).await?;
+        cluster.ensure_whole()?;
         let (members, scope) = match names {
             [] => (cluster.nodes().collect(), Scope::Cluster),
             _ => (cluster.named(&cluster.full_names(names))?, Scope::SomeNodes),

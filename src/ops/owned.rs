@@ -29,7 +29,7 @@ impl Owned {
 
     /// Saves what it can, and returns where.
     pub async fn save_logs(&self, engine: &Engine, dir: Option<&Path>) -> Result<PathBuf> {
-        logs::salvage(engine, &Cluster::open(engine, &self.name).await?, dir).await
+        logs::salvage(engine, &Cluster::open_awake(engine, &self.name).await?, dir).await
     }
 
     /// Returns a kubeconfig that does not exist, for commands that would edit one. The test may have spoilt its own.

@@ -6,6 +6,7 @@ use super::create;
 use super::transaction::{Request, Transaction};
 use crate::base::error::Result;
 use crate::plan::{self, Step};
+use crate::state::watcher::Watcher;
 use crate::state::{Depth, Group};
 use crate::tasks::lifecycle::{power, workers};
 
@@ -50,6 +51,10 @@ async fn start_after(
     let wait = request.wait != Some(Duration::ZERO);
     let start = request.locked(async |tx| {
         first(tx).await?;
+        let watcher = Watcher::find(request.engine, request.name).await?;
+        if let Some(stopped) = watcher.filter(|watcher| watcher.container.pid.is_none()) {
+            stopped.start().await?;
+        }
         let depth = if wait { Depth::members() } else { Depth::Containers };
         let cluster = tx.env.cluster().await?;
         let plan = |p: &mut plan::Planner<'_>| {

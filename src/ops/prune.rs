@@ -9,6 +9,8 @@ use jiff::Timestamp;
 
 use super::delete;
 use crate::base::error::{Hint, Result, combine, eyre};
+use crate::base::os;
+use crate::config::Directory;
 use crate::engine::{Container, Engine, State};
 use crate::pipeline::Events;
 use crate::speedups::cache;
@@ -136,7 +138,10 @@ impl Prune<'_> {
         let newest = cluster.containers().filter_map(|container| container.created).max();
         let age =
             newest.and_then(|at| Duration::try_from(Timestamp::now().duration_since(at)).ok());
-        Ok(plan::prune::reason(&now, age, self.older_than))
+        let is_gone = |Directory { path, computer }: &Directory| {
+            *computer == os::computer_name() && matches!(std::fs::exists(path), Ok(false))
+        };
+        Ok(plan::prune::reason(&now, is_gone, age, self.older_than))
     }
 
     /// Removes the items that still may go, and goes on past failures.

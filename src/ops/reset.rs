@@ -78,7 +78,8 @@ async fn heal_and_reset(request: &Request<'_>, restarts_workloads: bool) -> Resu
 
 /// Returns the cluster, and a line for each thing to heal.
 async fn open(request: &Request<'_>) -> Result<(Cluster, Vec<String>)> {
-    let cluster = Cluster::open(request.engine, request.name).await?;
+    let cluster = Cluster::open_awake(request.engine, request.name).await?;
+    cluster.ensure_whole()?;
     cluster.ensure_ours()?;
     let start = format!("run `kindrs start cluster --name {}` first", request.name);
     if !cluster.replaced.is_empty() || !cluster.set_aside.is_empty() {

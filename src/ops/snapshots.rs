@@ -39,6 +39,7 @@ pub async fn restore(request: &Request<'_>, snapshot: &Snapshot) -> Result<()> {
         other => perform::perform(&tx.env, other).await,
     };
     let restore = async {
+        tx.wake().await?;
         Cluster::find(engine, name)
             .await?
             .iter()

@@ -16,7 +16,7 @@ use crate::pipeline::Executor;
 use crate::plan::{self, Planner, Step};
 use crate::provision::{Env, access};
 use crate::speedups::cache;
-use crate::state::{Cluster, Depth, Lock, Observed, ensure_none_away, observe};
+use crate::state::{Cluster, Depth, Lock, Observed, ensure_none_away, observe, watcher};
 use crate::tasks::Reapers;
 use crate::tasks::lifecycle::comeback;
 
@@ -61,7 +61,7 @@ impl<'a> Request<'a> {
     }
 
     /// Returns the environment for work that needs no lock.
-    pub(super) fn env(&self) -> Env {
+    pub fn env(&self) -> Env {
         let &Self { engine, executor, name, wait, drain_limit, grace_limit, .. } = self;
         Env {
             engine: engine.clone(),
@@ -85,7 +85,7 @@ impl<'a> Request<'a> {
         let tx = Transaction::new(self);
         tx.lock(cluster.primary_engine()?, &cluster.any_image().await?).await?;
         let before = tx.api_address().await;
-        let result = Box::pin(work(&tx)).await;
+        let result = Box::pin(async { tx.wake().await.map(|()| work(&tx))?.await }).await;
         let refreshed = tx.refresh_kubeconfig(before).await;
         let steps = tx.steps();
         let done = tx.end(with_cleanup(result, refreshed)).await?;
@@ -160,6 +160,15 @@ impl<'a> Transaction<'a> {
         };
         let lock = Lock::acquire(engine, &self.env.name, image, on_loss).await?;
         self.lock.replace(Some((lock, engine.clone(), image.to_owned())));
+        Ok(())
+    }
+
+    /// Wakes the cluster if it sleeps. Under the lock, it does not fall asleep again.
+    pub async fn wake(&self) -> Result<()> {
+        let Env { engine, name, executor, .. } = &self.env;
+        if error::unless_interrupted(&executor.interrupt, watcher::wake(engine, name)).await? {
+            executor.events.notice(format!("Woke cluster {name:?}."));
+        }
         Ok(())
     }
 

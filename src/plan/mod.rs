@@ -19,6 +19,8 @@ pub mod rollback;
 pub mod rollout;
 pub mod setup;
 pub mod shutdown;
+#[cfg(target_os = "linux")]
+pub mod sleep;
 pub mod snapshot;
 mod step;
 pub mod traffic;

@@ -66,7 +66,12 @@ pub async fn export(
     internal: bool,
     file: Option<&Path>,
 ) -> Result<PathBuf> {
-    kubeconfig::merge(file, &marked(engine, cluster, internal).await?)
+    let entry = marked(engine, cluster, internal).await?;
+    let path = kubeconfig::merge(file, &entry)?;
+    if !internal {
+        kubeconfig::merge_into_own(&entry)?;
+    }
+    Ok(path)
 }
 
 /// Brings an existing entry up to date, leaving the current context alone.

@@ -18,9 +18,9 @@ fn is_needed(spec: &ClusterSpec, node: &NodeSpec) -> bool {
     spec.networking.load_balancer || (spec.extras.metrics && node.role == Role::ControlPlane)
 }
 
-async fn find(engine: &Engine) -> Result<Agent> {
+pub async fn find(engine: &Engine) -> Result<Agent> {
     let found = Agent::find(None, &engine.facts().arch).await;
-    found.wrap_err("`loadBalancer` and `metrics` run a copy of kindrs in the nodes")
+    found.wrap_err("`loadBalancer`, `metrics`, sleep and `ttl` run a copy of kindrs in containers")
 }
 
 /// Refuses a spec that needs the agent, if this machine has none for the engine.
@@ -36,7 +36,18 @@ pub async fn install(spec: &ClusterSpec, node: &Node) -> Result<()> {
     if !is_needed(spec, spec.get(node.name())?) {
         return Ok(());
     }
-    let agent = find(node.engine()).await?;
+    copy(find(node.engine()).await?, node).await?;
+    let unit = include_str!("../../templates/node/kindrs-announce.service");
+    let files = Files::new().file(format!("/etc/systemd/system/{ANNOUNCE_UNIT}"), 0o644, unit);
+    node.write(&node_files::enable(files, ANNOUNCE_UNIT)).await
+}
+
+/// Returns the path of the program that runs the agent in a container.
+pub fn program() -> String {
+    format!("{AGENT}/run")
+}
+
+pub async fn copy(agent: Agent, node: &Node) -> Result<()> {
     let pack = move || {
         let mut tar = tar::Builder::new(tempfile::tempfile()?);
         for (name, source) in &agent.files {
@@ -53,9 +64,6 @@ pub async fn install(spec: &ClusterSpec, node: &Node) -> Result<()> {
     };
     let tar = tokio::fs::File::from_std(tokio::task::spawn_blocking(pack).await??);
     node.engine().upload(node.id(), "/", ReaderStream::with_capacity(tar, 1 << 20)).await?;
-    let unit = include_str!("../../templates/node/kindrs-announce.service");
-    let files = Files::new()
-        .file(format!("{AGENT}/run"), 0o755, include_str!("../../templates/node/agent"))
-        .file(format!("/etc/systemd/system/{ANNOUNCE_UNIT}"), 0o644, unit);
-    node.write(&node_files::enable(files, ANNOUNCE_UNIT)).await
+    let script = include_str!("../../templates/node/agent");
+    node.write(&Files::new().file(program(), 0o755, script)).await
 }

@@ -21,4 +21,4 @@ pub use self::inputs::survey;
 pub use self::install::{Start, install};
 pub use self::tags::ensure_tags_unmoved;
 pub use self::update::{Update, entry, update};
-pub use self::variables::aim_at;
+pub use self::variables::{aim_at, variables_for};

@@ -1,6 +1,6 @@
 //! Which of this process's variables reach the programs that work on a cluster.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use tokio::process::Command;
@@ -77,8 +77,20 @@ const NAMES: [&str; 2] = ["KIND_CLUSTER_NAME", "KIND_CLUSTER"];
 
 /// Makes this cluster the only one that the program finds.
 pub fn aim_at(command: &mut Command, cluster: &str, kubeconfig: &Path) {
-    remove(command, |name| is_among(name, &OTHER_CLUSTER));
-    command.env("KUBECONFIG", kubeconfig).envs(NAMES.map(|name| (name, cluster)));
+    for (name, value) in variables_for(cluster, kubeconfig) {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+}
+
+/// Returns the variables that make a cluster the only one that programs find, and `None` for those to unset.
+pub fn variables_for(cluster: &str, kubeconfig: &Path) -> Vec<(OsString, Option<OsString>)> {
+    let others = std::env::vars_os().filter(|(name, _)| is_among(name, &OTHER_CLUSTER));
+    let own = NAMES.map(|name| (name.into(), Some(cluster.into())));
+    let file = ("KUBECONFIG".into(), Some(kubeconfig.into()));
+    others.map(|(name, _)| (name, None)).chain([file]).chain(own).collect()
 }
 
 /// Leaves the program only the base and the `declared` variables, so that no other can change its result.

@@ -7,10 +7,10 @@ use super::listing::{self, Listing};
 use super::member::Member;
 use super::observed::check_names;
 use super::roster::{Away, Roster, ensure_none_away};
-use super::{labels, stored};
+use super::{labels, stored, watcher};
 use crate::base::error::{Hint, Result, eyre};
 use crate::config::{ClusterSpec, Role};
-use crate::engine::{Container, Engine};
+use crate::engine::{Container, Engine, State};
 use crate::image;
 
 /// Ends the name of a container while another takes its place. No host name has an underscore.
@@ -61,6 +61,18 @@ impl Cluster {
     pub async fn open(engine: &Engine, name: &str) -> Result<Self> {
         let cluster = Self::open_reachable(engine, name).await?;
         cluster.ensure_whole().map(|()| cluster)
+    }
+
+    /// Like `open_reachable`, and wakes the cluster if it sleeps.
+    pub async fn open_awake(engine: &Engine, name: &str) -> Result<Self> {
+        let (cluster, has_slept) =
+            tokio::try_join!(Self::open_reachable(engine, name), watcher::wake(engine, name))?;
+        // It may have fallen asleep just now, and then must not be taken for frozen.
+        let is_paused = cluster.containers().any(|one| one.state == State::Paused);
+        match has_slept || (is_paused && watcher::wake(engine, name).await?) {
+            true => Self::open_reachable(engine, name).await,
+            false => Ok(cluster),
+        }
     }
 
     /// Opens a cluster even if an engine is away. If it is missing, the error lists the existing

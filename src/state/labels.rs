@@ -20,6 +20,11 @@ pub const CLONED: &str = "io.kindrs.cloned";
 /// Marks the helper that deletes the named cluster once its owner has ended.
 pub const REAPER: &str = "io.kindrs.reaper";
 
+/// Marks the helper that puts the named cluster to sleep, wakes it, and deletes it when its time is up.
+pub const WATCHER: &str = "io.kindrs.watcher";
+/// Holds a watcher's settings, as JSON.
+pub const WATCHER_SETTINGS: &str = "io.kindrs.watcher.settings";
+
 /// Marks the container that keeps the named pool.
 pub const POOL: &str = "io.kindrs.pool";
 /// Holds a pool's settings, as JSON.

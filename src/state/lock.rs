@@ -70,6 +70,12 @@ impl Lock {
         }
     }
 
+    /// Unlike `is_held`, this answers at once, and counts a lock whose holder has died.
+    #[cfg(target_os = "linux")]
+    pub async fn exists(engine: &Engine, cluster: &str) -> Result<bool> {
+        Ok(engine.find(&container_name(cluster)).await?.is_some())
+    }
+
     async fn take(
         engine: &Engine,
         cluster: &str,

@@ -102,8 +102,7 @@ impl Member {
     }
 
     pub fn addresses(&self) -> Vec<IpAddr> {
-        let Container { ipv4, ipv6, .. } = self.container;
-        ipv4.map(IpAddr::V4).into_iter().chain(ipv6.map(IpAddr::V6)).collect()
+        self.container.addresses().collect()
     }
 
     /// Returns whether it is a Kubernetes node.

@@ -14,6 +14,7 @@ mod removal;
 mod roster;
 pub mod shared;
 pub mod stored;
+pub mod watcher;
 
 pub use self::cluster::{Cluster, REPLACED, SET_ASIDE};
 pub use self::group::{Group, containers_of};

@@ -72,6 +72,7 @@ pub fn deleting(
         entrypoint: Some(script.map(String::from).into()),
         command: Some([vec![first, thaw.into()], rest].concat()),
         binds: Vec::from_iter((!cgroup_v2 && !rootless).then(Bind::freezer)),
+        has_socket: true,
         // An engine that shuts down must not wait for it.
         stop_signal: Some("SIGKILL".into()),
         ..ContainerSpec::default()
@@ -96,7 +97,7 @@ impl Reaper {
             labels: [labels::HELPER, labels::REAPER].map(|key| (key.into(), name.clone())).into(),
             ..deleting(&engine, script!("reap", using "engine.sh"), name.clone(), Vec::new())
         };
-        let held = engine.hold_with_socket(&spec).await.map_err(&*warn).ok()?;
+        let held = engine.hold(&spec).await.map_err(&*warn).ok()?;
         let id = held.id.clone();
         let start = tokio::spawn(async move {
             let started = async {

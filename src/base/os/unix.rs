@@ -99,6 +99,15 @@ pub fn others_can_read(file: &Metadata) -> bool {
     file.mode() & 0o044 != 0
 }
 
+/// Returns whether this process's user owns the file.
+pub fn is_own(file: &Metadata) -> bool {
+    file.uid() == process::geteuid().as_raw()
+}
+
+pub fn computer_name() -> String {
+    identity().map(|this| this.host_name).unwrap_or_default()
+}
+
 pub fn copy_owner(from: &Metadata, to: &File) -> io::Result<()> {
     fchown(to, Some(from.uid()), Some(from.gid()))
 }

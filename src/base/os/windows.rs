@@ -78,6 +78,15 @@ pub fn others_can_read(_: &Metadata) -> bool {
     false
 }
 
+/// Returns true, as stable Rust cannot tell a file's owner.
+pub fn is_own(_: &Metadata) -> bool {
+    true
+}
+
+pub fn computer_name() -> String {
+    std::env::var("COMPUTERNAME").unwrap_or_default()
+}
+
 pub fn copy_owner(_: &Metadata, _: &File) -> io::Result<()> {
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The spec of a clone.
 
 use crate::base::error::{Result, eyre};
-use crate::config::spec::{ClusterName, ClusterSpec, HostPort, check_host_names};
+use crate::config::spec::{ClusterName, ClusterSpec, check_host_names};
 
 impl ClusterSpec {
     /// Returns the name that one of this cluster's containers has in the cluster `other`.
@@ -22,16 +22,9 @@ impl ClusterSpec {
     pub fn for_clone(&self, name: &str) -> Result<Self> {
         let mut spec = self.renamed(ClusterName::new(name)?);
         check_host_names(&spec).map_err(|complaint| eyre!(complaint))?;
-        let mappings = spec.nodes.iter_mut().flat_map(|node| &mut node.ports);
-        for port in
-            mappings.map(|port| &mut port.host_port).chain([&mut spec.networking.api_server_port])
-        {
-            if let HostPort::Fixed(_) = port {
-                *port = HostPort::Free;
-            }
-        }
-        if let Some(ingress) = &mut spec.extras.ingress {
-            ingress.ports = Default::default();
+        spec.free_ports(&[], false);
+        if let Some(provenance) = &mut spec.provenance {
+            provenance.directory = None;
         }
         Ok(spec)
     }

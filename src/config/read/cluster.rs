@@ -6,16 +6,16 @@ use super::overrides::Overrides;
 use super::reader::{Field, Fields, Reader, Section};
 use super::source::NO_LINE;
 use super::{
-    content, engines, files, ingress, mounts, networking, node, patch, ports, registries,
-    scheduling, setup, written_setup,
+    content, directory, engines, files, ingress, mounts, networking, node, patch, ports,
+    registries, scheduling, setup, written_setup,
 };
 use crate::base::duration;
 use crate::base::yaml::tree::Node;
 use crate::config::spec::format::{API_VERSION, OWN_API_VERSION};
 use crate::config::spec::setup::Setup;
 use crate::config::spec::{
-    ClusterName, ClusterSpec, Extras, KubernetesVersion, Provenance, Role, WrittenSetup,
-    add_devices, check_host_names, names, suggest,
+    ClusterName, ClusterSpec, Directory, Extras, KubernetesVersion, Provenance, Role, Timer,
+    Timers, WrittenSetup, add_devices, check_host_names, names, suggest,
 };
 
 const CLUSTER: Section = Section {
@@ -44,6 +44,10 @@ const CLUSTER: Section = Section {
         "ingress",
         "metrics",
         "failoverAfter",
+        "sleepAfter",
+        "deepSleepAfter",
+        "ttl",
+        "perDirectory",
         "setup",
         "setupCache",
         "setupDirectory",
@@ -79,8 +83,8 @@ pub fn read(
     reader: &mut Reader,
     root: &Node,
     overrides: &Overrides,
-    directory: &Path,
-) -> Option<(ClusterSpec, Setup)> {
+    place: &Path,
+) -> Option<(ClusterSpec, Setup, Timers)> {
     // Listing the fields of some other program's file would bury the cause.
     if let Some(kind) = root.get("kind").filter(|kind| !kind.is_null())
         && let Some(text) = kind.text()
@@ -107,7 +111,10 @@ pub fn read(
         }
     }
 
-    let (name, name_line) = name(reader, &fields, overrides);
+    let per_directory = fields.get("perDirectory");
+    let per_directory = per_directory.filter(|field| reader.boolean(Some(*field)) == Some(true));
+    let own = per_directory.and_then(|field| reader.check(field.line(), directory::resolve(place)));
+    let (name, name_line, own) = name(reader, &fields, overrides, own);
     let version_image = version_image(reader, &fields, overrides);
     let image = overrides.image.as_deref().filter(|image| !image.is_empty());
     let image = image.or(overrides.version.and(version_image.as_deref()));
@@ -167,7 +174,7 @@ pub fn read(
     overrides.turn_off(&mut spec);
     engines::check(reader, fields.get("engines"), &spec);
     reader.check(name_line, check_host_names(&spec));
-    let directory = written_setup::directory(reader, &fields, directory);
+    let directory = written_setup::directory(reader, &fields, place);
     let written = written_setup::read(&fields, &directory);
     let setup = match fields.get("setup") {
         Some(field) if written.as_ref().is_some_and(WrittenSetup::refers_to_stored) => {
@@ -179,8 +186,28 @@ pub fn read(
         }
         _ => setup::read(reader, &fields, &directory),
     };
-    spec.provenance = Some(Provenance { flags: overrides.record(&spec), setup: written });
-    Some((spec, setup))
+    let flags = overrides.record(&spec);
+    if per_directory.is_some() {
+        spec.free_ports(&flags.ports, overrides.ingress.is_some());
+    }
+    spec.provenance = Some(Provenance { flags, setup: written, directory: own });
+    Some((spec, setup, timers(reader, &fields)))
+}
+
+fn timers(reader: &mut Reader, fields: &Fields) -> Timers {
+    let mut timers = Timers::default();
+    for timer in Timer::ALL {
+        let name = timer.field();
+        let Some(field) = fields.get(name) else { continue };
+        let is_off = field.node.boolean() == Some(false);
+        let text = if is_off { Some("false".to_owned()) } else { reader.text(Some(field)) };
+        let Some(text) = text else { continue };
+        let delay = text.parse().map_err(|why| format!("`{name}` cannot be {text:?}: {why}"));
+        if let Some(delay) = reader.check(field.line(), delay) {
+            timers.set(timer, delay, false);
+        }
+    }
+    timers
 }
 
 /// Below five seconds, a busy host would make healthy nodes fail.
@@ -206,12 +233,22 @@ fn version_image(reader: &mut Reader, fields: &Fields, overrides: &Overrides) ->
     Some(version.image())
 }
 
-/// Returns the cluster's name and the line that gave it.
-fn name(reader: &mut Reader, fields: &Fields, overrides: &Overrides) -> (ClusterName, usize) {
+/// Returns the cluster's name, the line that gave it, and the directory if it is that one's cluster.
+fn name(
+    reader: &mut Reader,
+    fields: &Fields,
+    overrides: &Overrides,
+    own: Option<Directory>,
+) -> (ClusterName, usize, Option<Directory>) {
     let field = fields.get("name");
-    let written = reader.text(field).zip(field.map(|field| field.line()));
-    let given = overrides.name.clone().filter(|name| !name.is_empty()).map(|name| (name, NO_LINE));
-    let Some((text, line)) = given.or(written) else { return (ClusterName::default(), NO_LINE) };
+    let mut written = reader.text(field);
+    if let Some(own) = &own {
+        written = Some(directory::cluster_name(own, written.as_deref()));
+    }
+    let given = overrides.name.clone().filter(|name| !name.is_empty());
+    let own = own.filter(|_| given.is_none() || given == written);
+    let line = field.filter(|_| given.is_none()).map_or(NO_LINE, |field| field.line());
+    let Some(text) = given.or(written) else { return (ClusterName::default(), NO_LINE, None) };
     let name = ClusterName::new(&text).map_err(|error| error.to_string());
-    (reader.check(line, name).unwrap_or_default(), line)
+    (reader.check(line, name).unwrap_or_default(), line, own)
 }

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use super::mounts;
 use crate::config::spec::{HostPort, IpFamily, Mount, PortMapping, Propagation, Protocol};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeFlags {
     pub control_planes: Option<usize>,
     pub workers: Option<usize>,

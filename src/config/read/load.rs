@@ -11,12 +11,13 @@ use crate::base::error::{Hint, Result, eyre};
 use crate::base::yaml::tree::Documents;
 use crate::config::spec::format::API_VERSION;
 use crate::config::spec::setup::Setup;
-use crate::config::spec::{ClusterSpec, Flag};
+use crate::config::spec::{ClusterSpec, Flag, Timers};
 
 #[derive(Debug)]
 pub struct Loaded {
     pub spec: ClusterSpec,
     pub setup: Setup,
+    pub timers: Timers,
     pub warnings: Vec<String>,
     /// Whether `apiServerAddress` is the user's choice and not the default.
     pub states_api_address: bool,
@@ -69,7 +70,7 @@ pub fn parse_in(
         reader.warn(line, "only the first YAML document is used; this one is ignored");
     }
     match cluster::read(&mut reader, &root, overrides, &directory) {
-        Some((spec, setup)) if reader.faults.is_empty() => {
+        Some((spec, setup, timers)) if reader.faults.is_empty() => {
             reader.warnings.sort();
             reader.warnings.dedup();
             let warnings = reader.warnings.iter().map(|fault| source.locate(fault)).collect();
@@ -82,6 +83,7 @@ pub fn parse_in(
             Ok(Loaded {
                 spec,
                 setup,
+                timers,
                 warnings,
                 states_api_address,
                 states_encryption,

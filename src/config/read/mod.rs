@@ -3,12 +3,14 @@
 pub mod cluster;
 mod content;
 mod devices;
+mod directory;
 mod engines;
 mod files;
 pub mod flags;
 mod ingress;
 pub mod load;
 pub mod mounts;
+pub mod nearest;
 mod networking;
 mod node;
 pub mod overrides;

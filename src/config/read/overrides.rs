@@ -7,7 +7,7 @@ use crate::base::yaml::tree::{Content, Node};
 use crate::config::spec::{ClusterSpec, Device, Flag, FlagRecord, IngressPorts, KubernetesVersion};
 
 /// What the command line or the environment sets in place of the file's values.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Overrides {
     pub name: Option<String>,
     /// Replaces the image of every node.

@@ -9,7 +9,7 @@ use super::engines::EngineSpec;
 use super::extras::Extras;
 use super::format::is_default;
 use super::names::{ClusterName, MAX_NAME};
-use super::networking::Networking;
+use super::networking::{HostPort, Networking, PortMapping};
 use super::node::{NodeSpec, Role};
 use super::patch_lists::{ContainerdPatches, KubeadmPatches};
 use super::provenance::Provenance;
@@ -97,6 +97,20 @@ impl ClusterSpec {
     pub fn is_first(&self, node: &NodeSpec) -> bool {
         self.original_control_plane.is_none()
             && self.control_planes().next().is_some_and(|n| n.name == node.name)
+    }
+
+    /// Gives up the fixed ports of the host, except the nodes' `kept` ones, and perhaps those of the ingress.
+    pub(crate) fn free_ports(&mut self, kept: &[PortMapping], keeps_ingress: bool) {
+        let mappings = self.nodes.iter_mut().flat_map(|node| &mut node.ports);
+        let ports = mappings.filter(|port| !kept.contains(port)).map(|port| &mut port.host_port);
+        for port in ports.chain([&mut self.networking.api_server_port]) {
+            if let HostPort::Fixed(_) = port {
+                *port = HostPort::Free;
+            }
+        }
+        if let Some(ingress) = self.extras.ingress.as_mut().filter(|_| !keeps_ingress) {
+            ingress.ports = Default::default();
+        }
     }
 
     /// Returns the patches of the whole cluster, with those that a removed first control plane left

@@ -17,6 +17,7 @@ pub mod print;
 mod provenance;
 pub mod setup;
 pub mod suggest;
+mod timers;
 mod version;
 mod written_setup;
 
@@ -33,4 +34,5 @@ pub use self::patch_lists::*;
 pub use self::placement::ZONE_LABEL;
 pub use self::print::to_yaml;
 pub use self::provenance::*;
+pub use self::timers::*;
 pub use self::version::KubernetesVersion;

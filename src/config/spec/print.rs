@@ -10,11 +10,12 @@ use super::extras::{Content, Extras, FileSpec, Origin, Registry};
 use super::format::{API_VERSION, OWN_API_VERSION};
 use super::networking::{ApiProxy, HostPort};
 use super::node::{NodeSpec, Resources, Role};
+use super::timers::{Timer, Timers};
 use crate::base::error::Result;
 use crate::base::yaml;
 
 /// Prints a config that reads back as the same spec.
-pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
+pub fn to_yaml(spec: &ClusterSpec, timers: &Timers) -> Result<String> {
     let network = &spec.networking;
     let mut networking = json!({
         "ipFamily": network.ip_family,
@@ -73,6 +74,12 @@ pub fn to_yaml(spec: &ClusterSpec) -> Result<String> {
     if let Some(provider) = cloud_provider {
         let file = provider.config.as_ref().map(|config| content(config, true));
         config["cloudProvider"] = without_empty_fields(json!({"config": file}));
+    }
+    for timer in Timer::ALL {
+        if let Some(text) = timers.text(timer) {
+            config["apiVersion"] = OWN_API_VERSION.into();
+            config[timer.field()] = text.into();
+        }
     }
     if let Some(setup) = spec.provenance.as_ref().and_then(|it| it.setup.as_ref()) {
         config["apiVersion"] = OWN_API_VERSION.into();

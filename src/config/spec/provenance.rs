@@ -15,6 +15,16 @@ pub struct Provenance {
     pub flags: FlagRecord,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setup: Option<WrittenSetup>,
+    /// The directory that the cluster belongs to, if its config says `perDirectory`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory: Option<Directory>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Directory {
+    pub path: String,
+    /// The name of the computer that has it, as several may use one engine.
+    pub computer: String,
 }
 
 /// What flags have turned on.

@@ -64,8 +64,13 @@ fn the_first_control_planes_patches_and_the_load_balancer_outlive_it() {
     let whole = spec("nodes: [{kubeadmConfigPatches: ['kind: ClusterConfiguration']}, {}]");
     let left = whole.without(|node| node.name == "kind-control-plane");
     assert!(left.has_load_balancer() && !left.is_first(&left.nodes[0]));
-    let printed =
-        parse(to_yaml(&left).unwrap().as_bytes(), "c.yaml", &Overrides::default()).unwrap().spec;
+    let printed = parse(
+        to_yaml(&left, &Default::default()).unwrap().as_bytes(),
+        "c.yaml",
+        &Overrides::default(),
+    )
+    .unwrap()
+    .spec;
     assert_eq!(printed.kubeadm_patches, whole.nodes[0].kubeadm_patches);
     assert_eq!(diff(&left, &printed, false).unwrap(), Diff::default());
 

@@ -61,7 +61,7 @@ fn a_printed_config_reads_back_the_same() {
     for networking in ["{}", "{apiProxy: shared, encryptOverlay: false}"] {
         let mut spec = own(&format!("{ENGINES}networking: {networking}")).unwrap();
         spec.place();
-        let printed = to_yaml(&spec).unwrap();
+        let printed = to_yaml(&spec, &Default::default()).unwrap();
         assert_eq!(parse(printed.as_bytes(), "c.yaml", &Overrides::default()).unwrap().spec, spec);
     }
 }

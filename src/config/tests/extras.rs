@@ -49,7 +49,7 @@ fn replicas_quantities_modes_and_contents_are_read() {
 #[test]
 fn a_printed_config_has_no_secret_and_still_describes_its_cluster() {
     let spec = own(EVERYTHING).unwrap();
-    let printed = to_yaml(&spec).unwrap();
+    let printed = to_yaml(&spec, &Default::default()).unwrap();
     assert!(!printed.contains("hunter") && !format!("{spec:?}").contains("hunter"), "{printed}");
     let mut again = parse(printed.as_bytes(), "c.yaml", &Overrides::default()).unwrap().spec;
     assert!(again.extras.clone().fill_stored(&Extras::default()).is_err());
@@ -144,7 +144,7 @@ fn the_reference_names_every_field_and_its_examples_fit_the_schema() {
     for block in page.split("```yaml\n").skip(1) {
         verdict(block.split_once("```").unwrap().0).unwrap();
     }
-    verdict(&to_yaml(&own(EVERYTHING).unwrap()).unwrap()).unwrap();
+    verdict(&to_yaml(&own(EVERYTHING).unwrap(), &Default::default()).unwrap()).unwrap();
     assert!(verdict(&(header() + "nodes: [{replica: 2}]")).is_err());
 }
 
@@ -154,7 +154,7 @@ fn a_local_registry_has_a_default_port_and_takes_only_upstreams_that_a_cache_can
     assert_eq!(local("registry: {}").unwrap().port, 5001);
     let text = "registry: {port: 5002, cache: [docker.io, 'http://a.test:5000/']}";
     assert_eq!(local(text).unwrap().cache, ["https://docker.io", "http://a.test:5000"]);
-    let printed = to_yaml(&own(text).unwrap()).unwrap();
+    let printed = to_yaml(&own(text).unwrap(), &Default::default()).unwrap();
     let again = parse(printed.as_bytes(), "printed", &Overrides::default()).unwrap();
     assert_eq!(again.spec, own(text).unwrap());
     for (text, words) in [

@@ -39,7 +39,7 @@ fn what_flags_turned_on_stays_until_a_flag_or_a_field_turns_it_off() {
     let current = loaded("/", "", &every_flag()).spec;
     assert_eq!(applied(&current, "", none), current);
     assert_eq!(applied(&current, "", &every_flag()), current);
-    let printed = applied(&current, &to_yaml(&current).unwrap(), none);
+    let printed = applied(&current, &to_yaml(&current, &Default::default()).unwrap(), none);
     assert_eq!(diff::diff(&current, &printed, false).unwrap(), Default::default());
     assert_eq!(applied(&printed, "", none), current);
 
@@ -93,7 +93,7 @@ setup:
 - chart: {name: b, source: ./chart, values: {auth: {rootPassword: hunter2}}}
 - manifests: https://example.com/a.yaml?sig=hunter2";
     let first = loaded("/project", body, &Overrides::default());
-    let printed = to_yaml(&first.spec).unwrap();
+    let printed = to_yaml(&first.spec, &Default::default()).unwrap();
     assert!(printed.contains("secrets.yaml") && !printed.contains("hunter2"), "{printed}");
     let for_apply = Overrides { may_use_stored: true, ..Overrides::default() };
     let mut second = loaded("/elsewhere", &printed, &for_apply);

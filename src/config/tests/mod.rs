@@ -31,7 +31,7 @@ fn node_names(spec: &ClusterSpec) -> Vec<&str> {
 #[test]
 fn no_config_means_one_control_plane() {
     let spec = load(None, &Overrides::default()).unwrap().spec;
-    insta::assert_snapshot!(to_yaml(&spec).unwrap(), @r#"
+    insta::assert_snapshot!(to_yaml(&spec, &Default::default()).unwrap(), @r#"
     kind: Cluster
     apiVersion: kind.x-k8s.io/v1alpha4
     name: kind

@@ -74,7 +74,7 @@ proptest! {
     fn a_printed_config_reads_back_the_same(config in config()) {
         let read = |text: &str| parse(text.as_bytes(), "c.yaml", &Overrides::default()).unwrap().spec;
         let spec = read(&config.to_string());
-        let printed = to_yaml(&spec).unwrap();
+        let printed = to_yaml(&spec, &Default::default()).unwrap();
         prop_assert_eq!(read(&printed), spec, "{}", printed);
     }
 

@@ -12,6 +12,7 @@ use crate::base::count::count;
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
 use crate::engine::{Facts, Occupant, Port};
 use crate::state::labels;
+use crate::state::watcher::Sleep;
 
 const MIB: u64 = 1 << 20;
 /// What the kernel and the engine are taken to use, where the free memory cannot be seen.
@@ -75,9 +76,15 @@ fn cgroups(Observed { facts, .. }: &Observed<'_>) -> Finding {
     }
 }
 
-/// Counts the new nodes and the running ones, which share the kernel's limits.
+/// Counts the new nodes and the running ones, which share the kernel's limits. One in deep sleep takes little.
 fn nodes_in_all(seen: &Observed<'_>) -> u64 {
-    let is_node = |other: &&Occupant| other.running && other.labels.contains_key(labels::CLUSTER);
+    let sleeps = |cluster: &String| {
+        let watcher = Sleep::Deep.container_name(cluster);
+        seen.occupants.iter().any(|other| other.running && other.name == watcher)
+    };
+    let is_node = |other: &&Occupant| {
+        other.running && other.labels.get(labels::CLUSTER).is_some_and(|cluster| !sleeps(cluster))
+    };
     (seen.spec.nodes.len() + seen.occupants.iter().filter(is_node).count()) as u64
 }
 

@@ -119,7 +119,7 @@ impl Pool {
         let socket = format!(
             "a pool needs the engine's socket; set {SOCKET_VARIABLE} to its path on the engine's machine"
         );
-        let held = match engine.hold_with_socket(&container).await {
+        let held = match engine.hold(&container).await {
             Err(error) if error::is::<NameInUse>(&error) => return Ok(None),
             held => held.hint(&socket)?,
         };
@@ -196,6 +196,11 @@ impl Pool {
         let Some(number) = claim.next().await else { return Ok(None) };
         let Some(note) = claim.next().await else { return Ok(None) };
         Ok(Some((claim, format!("{}{number}", self.settings.prefix), note)))
+    }
+
+    /// Returns the file in its container that a lease of this cluster holds locked.
+    pub(super) fn lock_file(&self, cluster: &str) -> String {
+        format!("/pool/{}.lock", cluster.strip_prefix(&self.settings.prefix).unwrap_or(cluster))
     }
 
     /// Returns how many clusters are ready, and how many are leased.

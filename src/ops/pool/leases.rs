@@ -8,15 +8,21 @@ use tokio::sync::Mutex;
 
 use super::keeper::{Claim, Pool};
 use crate::base::error::{Hint, Result, WrapErr, eyre, message, unless_interrupted, with_cleanup};
-use crate::engine::Engine;
+use crate::base::verbose;
+use crate::config::{Delay, Timer, Timers};
+use crate::engine::{Engine, State};
 use crate::ops::create::{CacheChoice, OnFailure, Recipe, create};
 use crate::ops::owned::Owned;
 use crate::ops::transaction::Request;
-use crate::ops::{delete, reset};
+use crate::ops::{delete, reset, sleep};
 use crate::pipeline::Executor;
 use crate::provision::access;
 use crate::setup;
-use crate::state::Cluster;
+use crate::state::watcher::Settings;
+use crate::state::{Cluster, Group, Member};
+
+/// How long a cluster waits for its next lease before it sleeps.
+const SLEEP_SECS: u64 = 30;
 
 pub struct Lease {
     pub cluster: Owned,
@@ -33,8 +39,14 @@ struct Note {
 
 /// Returns a text that changes when a container stops, starts or goes.
 fn fingerprint(engine: &Engine, cluster: &Cluster) -> String {
-    let containers =
-        cluster.containers().map(|one| format!("{} {} {:?} ", one.id, one.state, one.started));
+    // A sleep pauses the load balancer.
+    let state = |member: &Member| match member.group {
+        Group::LoadBalancer if member.is_up() => State::Running,
+        _ => member.container.state,
+    };
+    let containers = cluster
+        .all_members()
+        .map(|one| format!("{} {} {:?} ", one.container.id, state(one), one.container.started));
     // The kubeconfig has the name by which this computer knows the engine.
     containers.chain(engine.remote_host().map(String::from)).collect()
 }
@@ -145,7 +157,20 @@ impl Lease {
         // Its hints speak of a cluster that is kept.
         outcome.into_result().map_err(|error| eyre!(message(&error)))?;
         // A cluster without a baseline would be replaced after every test.
-        reset::reset(request, false).await.map(drop)
+        reset::reset(request, false).await?;
+        // A pool works without sleep, as in a test program that has no kindrs to copy.
+        if let Err(error) = self.let_sleep(request).await {
+            tracing::debug!(target: verbose::STEPS, "it will not sleep: {}", message(&error));
+        }
+        Ok(())
+    }
+
+    async fn let_sleep(&self, request: &Request<'_>) -> Result<()> {
+        let mut timers = Timers::default();
+        timers.set(Timer::SleepAfter, Delay(Some(SLEEP_SECS)), true);
+        let lease = Some((self.pool.keeper.id().to_string(), self.pool.lock_file(request.name)));
+        let cluster = Cluster::open(request.engine, request.name).await?;
+        sleep::post(&cluster, &Settings { timers, lease }).await.map(drop)
     }
 
     async fn delete(&self, engine: &Engine) -> Result<()> {

@@ -25,6 +25,7 @@ use crate::provision::kubeadm_node::KubeadmNode;
 use crate::render::haproxy::STATS_PORT;
 use crate::render::kubeadm::API_PORT;
 use crate::render::paths::MANAGER_LOGIN;
+use crate::state::watcher::{self, Sleep};
 use crate::state::{Cluster, Depth, Group, Member, Observed, ObservedNode, observe};
 use crate::{kube, pki};
 
@@ -71,6 +72,10 @@ pub async fn await_healthy(engine: &Engine, name: &str, limit: Duration) -> Resu
 
 async fn examine(engine: &Engine, name: &str, measures: bool) -> Result<Status> {
     let cluster = Cluster::open_reachable(engine, name).await?;
+    let sleep = watcher::sleep_of(engine, name).await?;
+    if sleep != Sleep::Awake && cluster.members.iter().any(Member::is_up) {
+        return Ok(asleep(&cluster, sleep).await);
+    }
     // The engine locks a container to read a file from it, which would starve its measurements.
     let containers = async {
         let certificates = join_all(cluster.nodes().map(certificates)).await;
@@ -128,6 +133,24 @@ async fn examine(engine: &Engine, name: &str, measures: bool) -> Result<Status> 
         problems,
     );
     Ok(status.with_faults(faults.into_iter().flatten().flatten().collect()))
+}
+
+/// Asks only the engine, as any command in a node would wake the cluster.
+async fn asleep(cluster: &Cluster, sleep: Sleep) -> Status {
+    let node = async |member: &Member| NodeStatus {
+        name: member.name().to_owned(),
+        role: member.group,
+        state: sleep.word().to_owned(),
+        engine: None,
+        phase: sleep.word().to_owned(),
+        ready: None,
+        addresses: member.addresses(),
+        version: member.node.version().await.ok().map(|version| format!("v{version}")),
+        cpu_cores: None,
+        memory_bytes: ask(member.node.engine().memory(member.node.id())).await.ok(),
+    };
+    let nodes = join_all(cluster.members.iter().map(node)).await;
+    Status::judge(cluster.name.clone(), nodes, Vec::new(), Vec::new(), Vec::new(), Vec::new())
 }
 
 async fn failing_workloads(cluster: &Cluster) -> Result<BTreeMap<String, String>> {

@@ -155,7 +155,7 @@ impl Run {
                 .command(cut, snapshot::before_saving)
                 .map(|()| self.snapshot = Some(self.world.clone())),
             Action::Restore if self.snapshot.is_some() => self.command(cut, snapshot::restore),
-            Action::Prune if prune::reason(&now, None, None).is_some() => {
+            Action::Prune if prune::reason(&now, |_| false, None, None).is_some() => {
                 self.world.perform(&Step::RemoveRemains(vec![]), None)
             }
             Action::RemoveContainer(node) => return self.world.lose(&pick(node)),

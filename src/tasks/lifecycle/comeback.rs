@@ -19,7 +19,7 @@ use crate::render::paths::WORKLOADS;
 use crate::state::{Cluster, Group, Member};
 
 /// Returns the workloads that work now. None does while no control plane runs.
-pub(super) async fn working(env: &Env, cluster: &Cluster) -> Result<Vec<Subject>> {
+pub async fn working(env: &Env, cluster: &Cluster) -> Result<Vec<Subject>> {
     if !cluster.group(Group::ControlPlane).any(Member::is_running) {
         return Ok(Vec::new());
     }

@@ -11,6 +11,6 @@ pub mod restore;
 pub mod rollout;
 pub mod save;
 pub mod settle;
-mod shutdown;
+pub mod shutdown;
 pub mod upgrade;
 pub mod workers;

@@ -6,7 +6,6 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use futures::future::{OptionFuture, join_all};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::HTTPGetAction;
@@ -16,10 +15,9 @@ use tokio::sync::OnceCell;
 use crate::base::deadline;
 use crate::base::error::{Result, eyre, message};
 use crate::base::script::script;
-use crate::engine::{Exec, Frame};
 use crate::health::diagnosis::Budget;
 use crate::kube::escape;
-use crate::node::{Node, PodContainer};
+use crate::node::{Dialogue, Node, PodContainer};
 use crate::plan::available::Kind;
 use crate::plan::shutdown::{self, EndingPod};
 use crate::provision::Env;
@@ -32,9 +30,14 @@ const LEASES: &str = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/le
 
 /// Holds back the kubelets of nodes whose pods have ended. Dropping it lets them start the pods again.
 #[must_use]
-pub(super) struct HeldKubelets(Vec<(Node, Exec)>);
+pub struct HeldKubelets(Vec<(Node, Dialogue)>);
 
 impl HeldKubelets {
+    #[cfg(target_os = "linux")]
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Stops the member's container.
     pub async fn halt(&self, member: &Member) -> Result<()> {
         let Member { node, .. } = member;
@@ -46,7 +49,7 @@ impl HeldKubelets {
 
 /// Gives every pod on these members its hook and its grace period, and returns when all have ended.
 /// A node that is too broken for that can still be halted.
-pub(super) async fn end_pods(env: &Env, members: &[&Member]) -> HeldKubelets {
+pub async fn end_pods(env: &Env, members: &[&Member]) -> HeldKubelets {
     let nodes = members.iter().filter(|member| member.is_node() && member.is_up());
     let held = join_all(nodes.map(|member| hold_kubelet(&member.node))).await;
     let kubelets = HeldKubelets(held.into_iter().flatten().collect());
@@ -63,18 +66,9 @@ pub(super) async fn end_pods(env: &Env, members: &[&Member]) -> HeldKubelets {
 }
 
 /// Returns `None` if systemd does not run in the node.
-async fn hold_kubelet(node: &Node) -> Option<(Node, Exec)> {
-    let hold = async {
-        let args = script!("hold-kubelet").map(String::from);
-        let mut exec = node.engine().exec(node.id(), &args, true).await?;
-        while let Some(frame) = exec.output.try_next().await? {
-            if matches!(frame, Frame::Stdout(said) if said.starts_with(b"held")) {
-                return Ok(Some((node.reusing_execs(), exec)));
-            }
-        }
-        Ok(None)
-    };
-    deadline::within(deadline::secs(30), "the kubelet to stop", hold).await.ok().flatten()
+async fn hold_kubelet(node: &Node) -> Option<(Node, Dialogue)> {
+    let hold = node.converse(script!("hold-kubelet"), deadline::secs(30)).await;
+    Some((node.reusing_execs(), hold.ok()?))
 }
 
 struct Shutdown<'a> {
