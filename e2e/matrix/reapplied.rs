@@ -59,7 +59,7 @@ fn apply_gives_what_a_new_cluster_would_get() {
         apply(&steps);
         write_values("b");
         assert!(apply(&steps).starts_with("setup  step 2"));
-        assert_eq!(cluster.get("configmap web", ".data.*"), "patched b");
+        assert_eq!(cluster.get("configmap web", ".data.db}{' '}{.data.note"), "patched b");
         apply(&chart);
         assert_eq!(db("web"), "chart");
     });
