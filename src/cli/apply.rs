@@ -50,18 +50,17 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let overrides = Overrides { may_use_stored: true, ..args.flags.overrides(args.name.given()) };
     if session.config_path(&args.config)?.is_none() {
         let timers = args.timers.over(Timers::default());
-        let is_bare =
-            Overrides { name: overrides.name.clone(), may_use_stored: true, ..Default::default() };
-        if !timers.says_anything() || overrides != is_bare {
+        let no_flags =
+            Overrides { name: args.name.given(), may_use_stored: true, ..Default::default() };
+        if overrides != no_flags || !timers.says_anything() {
             return Err(eyre!("`apply` needs a config")
                 .hint("name one with --config; `kindrs get config` prints a cluster's"));
         }
         let subject = session.subject(&args.name, &[]).await?;
-        Cluster::open(&subject.engine, &subject.name).await?.ensure_ours()?;
+        let name = &subject.name;
+        Cluster::open(&subject.engine, name).await?.ensure_ours()?;
         if !retime(&subject.request(args.kubeconfig.path()), &timers, true, args.dry_run).await? {
-            session
-                .events
-                .notice(format!("Nothing to do: cluster {:?} has those timers.", subject.name));
+            session.events.notice(format!("Nothing to do: cluster {name:?} has those timers."));
         }
         return Ok(());
     }

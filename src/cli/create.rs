@@ -26,7 +26,7 @@ use crate::state::watcher::Sleep;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create a cluster, wait until it is usable, and make it kubectl's current context
-    Cluster(Args),
+    Cluster(Box<Args>),
     /// Add nodes to a running cluster, and wait until they are usable
     #[command(alias = "nodes")]
     Node(nodes::CreateArgs),
@@ -84,7 +84,7 @@ pub struct Args {
 
 pub async fn run(session: &Session, command: Command) -> Result<()> {
     match command {
-        Command::Cluster(args) => cluster(session, args).await,
+        Command::Cluster(args) => cluster(session, *args).await,
         Command::Node(args) => nodes::create(session, args).await,
         Command::Port(args) => ports::create(session, args).await,
         Command::Baseline { name } => reset::create_baseline(session, &name).await,

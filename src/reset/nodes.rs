@@ -2,15 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use futures::TryStreamExt;
 use futures::future::try_join_all;
 use sha2::{Digest, Sha256};
 
 use crate::base::deadline;
-use crate::base::error::{Result, WrapErr, ensure, eyre};
+use crate::base::error::{Result, WrapErr, eyre};
 use crate::base::script::script;
 use crate::config::ClusterSpec;
-use crate::engine::Exec;
+use crate::node::Dialogue;
 use crate::node::{Command, Node};
 use crate::plan::reset::{Shape, Survey, Volumes};
 use crate::provision::probe;
@@ -101,14 +100,10 @@ pub(super) async fn on_pods(
 }
 
 /// Stops the processes of these pods until the result is dropped.
-pub(super) async fn hold(cluster: &Cluster, uids: &[String]) -> Result<Vec<Exec>> {
-    let script = script!("pod-processes").into_iter().chain(["hold"]).map(String::from);
-    let args: Vec<_> = script.chain(uids.iter().cloned()).collect();
+pub(super) async fn hold(cluster: &Cluster, uids: &[String]) -> Result<Vec<Dialogue>> {
     let one = async |Member { node, .. }: &Member| {
-        let mut exec = node.engine().exec(node.id(), &args, true).await?;
-        ensure!(exec.output.try_next().await?.is_some(), "cannot stop the pods on {}", node.name());
-        Ok(exec)
+        let args = script!("pod-processes").into_iter().chain(["hold"]);
+        node.converse(args.chain(uids.iter().map(String::as_str)), deadline::secs(300)).await
     };
-    let all = try_join_all(cluster.nodes().filter(|_| !uids.is_empty()).map(one));
-    deadline::within(deadline::secs(300), "pods to stop", all).await
+    try_join_all(cluster.nodes().filter(|_| !uids.is_empty()).map(one)).await
 }

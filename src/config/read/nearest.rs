@@ -6,7 +6,7 @@ use super::source::{self, Source};
 use super::{directory, load};
 use crate::base::error::{Result, WrapErr, eyre};
 use crate::base::os;
-use crate::base::yaml::tree::{Content, Documents, Node};
+use crate::base::yaml::tree::{Documents, Node};
 use crate::config::spec::suggest;
 
 const FILE: &str = "kindrs.yaml";
@@ -46,25 +46,24 @@ pub fn nearest(start: &Path) -> Result<Option<Nearest>> {
 fn cluster_of(file: &Path, is_own: bool) -> Result<Option<String>> {
     let (name, bytes) = source::read(file)?;
     let source = Source::decode(&bytes, &name)?;
-    let root = match Documents::new(source.text()).read() {
-        Ok(root) => root,
-        Err(fault) if source.text().contains(FIELD) => return Err(source.report(vec![fault])),
-        Err(_) => None,
+    let root = Documents::new(source.text()).read().ok().flatten();
+    let field = |name| root.as_ref()?.get(name);
+    let is_named = |line: &str| {
+        let key = line.split([':', '#']).next().unwrap_or_default().trim();
+        suggest::closest(key, [FIELD]).is_some() && key.len() > "directory".len()
     };
-    let Some(root @ Node { content: Content::Map(entries), .. }) = &root else { return Ok(None) };
-    let is_meant = |key: &str| suggest::closest(key, [FIELD]).is_some();
-    match root.get(FIELD).map(|value| value.boolean().or(value.is_null().then_some(false))) {
-        Some(Some(true)) => {
-            let place =
-                directory::resolve(file.parent().unwrap_or(file)).map_err(|why| eyre!(why))?;
-            let written = root.get("name").filter(|name| !name.is_null()).and_then(Node::text);
+    match field(FIELD).and_then(|value| value.boolean().or(value.is_null().then_some(false))) {
+        Some(true) => {
+            let place = directory::resolve(file.parent().unwrap_or(file));
+            let place = place.map_err(|why| eyre!(why))?;
+            let written = field("name").filter(|name| !name.is_null()).and_then(Node::text);
             Ok(Some(directory::cluster_name(&place, written.filter(|name| !name.is_empty()))))
         }
-        Some(Some(false)) => Ok(None),
-        None if !entries.iter().any(|entry| is_meant(&entry.key)) => Ok(None),
-        _ if !is_own => Err(eyre!("{name} has a fault")),
-        // The whole reader has the words for a misspelt field or value.
-        _ => load::load(Some(file), &Default::default())
+        Some(false) => Ok(None),
+        None if field(FIELD).is_none() && !source.text().lines().any(is_named) => Ok(None),
+        None if !is_own => Err(eyre!("{name} has a fault")),
+        // The whole reader has the words for a field that is misspelt or misplaced.
+        None => load::load(Some(file), &Default::default())
             .map(|_| None)
             .wrap_err("cannot tell whether this directory has its own cluster"),
     }
@@ -114,6 +113,8 @@ mod tests {
             OWN.replace("true", "ture"),
             OWN.replace("perDirectory", "perdirectory"),
             format!("{OWN}nodes: ["),
+            OWN.replace(": ", ":\u{a0}"),
+            OWN.replace("perDirectory", "networking:\n  perDirectory"),
         ] {
             let error = message(&found(&[(FILE, &text)]).unwrap_err());
             assert!(error.contains("kindrs.yaml:"), "{error}");
