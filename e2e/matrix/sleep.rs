@@ -64,6 +64,11 @@ fn an_ha_cluster_sleeps_as_if_no_time_had_passed() {
         cluster.kindrs("apply --sleep-after=false").ok();
     });
     sleepy.check_deep_sleep(&sleepy.urls);
+    cluster.check("the API is back before kubectl gives up", || {
+        sleepy.sleep("--deep");
+        cluster.kubectl("get --raw /version").ok();
+        cluster.kindrs("exec -- true").ok();
+    });
     cluster.check("kind deletes a sleeping cluster, and its watcher goes too", || {
         cluster.kindrs("delete port 18111").ok();
         sleepy.sleep("");
@@ -164,7 +169,7 @@ fn a_pools_clusters_sleep_unless_they_are_leased() {
             states.sort();
             states.concat().replace('"', " ")
         };
-        let mut holder = home.kindrs("pool run e2e-sleep -- sleep 300").background();
+        let mut holder = home.kindrs("pool run e2e-sleep --logs logs -- sleep 300").background();
         eventually("one to sleep", || same(states(), " asleep  running "));
         sleep(Duration::from_secs(15));
         assert_eq!(states(), " asleep  running ");

@@ -1,7 +1,5 @@
 //! The sleep in which a cluster's pods have ended, and its nodes run little but systemd.
 
-use std::time::Duration;
-
 use futures::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use tokio::sync::watch;
@@ -14,7 +12,7 @@ use crate::base::error::{Result, all_ok, ensure, with_cleanup};
 use crate::base::script::script;
 use crate::health::diagnosis::Budget;
 use crate::health::workloads::Workloads;
-use crate::node::Dialogue;
+use crate::node::{Dialogue, Node};
 use crate::plan::available::Subject;
 use crate::provision::Env;
 use crate::provision::existing::Existing;
@@ -24,13 +22,13 @@ use crate::tasks::lifecycle::{comeback, settle};
 
 /// How long clients wait for workloads that do not come back.
 const WORKLOADS_SECS: u64 = 120;
-/// How long the load balancer waits for the other API servers once one is ready.
-const LAGGARDS: Duration = Duration::from_secs(2);
 
 pub struct Deep {
     stage: watch::Sender<Stage>,
     kubelets: HeldKubelets,
-    /// The nodes that run the API or etcd, and the others.
+    /// The control plane whose API server starts first, as several at once would miss kubectl's deadline.
+    first: Dialogue,
+    /// The other nodes that run the API or etcd.
     servers: Vec<Dialogue>,
     workers: Vec<Dialogue>,
     workloads: Vec<Subject>,
@@ -51,11 +49,15 @@ impl Deep {
 
     async fn end_all(env: &Env, site: &Site) -> Result<Option<Self>> {
         let workloads = comeback::working(env, &site.cluster).await?;
+        let existing = Existing::read(env, &[]).await?;
+        let first = &existing.control_plane().await?.node;
         let stage = watch::Sender::new(Stage::Nothing);
         // A forwarder stays paused until the workloads are back, so it needs none.
-        let networks = site.cluster.containers().filter_map(Namespace::of);
-        try_join_all(networks.map(|one| gate::close(one, &site.insiders, stage.subscribe())))
-            .await?;
+        let close = |member: &Member| {
+            let network = Namespace::of(&member.container)?;
+            Some(gate::close(network, !member.is_node(), &site.insiders, stage.subscribe()))
+        };
+        try_join_all(site.cluster.members.iter().filter_map(close)).await?;
         site.pause_proxies().await?;
         if site.client().await?.is_some() {
             return Ok(None);
@@ -63,42 +65,44 @@ impl Deep {
         let nodes: Vec<_> = site.cluster.nodes().collect();
         let kubelets = shutdown::end_pods(env, &nodes).await;
         ensure!(kubelets.count() == nodes.len(), "a kubelet cannot be stopped");
-        let end = async |members: Vec<&Member>| {
-            let limit = deadline::secs(120);
-            try_join_all(
-                members.iter().map(|one| one.node.converse(script!("sleep-deeply"), limit)),
-            )
-            .await
+        let end = |node| Node::converse(node, script!("sleep-deeply"), deadline::secs(120));
+        let end_group = |is_server: bool| {
+            let is_meant =
+                |one: &&&Member| one.group.is_server() == is_server && one.name() != first.name();
+            try_join_all(nodes.iter().filter(is_meant).map(|one| end(&one.node)))
         };
-        let (servers, workers) = nodes.into_iter().partition(|member| member.group.is_server());
-        let (servers, workers) = tokio::try_join!(end(servers), end(workers))?;
-        Ok(Some(Self { stage, kubelets, servers, workers, workloads }))
+        let (first, servers, workers) =
+            tokio::try_join!(end(first), end_group(true), end_group(false))?;
+        Ok(Some(Self { stage, kubelets, first, servers, workers, workloads }))
     }
 
     /// Whatever fails, the nodes start their kubelets and the ports open.
     pub async fn leave(self, env: &Env, site: &Site) -> Result<()> {
-        let Self { stage, kubelets, mut servers, mut workers, workloads } = self;
+        let Self { stage, kubelets, mut first, mut servers, mut workers, workloads } = self;
         let began = Timestamp::now();
+        let env = &Env { wait: deadline::secs(WORKLOADS_SECS), ..env.clone() };
+        let names: Vec<_> = site.cluster.nodes().map(|member| member.name().to_owned()).collect();
         let start = async {
+            // It has to learn which API servers are down. Clients still wait at the gate.
+            site.unpause(site.balancers()).await?;
             let api = async {
-                order(&mut servers, "start containerd").await?;
-                order(&mut servers, "restart the kubelet").await?;
+                tokio::try_join!(first.order("start all"), order(&mut servers, "start etcd"))?;
                 settle::await_api(env, true).await
             };
-            let (existing, ..) = tokio::try_join!(
-                Existing::read(env, &[]),
-                api,
-                order(&mut workers, "start containerd")
-            )?;
-            let planes = existing.running_control_planes();
-            join_all(planes.iter().map(|plane| plane.await_api_within(LAGGARDS))).await;
-            site.unpause(site.balancers()).await?;
+            let (existing, ()) = tokio::try_join!(Existing::read(env, &names), api)?;
             stage.send_replace(Stage::Api);
+            // The kubelets' watches have backed off from the absent API, and pods would start ten seconds late.
+            let all = servers.iter_mut().chain(&mut workers).chain([&mut first]);
+            order(all, "start all").await?;
             drop(kubelets);
-            // Their watches have backed off from the absent API, and pods would start ten seconds late.
-            order(&mut servers, "restart the kubelet").await?;
-            let budget = Budget::new(deadline::secs(WORKLOADS_SECS));
-            Workloads::of(&existing).await?.since(began).await_all(&workloads, budget, drop).await
+            let restarted = names.iter().map(|name| (name.as_str(), began)).collect();
+            let workloads = async {
+                let pods = Workloads::of(&existing).await?.since(began);
+                pods.await_all(&workloads, Budget::new(env.wait), drop).await
+            };
+            let (usable, workloads) =
+                tokio::join!(settle::await_usable_since(&existing, restarted), workloads);
+            all_ok([usable, workloads])
         };
         with_cleanup(Box::pin(start).await, site.unpause(site.proxies()).await)
     }

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::Stdio;
 use std::time::Duration;
 
+use backon::{ConstantBuilder, Retryable};
 use socket2::{Domain, SockRef, Type};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -32,15 +33,26 @@ pub enum Stage {
     Workloads,
 }
 
-/// Returns once new connections come to the gate.
+/// Returns once new connections come to the gate. A load balancer also refuses the nodes until the API is back:
+/// a kubelet whose connections are accepted and closed repeats its requests, and starts no pod for 20 seconds.
 pub async fn close(
     network: Namespace,
+    is_balancer: bool,
     insiders: &Insiders,
     stage: watch::Receiver<Stage>,
 ) -> Result<()> {
     let listener = listen(&network, Ipv6Addr::UNSPECIFIED.into())
         .or_else(|_| listen(&network, Ipv4Addr::UNSPECIFIED.into()))?;
     let mut table = Table::add(&network, insiders, listener.local_addr()?.port()).await?;
+    let name = table.name.clone();
+    if is_balancer {
+        let rule = format!("tcp dport {API_PORT} tcp flags syn reject with tcp reset");
+        table
+            .order(&format!(
+                "add chain inet {name} refuse {{ type filter hook input priority 0; {rule}; }}"
+            ))
+            .await?;
+    }
     tokio::spawn(async move {
         let mut connections = JoinSet::new();
         let mut accept = async || {
@@ -48,11 +60,19 @@ pub async fn close(
                 connections.spawn(pass_on(client, network.clone(), stage.clone()));
             }
         };
-        tokio::select! {
-            () = async { loop { accept().await } } => {}
-            () = reach(stage.clone(), Stage::Workloads) => {}
-        }
-        if table.order(&format!("flush table inet {}", table.name)).await.is_ok() {
+        let open = async {
+            reach(stage.clone(), Stage::Api).await;
+            if is_balancer {
+                table.order(&format!("flush chain inet {name} refuse")).await?;
+            }
+            reach(stage.clone(), Stage::Workloads).await;
+            table.order(&format!("flush table inet {name}")).await
+        };
+        let opened = tokio::select! {
+            never = async { loop { accept().await } } => never,
+            opened = open => opened,
+        };
+        if opened.is_ok() {
             // A handshake that has begun still ends here.
             while tokio::time::timeout(Duration::from_secs(2), accept()).await.is_ok() {}
         }
@@ -99,8 +119,13 @@ async fn pass_on(
     } else {
         all.await;
     }
-    let socket = network.socket(Domain::for_address(target), Type::STREAM, None)?;
-    let mut server = TcpSocket::from_std_stream(socket.into()).connect(target).await?;
+    let connect = async || {
+        let socket = network.socket(Domain::for_address(target), Type::STREAM, None)?;
+        Result::<_>::Ok(TcpSocket::from_std_stream(socket.into()).connect(target).await?)
+    };
+    // The rule that refuses connections may be just about to go.
+    let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(20);
+    let mut server = connect.retry(pauses).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;
     // Either side may end with a reset.
     tokio::io::copy_bidirectional(&mut client, &mut server).await.ok();

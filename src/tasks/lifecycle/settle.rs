@@ -41,7 +41,7 @@ pub async fn await_usable(env: &Env, names: &[String]) -> Result<()> {
 }
 
 /// Waits until the targets are usable. Some may have had their kubelets and controllers `restarted`.
-pub(super) async fn await_usable_since(
+pub async fn await_usable_since(
     existing: &Existing<'_>,
     restarted: BTreeMap<&str, Timestamp>,
 ) -> Result<()> {
