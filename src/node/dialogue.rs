@@ -40,6 +40,13 @@ impl Dialogue {
         self.await_line().await.wrap_err_with(|| format!("cannot {line}"))
     }
 
+    /// Gives the order to all at once, and goes on past failures.
+    #[cfg(target_os = "linux")]
+    pub async fn order_all(all: impl IntoIterator<Item = &mut Self>, line: &str) -> Result<()> {
+        let orders = all.into_iter().map(|one| one.order(line));
+        crate::base::error::all_ok(futures::future::join_all(orders).await)
+    }
+
     async fn await_line(&mut self) -> Result<()> {
         let mut complaint = Vec::new();
         let line = async {

@@ -1,6 +1,6 @@
 //! The sleep in which a cluster's pods have ended, and its nodes run little but systemd.
 
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
@@ -34,10 +34,6 @@ pub struct Deep {
     workloads: Vec<Subject>,
 }
 
-async fn order<'a>(nodes: impl IntoIterator<Item = &'a mut Dialogue>, line: &str) -> Result<()> {
-    all_ok(join_all(nodes.into_iter().map(|node| node.order(line))).await)
-}
-
 impl Deep {
     /// Returns `None`, with nothing ended, if a client came before the gates were closed.
     pub async fn enter(env: &Env, site: &Site) -> Result<Option<Self>> {
@@ -55,7 +51,7 @@ impl Deep {
         // A forwarder stays paused until the workloads are back, so it needs none.
         let close = |member: &Member| {
             let network = Namespace::of(&member.container)?;
-            Some(gate::close(network, !member.is_node(), &site.insiders, stage.subscribe()))
+            Some(gate::close(network, &site.insiders, stage.subscribe()))
         };
         try_join_all(site.cluster.members.iter().filter_map(close)).await?;
         site.pause_proxies().await?;
@@ -86,14 +82,16 @@ impl Deep {
             // It has to learn which API servers are down. Clients still wait at the gate.
             site.unpause(site.balancers()).await?;
             let api = async {
-                tokio::try_join!(first.order("start all"), order(&mut servers, "start etcd"))?;
+                tokio::try_join!(
+                    first.order("start servers"),
+                    Dialogue::order_all(&mut servers, "start etcd")
+                )?;
                 settle::await_api(env, true).await
             };
             let (existing, ()) = tokio::try_join!(Existing::read(env, &names), api)?;
             stage.send_replace(Stage::Api);
-            // The kubelets' watches have backed off from the absent API, and pods would start ten seconds late.
             let all = servers.iter_mut().chain(&mut workers).chain([&mut first]);
-            order(all, "start all").await?;
+            Dialogue::order_all(all, "start all").await?;
             drop(kubelets);
             let restarted = names.iter().map(|name| (name.as_str(), began)).collect();
             let workloads = async {

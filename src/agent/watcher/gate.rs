@@ -33,11 +33,9 @@ pub enum Stage {
     Workloads,
 }
 
-/// Returns once new connections come to the gate. A load balancer also refuses the nodes until the API is back:
-/// a kubelet whose connections are accepted and closed repeats its requests, and starts no pod for 20 seconds.
+/// Returns once new connections come to the gate.
 pub async fn close(
     network: Namespace,
-    is_balancer: bool,
     insiders: &Insiders,
     stage: watch::Receiver<Stage>,
 ) -> Result<()> {
@@ -45,14 +43,6 @@ pub async fn close(
         .or_else(|_| listen(&network, Ipv4Addr::UNSPECIFIED.into()))?;
     let mut table = Table::add(&network, insiders, listener.local_addr()?.port()).await?;
     let name = table.name.clone();
-    if is_balancer {
-        let rule = format!("tcp dport {API_PORT} tcp flags syn reject with tcp reset");
-        table
-            .order(&format!(
-                "add chain inet {name} refuse {{ type filter hook input priority 0; {rule}; }}"
-            ))
-            .await?;
-    }
     tokio::spawn(async move {
         let mut connections = JoinSet::new();
         let mut accept = async || {
@@ -61,10 +51,6 @@ pub async fn close(
             }
         };
         let open = async {
-            reach(stage.clone(), Stage::Api).await;
-            if is_balancer {
-                table.order(&format!("flush chain inet {name} refuse")).await?;
-            }
             reach(stage.clone(), Stage::Workloads).await;
             table.order(&format!("flush table inet {name}")).await
         };
@@ -123,7 +109,7 @@ async fn pass_on(
         let socket = network.socket(Domain::for_address(target), Type::STREAM, None)?;
         Result::<_>::Ok(TcpSocket::from_std_stream(socket.into()).connect(target).await?)
     };
-    // The rule that refuses connections may be just about to go.
+    // A server may listen only just after its pod is ready.
     let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(20);
     let mut server = connect.retry(pauses).await?;
     client.set_nodelay(true).and(server.set_nodelay(true))?;

@@ -30,7 +30,7 @@ struct Nodes(Vec<Dialogue>);
 
 impl Nodes {
     async fn order(&mut self, line: &str) -> Result<()> {
-        all_ok(join_all(self.0.iter_mut().map(|node| node.order(line))).await)
+        Dialogue::order_all(&mut self.0, line).await
     }
 
     /// Stops the API's clients, and returns the leases that they hold.

@@ -3,22 +3,32 @@
 
 state=/kind/kindrs
 
-api_answers() {
-  local server
-  server=$(grep -som1 'https://[^" ]*' /etc/kubernetes/kubelet.conf) || return
-  curl --silent --insecure --globoff --noproxy '*' --max-time 20 --output /dev/null "$server/livez"
+# Has the next kubelet start only its static pods, by giving it a proxy that is not there. One that waits for
+# the API goes wrong in three ways: HAProxy accepts and closes its connections, and it starts no pod for 20
+# seconds; it sees its pods before the Services, and their start waits 10; or it is replaced while it makes a
+# sandbox, and the next one's cAdvisor waits 3 seconds for each.
+offline() { printf '%s\n' HTTPS_PROXY=http://127.0.0.1:1 NO_PROXY=none.invalid >/run/kindrs-offline; }
+
+# Any answer but a refusal will do where the kubelet has another kind of credential.
+api_serves_kubelet() {
+  local server pem=/var/lib/kubelet/pki/kubelet-client-current.pem options=()
+  server=$(grep -som1 'https://[^" ]*' /etc/kubernetes/kubelet.conf) || return 0
+  [[ ! -e $pem ]] || options=(--fail --cert "$pem")
+  curl --silent --insecure --globoff --noproxy '*' --connect-timeout 5 --max-time 20 "${options[@]}" \
+    --output /dev/null "$server/api/v1/services?limit=1&resourceVersion=0"
 }
 
-# While the API is down, each of a kubelet's watches backs off on its own. If it then sees its earlier pods
-# before the Services, their start fails and waits ten seconds. So a new one takes over when the API is back.
+go_online() {
+  until api_serves_kubelet || ((SECONDS > 120)); do sleep 0.2; done
+  rm -f /run/kindrs-offline
+  systemctl try-restart kubelet
+}
+
+# A node that boots again may do so before its API.
 renew_kubelet() {
   [[ ! -e $state/hold && -e /var/lib/kubelet/pods ]] || return 0
-  ! api_answers || return 0
-  until api_answers; do
-    ((SECONDS < 120)) || return 0
-    sleep 0.5
-  done
-  systemctl try-restart kubelet
+  offline
+  go_online &
 }
 
 # The kubelet sees the whole host, so what lies beyond this node's limits is reserved for the system.
