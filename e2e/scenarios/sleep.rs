@@ -106,6 +106,13 @@ fn directories(cluster: &Cluster) {
         assert_eq!(said, format!("kind-{0}\nnode/{0}-control-plane", cluster.name));
         within(cluster, "two", "sh -ec").arg(script).exits(1);
     });
+    cluster.check("a shell that points at another worktree gets no config from this one", || {
+        let stale = format!("env KIND_CLUSTER_NAME={} kindrs", cluster.name);
+        let run = |words: &str| within(cluster, "two", &stale).words(words);
+        assert_contains(&run("apply --prune").exits(1).stderr, "needs a config");
+        assert_eq!(run("apply --ttl 1h --dry-run").ok(), "set ttl to 1h");
+        assert_eq!(run("env --output json").json()["KIND_CLUSTER_NAME"], own_name(cluster, "two"));
+    });
     cluster.check("kind ignores the file, and kindrs does so with another user's", || {
         assert_eq!(within(cluster, "one", "kind get nodes").ok(), "");
         cluster.run("chown").words("1234 two/kindrs.yaml").ok();

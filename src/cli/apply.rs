@@ -48,7 +48,7 @@ pub struct Args {
 
 pub async fn run(session: &Session, args: Args) -> Result<()> {
     let overrides = Overrides { may_use_stored: true, ..args.flags.overrides(args.name.given()) };
-    if session.config_path(&args.config)?.is_none() {
+    if session.config_path_for(&args.name, &args.config)?.is_none() {
         let timers = args.timers.over(Timers::default());
         let no_flags =
             Overrides { name: args.name.given(), may_use_stored: true, ..Default::default() };

@@ -29,8 +29,12 @@ pub struct Name {
 impl Name {
     /// Scripts pass unset variables along, so an empty name counts as none.
     pub fn given(&self) -> Option<String> {
-        let names = [self.name.clone(), std::env::var("KIND_CLUSTER_NAME").ok()];
-        names.into_iter().flatten().find(|name| !name.is_empty())
+        let variable = std::env::var("KIND_CLUSTER_NAME").ok();
+        self.typed().or(variable.filter(|name| !name.is_empty()))
+    }
+
+    pub fn typed(&self) -> Option<String> {
+        self.name.clone().filter(|name| !name.is_empty())
     }
 }
 

@@ -12,6 +12,7 @@ use crate::state::Cluster;
 use crate::{kubeconfig, setup};
 
 #[derive(clap::Args)]
+#[command(mut_arg("name", |arg| arg.help("The cluster's name [default: the directory's own, $KIND_CLUSTER_NAME, or kind]")))]
 pub struct Args {
     #[command(flatten)]
     name: Name,
@@ -52,7 +53,10 @@ impl Shell {
 /// Prints the variables before it asks the engine. Otherwise a failure would leave kubectl with the
 /// user's other clusters.
 pub async fn run(session: &Session, args: Args) -> Result<()> {
-    let name = ClusterName::new(&session.name(&args.name)?)?.to_string();
+    // The variable may be what this command printed in another directory.
+    let own = if args.name.typed().is_none() { session.own_name()? } else { None };
+    let name = own.map_or_else(|| session.name(&args.name), Ok)?;
+    let name = ClusterName::new(&name)?.to_string();
     let file = kubeconfig::own_file(&name)?;
     let mut variables = BTreeMap::new();
     for (name, value) in setup::variables_for(&name, &file) {

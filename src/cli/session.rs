@@ -55,18 +55,22 @@ impl Subject {
 }
 
 impl Session {
+    fn search(&self) -> Result<Option<Nearest>> {
+        match self.persona {
+            // Scripts for kind count on its defaults.
+            Persona::Kind => Ok(None),
+            Persona::Kindrs => {
+                config::nearest(&std::env::current_dir().wrap_err(NO_DIRECTORY).hint(NAME_IT)?)
+            }
+        }
+    }
+
     /// Returns the config that gives the working directory its own cluster, and says once what it found.
     fn nearest(&self) -> Result<Option<&Nearest>> {
         if let Some(known) = self.nearest.get() {
             return Ok(known.as_ref());
         }
-        let found = match self.persona {
-            // Scripts for kind count on its defaults.
-            Persona::Kind => None,
-            Persona::Kindrs => {
-                config::nearest(&std::env::current_dir().wrap_err(NO_DIRECTORY).hint(NAME_IT)?)?
-            }
-        };
+        let found = self.search()?;
         match &found {
             Some(Nearest::Own { file, .. }) => {
                 self.events.notice(format!("Using {}.", file.display()))
@@ -90,11 +94,26 @@ impl Session {
         })
     }
 
+    /// Like `config_path`, for changing a cluster. The directory's config serves no cluster but its own.
+    pub fn config_path_for(&self, name: &Name, given: &Option<PathBuf>) -> Result<Option<PathBuf>> {
+        if let (Some(named), None) = (name.given(), given)
+            && let Some(Nearest::Own { file, cluster }) = self.search()?
+            && cluster != named
+        {
+            let file = file.display();
+            self.events
+                .notice(format!("Ignoring {file}, which is for {cluster:?}, not {named:?}."));
+            return Ok(None);
+        }
+        self.config_path(given)
+    }
+
     /// Returns the cluster that the user has named, or else the directory's own.
     pub fn chosen_name(&self, name: &Name) -> Result<Option<String>> {
-        if let Some(given) = name.given() {
-            return Ok(Some(given));
-        }
+        name.given().map_or_else(|| self.own_name(), |given| Ok(Some(given)))
+    }
+
+    pub fn own_name(&self) -> Result<Option<String>> {
         Ok(match self.nearest()? {
             Some(Nearest::Own { cluster, .. }) => Some(cluster.clone()),
             _ => None,

@@ -6,7 +6,7 @@ state=/kind/kindrs
 # Has the next kubelet start only its static pods, by giving it a proxy that is not there. One that waits for
 # the API goes wrong in three ways: HAProxy accepts and closes its connections, and it starts no pod for 20
 # seconds; it sees its pods before the Services, and their start waits 10; or it is replaced while it makes a
-# sandbox, and the next one's cAdvisor waits 3 seconds for each.
+# sandbox, which then has to be made again.
 offline() { printf '%s\n' HTTPS_PROXY=http://127.0.0.1:1 NO_PROXY=none.invalid >/run/kindrs-offline; }
 
 # Any answer but a refusal will do where the kubelet has another kind of credential.
@@ -61,3 +61,9 @@ thaw() (
     read -r value <"$file" && [[ $value != THAWED ]] && echo THAWED >"$file"
   done 2>/dev/null || true
 )
+
+# If containerd ends while it removes a container, an empty cgroup stays, for which a starting kubelet's cAdvisor
+# waits three seconds. The kernel removes none that has a process.
+remove_empty_cgroups() {
+  rmdir /sys/fs/cgroup/{,*/}kubelet.slice/*/{,*/}*/cri-containerd-*.scope 2>/dev/null || true
+}
