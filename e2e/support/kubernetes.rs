@@ -95,16 +95,30 @@ impl Cluster {
         self.get("nodes", ".items[*].metadata.name").replace(&self.node(""), "")
     }
 
-    /// What makes a creation faster has ended with it: no timer is coarse, and no component is held.
+    /// What makes a creation faster has ended with it: no component is held, and only the kubelet and the
+    /// control plane have coarse timers.
     #[track_caller]
     pub fn assert_start_left_no_trace(&self) {
         let usual = std::fs::read_to_string("/proc/self/timerslack_ns").unwrap();
-        let look = r"for thread in /proc/[0-9]*/task/*; do
-                cat /proc/${thread##*/}/timerslack_ns 2>/dev/null || true
-            done | sort -u
-            find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name '.kube-*'";
+        let look = r#"for thread in /proc/[0-9]*/task/*; do
+                read -r slack </proc/${thread##*/}/timerslack_ns && read -r name <$thread/comm && echo "$slack $name"
+            done 2>/dev/null | sort -u
+            find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name '.kube-*'"#;
+        let own = ["kubelet", "etcd", "kube-apiserver", "kube-controller", "kube-scheduler"];
         for node in self.node_names().split_whitespace() {
-            assert_eq!(self.on_node(node, look).ok(), usual.trim(), "on {node}");
+            let found = self.on_node(node, look).ok();
+            assert!(found.contains("4000000 kubelet"), "on {node}: {found}");
+            for (slack, name) in found.lines().map(|line| line.split_once(' ').expect(line)) {
+                // These are in any pod, or are the kubelet's children.
+                let is_either =
+                    ["containerd-shim", "pause", "iptables", "ip6tables", "mount"].contains(&name);
+                let expected = if own.contains(&name) || is_either && slack != usual.trim() {
+                    "4000000"
+                } else {
+                    usual.trim()
+                };
+                assert_eq!(slack, expected, "{name} on {node}");
+            }
         }
     }
 

@@ -1,8 +1,8 @@
 //! Gives all processes in new nodes coarse timers, until the cluster is usable.
 //!
 //! A busy Go program wakes a thread of its runtime every 20 microseconds, and a new node starts dozens of
-//! them. With timer slack the kernel wakes them less often. Pods inherit it, so it is taken from every
-//! thread before a setup begins or the command returns. See `sysmon` in
+//! them. With timer slack the kernel wakes them less often. Pods inherit it, so it is taken away
+//! again before a setup begins or the command returns. See `sysmon` in
 //! <https://github.com/golang/go/blob/go1.24.0/src/runtime/proc.go>.
 
 use super::speedup::{About, Speedup};
@@ -17,6 +17,8 @@ use crate::render::paths::BOOT_SCRIPTS;
 
 pub const ABOUT: About = About { name: "timer-slack", checked: None };
 
+/// Differs from the slack that the kubelet and the control plane keep.
+const NANOSECONDS: &str = "5000000";
 const SETTING: &str = "/etc/systemd/system.conf.d/kindrs-coarse-timers.conf";
 
 pub struct TimerSlack;
@@ -29,7 +31,7 @@ impl Extension for TimerSlack {
         ABOUT.log_use(node.name());
         // systemd has read the setting by the time that this runs, and no later boot may see it.
         let cleanup = format!("#!/bin/sh\nexec rm -f {SETTING} \"$0\"\n");
-        files.file(SETTING, 0o644, "[Manager]\nTimerSlackNSec=5ms\n").file(
+        files.file(SETTING, 0o644, format!("[Manager]\nTimerSlackNSec={NANOSECONDS}\n")).file(
             format!("{BOOT_SCRIPTS}/forget-coarse-timers"),
             0o755,
             cleanup,
@@ -47,9 +49,8 @@ impl Speedup for TimerSlack {
             NodeTask::new("timers", "Restoring precise timers").on(spec.names_with(&Role::ALL));
         Some(task.run(async |new, name| {
             // A failure is not worth the cluster.
-            if let Err(error) =
-                new.machines.get(name)?.node.command(script!("restore-timers")).run().await
-            {
+            let restore = new.machines.get(name)?.node.command(script!("restore-timers"));
+            if let Err(error) = restore.args([NANOSECONDS]).run().await {
                 new.env.events().warn(format!(
                     "timers on {name} may fire a few milliseconds late until it is restarted: {}",
                     message(&error)

@@ -83,15 +83,14 @@ impl Deep {
             site.unpause(site.balancers()).await?;
             let api = async {
                 tokio::try_join!(
-                    first.order("start servers"),
+                    first.order("start first"),
                     Dialogue::order_all(&mut servers, "start etcd")
                 )?;
                 settle::await_api(env, true).await
             };
             let (existing, ()) = tokio::try_join!(Existing::read(env, &names), api)?;
             stage.send_replace(Stage::Api);
-            let all = servers.iter_mut().chain(&mut workers).chain([&mut first]);
-            Dialogue::order_all(all, "start all").await?;
+            Dialogue::order_all(servers.iter_mut().chain(&mut workers), "start all").await?;
             drop(kubelets);
             let restarted = names.iter().map(|name| (name.as_str(), began)).collect();
             let workloads = async {

@@ -18,7 +18,7 @@ api_serves_kubelet() {
     --output /dev/null "$server/api/v1/services?limit=1&resourceVersion=0"
 }
 
-go_online() {
+online() {
   until api_serves_kubelet || ((SECONDS > 120)); do sleep 0.2; done
   rm -f /run/kindrs-offline
   systemctl try-restart kubelet
@@ -28,7 +28,7 @@ go_online() {
 renew_kubelet() {
   [[ ! -e $state/hold && -e /var/lib/kubelet/pods ]] || return 0
   offline
-  go_online &
+  online &
 }
 
 # The kubelet sees the whole host, so what lies beyond this node's limits is reserved for the system.
