@@ -93,7 +93,8 @@ pub async fn until_all_ready(
     Err(first.explain(api, heading).await)
 }
 
-async fn details(api: &Api, object: &Value) -> Result<String> {
+/// Returns the events of an object and of its pods, and their last log lines.
+pub async fn details(api: &Api, object: &Value) -> Result<String> {
     if object.is_null() {
         return Ok(String::new());
     }
@@ -111,25 +112,28 @@ async fn details(api: &Api, object: &Value) -> Result<String> {
         if pod["metadata"]["uid"] != object["metadata"]["uid"] {
             details.push_str(&events(api, pod, &format!("Events of its pod {name}")).await?);
         }
-        for container in available::container_statuses(pod) {
-            let container = text(&container["name"]);
-            let path = format!(
-                "{}/{name}/log?container={container}&tailLines={LINES_SHOWN}",
-                Kind::Pod.path(Some(namespace))
-            );
-            // One that has never started has no log.
-            if let Ok(log) = api.fetch_text(&path).await {
-                details.push_str(&section(
-                    &format!("Last lines of {container} in {name}"),
-                    last_lines(&log).lines(),
-                ));
-            }
-        }
+        details.push_str(&logs(api, pod).await);
     }
     Ok(details)
 }
 
-async fn events(api: &Api, object: &Value, heading: &str) -> Result<String> {
+pub(super) async fn logs(api: &Api, pod: &Value) -> String {
+    let name = text(&pod["metadata"]["name"]);
+    let pods = Kind::Pod.path(pod["metadata"]["namespace"].as_str());
+    let mut logs = String::new();
+    for container in available::container_statuses(pod) {
+        let container = text(&container["name"]);
+        let path = format!("{pods}/{name}/log?container={container}&tailLines={LINES_SHOWN}");
+        // One that has never started has no log.
+        if let Ok(log) = api.fetch_text(&path).await {
+            let heading = format!("Last lines of {container} in {name}");
+            logs.push_str(&section(&heading, last_lines(&log).lines()));
+        }
+    }
+    logs
+}
+
+pub(super) async fn events(api: &Api, object: &Value, heading: &str) -> Result<String> {
     let uid = escape(text(&object["metadata"]["uid"]));
     let mut events =
         api.fetch_all(&format!("/api/v1/events?fieldSelector=involvedObject.uid%3D{uid}")).await?;

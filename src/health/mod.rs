@@ -2,6 +2,7 @@
 
 pub mod diagnosis;
 pub mod dns;
+pub mod failed_jobs;
 pub mod ready;
 pub mod routes;
 pub mod traffic;

@@ -7,11 +7,12 @@ use tokio::process::Command;
 
 use super::host::{Host, Missing};
 use super::manifests;
-use crate::base::error::{self, Hint, Result};
-use crate::base::{deadline, yaml};
+use crate::base::error::{self, Hint, Result, eyre};
+use crate::base::{deadline, secrets, yaml};
 use crate::config::setup::{Chart, ChartSource, Values};
-use crate::health::diagnosis::Budget;
-use crate::plan::available::{Subject, text};
+use crate::health::diagnosis::{Budget, details};
+use crate::kube::Api;
+use crate::plan::available::{Subject, condition, namespace_of, text, title};
 use crate::plan::setup::Release;
 
 pub(super) async fn require_helm(host: &Host<'_>) -> Result<()> {
@@ -49,16 +50,45 @@ pub(super) async fn objects(host: &Host<'_>, release: &Release) -> Result<Vec<Va
     Ok(installed(host, release).await?.unwrap_or_default())
 }
 
-/// Returns whether its hooks or its objects start pods that do their work once. Its tests do not run.
+/// Returns the hooks that start pods. Its tests do not run.
+async fn working_hooks(host: &Host<'_>, release: &Release) -> Result<Vec<Value>> {
+    let mut hooks = yaml::manifests(&ask(host, release, &["get", "hooks"]).await?)?;
+    hooks.retain(|hook| {
+        ["Job", "Pod"].contains(&text(&hook["kind"])) && !occasions(hook).starts_with("test")
+    });
+    Ok(hooks)
+}
+
+fn occasions(hook: &Value) -> &str {
+    text(&hook["metadata"]["annotations"]["helm.sh/hook"])
+}
+
+/// Returns whether its hooks or its objects start pods that do their work once.
 pub(super) async fn has_jobs(host: &Host<'_>, chart: &Chart) -> Result<bool> {
     let release = Release::of(chart);
-    let hooks = yaml::manifests(&ask(host, &release, &["get", "hooks"]).await?)?;
-    let runs = |hook: &Value| {
-        ["Job", "Pod"].contains(&text(&hook["kind"]))
-            && text(&hook["metadata"]["annotations"]["helm.sh/hook"]).contains("install")
-    };
+    let hooks = working_hooks(host, &release).await?;
     let is_job = |object: &Value| object["kind"] == "Job";
-    Ok(hooks.iter().any(runs) || objects(host, &release).await?.iter().any(is_job))
+    Ok(hooks.iter().any(|hook| occasions(hook).contains("install"))
+        || objects(host, &release).await?.iter().any(is_job))
+}
+
+/// Describes the release's hooks that have begun and not succeeded.
+async fn unfinished_hooks(host: &Host<'_>, api: &Api, release: &Release) -> Result<String> {
+    let mut all = String::new();
+    for mut hook in working_hooks(host, release).await? {
+        let namespace = namespace_of(&hook, &release.namespace).to_owned();
+        hook["metadata"]["namespace"] = namespace.as_str().into();
+        let Some(live) = api.namesake(&hook).await? else { continue };
+        if live["status"]["phase"] != "Succeeded" && condition(&live, "Complete").is_none() {
+            let title =
+                title(text(&live["kind"]), Some(&namespace), text(&live["metadata"]["name"]));
+            all += &format!(
+                "\nIts hook, the {title}, has not succeeded.{}",
+                details(api, &live).await?
+            );
+        }
+    }
+    Ok(all)
 }
 
 pub(super) async fn uninstall(host: &Host<'_>, release: &Release) -> Result<()> {
@@ -69,6 +99,7 @@ pub(super) async fn uninstall(host: &Host<'_>, release: &Release) -> Result<()> 
 /// LoadBalancer that gets no address.
 pub(super) async fn install(
     host: &Host<'_>,
+    api: &Api,
     chart: &Chart,
     is_first: bool,
     budget: Budget,
@@ -103,8 +134,17 @@ pub(super) async fn install(
         }
     };
     install.args(["--", name]).arg(source);
-    host.output(install, budget).await?;
-    Ok(Subject::all_in(&objects(host, &Release::of(chart)).await?, namespace))
+    let release = &Release::of(chart);
+    if let Err(error) = host.output(install, budget).await {
+        let hooks =
+            deadline::within(deadline::secs(20), "its hooks", unfinished_hooks(host, api, release));
+        // helm may have failed before it made a release.
+        return Err(match hooks.await.unwrap_or_default() {
+            hooks if hooks.is_empty() => error,
+            hooks => eyre!("{}{}", error::message(&error), secrets::hide(&hooks)),
+        });
+    }
+    Ok(Subject::all_in(&objects(host, release).await?, namespace))
 }
 
 async fn applies_on_server(host: &Host<'_>, release: &Release) -> Result<bool> {

@@ -14,6 +14,7 @@ use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, unless_interrupted};
 use crate::config::setup::{Action, ImageSource, Setup, SetupStep};
 use crate::health::diagnosis::Budget;
+use crate::health::failed_jobs;
 use crate::health::ready::{self, Goal};
 use crate::health::workloads::Workloads;
 use crate::image::load::inventory::Scope;
@@ -165,12 +166,15 @@ impl<'a> Installer<'a> {
                 .await
             }
             Action::Chart(chart) => {
-                let subjects = chart::install(&self.host, chart, !self.is_update, budget).await?;
+                let api = self.existing.api().await?;
+                let install = chart::install(&self.host, api, chart, !self.is_update, budget);
+                let subjects = failed_jobs::explained(api, install).await?;
                 unless_interrupted(interrupt, workloads.await?.await_all(&subjects, budget, report))
                     .await
             }
             Action::Wait(wait) => {
-                condition::await_all(self.existing.api().await?, wait, budget, report).await
+                let api = self.existing.api().await?;
+                failed_jobs::explained(api, condition::await_all(api, wait, budget, report)).await
             }
             Action::Run(run) => self.host.run(run, step.number <= self.cached, budget).await,
         }
