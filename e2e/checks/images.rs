@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::load::{build, has};
 use crate::support::app::{URL, edit};
-use crate::support::{BUSYBOX, Cluster, Pod, assert_contains, eventually, same};
+use crate::support::{BUSYBOX, Cluster, Pod, assert_contains, deployment, eventually, same};
 
 /// What `app:dev` serves after `check_reloads`.
 pub const LAST_TEXT: &str = "mended";
@@ -38,6 +38,30 @@ pub fn check_reloads(cluster: &Cluster) {
             "gave up on Deployment default/app",
         );
         assert_eq!(cluster.fetch(URL).unwrap(), "third text");
+    });
+    cluster.check("a StatefulSet that is not ready gets the mended image, and the old one is freed", || {
+        let load = |name: &str, command: &str, flags: &str| {
+            cluster.write("Dockerfile", format!("FROM {BUSYBOX}\nRUN touch /{name}-layer\nCMD exec {command}\n"));
+            cluster.docker("build --network none --tag db:dev .").ok();
+            cluster.kindrs("load docker-image db:dev").words(flags).ok();
+        };
+        let layers = || {
+            let find = "find /var/lib/containerd/*.snapshotter.*/snapshots -maxdepth 3 -name '*-layer' -printf '%f\\n'";
+            cluster.on_node("control-plane", find).ok()
+        };
+        // A pod that crashes would get the new image at the kubelet's next try. This one never does.
+        load("old", "sleep 999", "");
+        let mut set = deployment("db", 1);
+        set["kind"] = json!("StatefulSet");
+        let probe = json!({"tcpSocket": {"port": 8080}, "periodSeconds": 1});
+        set["spec"]["template"]["spec"] =
+            Pod::named("db").container(json!({"image": "db:dev", "readinessProbe": probe})).build()["spec"].take();
+        cluster.apply(&[set]);
+        eventually("its pod", || same(cluster.get("pods --selector app=db", ".items[*].status.phase"), "Running"));
+        assert_eq!(layers(), "old-layer");
+        load("new", "serve", "--restart --wait 60s");
+        eventually("the old layer to go", || same(layers(), "new-layer"));
+        cluster.kubectl("delete statefulset db").ok();
     });
     cluster.check("a watch follows the tag, also past a build that does not start", || {
         let mut watch = cluster.kindrs("load docker-image app:dev --watch").background();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::available::{Kind, Subject, container_statuses, has_ended, items, pods_of, text};
+use super::available::{Kind, Subject, container_statuses, has_ended, items, lack, pods_of, text};
 use crate::image::load::inventory::Inventory;
 use crate::image::load::normalize;
 
@@ -20,6 +20,8 @@ pub struct Loaded<'a> {
 #[derive(Debug, Default, PartialEq)]
 pub struct Rollout {
     pub restart: Vec<Subject>,
+    /// The pods to delete, as a StatefulSet replaces none while one is not ready.
+    pub stuck: Vec<Value>,
     /// What keeps an old image, and why.
     pub left: Vec<String>,
 }
@@ -77,7 +79,12 @@ impl Loaded<'_> {
             let subject = Subject::new(*kind, workload, "");
             match self.obstacle(&workload["spec"]) {
                 Some(why) => rollout.left.push(format!("{subject} is not restarted: {why}")),
-                None => rollout.restart.push(subject),
+                None => {
+                    rollout.restart.push(subject);
+                    let is_stuck =
+                        |pod: &&Value| *kind == Kind::StatefulSet && lack(Kind::Pod, pod).is_some();
+                    rollout.stuck.extend(own.into_iter().filter(is_stuck).cloned());
+                }
             }
         }
         for pod in pods.iter().filter(|pod| !covered.contains(text(&pod["metadata"]["uid"]))) {
@@ -113,7 +120,7 @@ mod tests {
             (Kind::Deployment, json!({"metadata": {"namespace": "a", "name": "web"}, "spec": spec}))
         });
         let loaded = Loaded { names, nodes: [("worker", Inventory::parse(list))].into() };
-        let Rollout { restart, left } = loaded.plan(workload.as_slice(), &[pod]);
+        let Rollout { restart, left, .. } = loaded.plan(workload.as_slice(), &[pod]);
         restart.iter().map(ToString::to_string).chain(left).collect()
     }
 

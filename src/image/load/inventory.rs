@@ -71,6 +71,16 @@ pub async fn mark(nodes: &[Node], names: &BTreeSet<String>, scope: Scope) -> Res
     all_ok(join_all(nodes.iter().map(label)).await)
 }
 
+/// Removes the images that a load has replaced. containerd keeps their layers while a container has them.
+pub async fn free_replaced(node: &Node, before: &Inventory) -> Result<()> {
+    let now = Inventory::read(node).await?;
+    let replaced = now.replaced_since(before);
+    if replaced.is_empty() {
+        return Ok(());
+    }
+    ctr(node, ["images", "remove"]).args(replaced).run().await.map(drop)
+}
+
 impl Inventory {
     pub async fn read(node: &Node) -> Result<Self> {
         Ok(Self::parse(&ctr(node, ["images", "list"]).run().await?))
@@ -117,6 +127,19 @@ impl Inventory {
 
     pub fn id<'a>(&'a self, name: &'a str) -> Option<&'a str> {
         self.digest_names(name).find(|name| name.starts_with("sha256:"))
+    }
+
+    /// Returns the IDs and digests of the images that were loaded `before`, and have lost every name
+    /// that the user gave them.
+    pub fn replaced_since(&self, before: &Self) -> BTreeSet<&str> {
+        let is_named = |digest: &str| {
+            self.all()
+                .any(|(name, it)| it.digest == digest && (is_tag(name) || it.loaded.is_some()))
+        };
+        let was_loaded =
+            |digest: &str| before.tags().any(|(_, it)| it.digest == digest && it.loaded.is_some());
+        let replaced = self.all().filter(|(_, it)| was_loaded(&it.digest) && !is_named(&it.digest));
+        replaced.map(|(name, _)| name).collect()
     }
 
     /// Returns these names, and the IDs and digests of the images that have no other tag.
@@ -179,6 +202,22 @@ other:1 m sha256:b - - -
                 ("other:1", "-", None, None),
             ]
         );
+    }
+
+    #[test]
+    fn a_loaded_image_is_replaced_once_it_has_lost_every_tag() {
+        let replaced = |before: &str, moved: &[&str]| {
+            let shift = |list: String, name| {
+                list.replace(&format!("{name} m sha256:a"), &format!("{name} m sha256:c"))
+            };
+            let now = Inventory::parse(&moved.iter().fold(before.to_owned(), shift));
+            Vec::from_iter(now.replaced_since(&Inventory::parse(before))).join(" ")
+        };
+        assert_eq!(replaced(LIST, &["app:1"]), "");
+        assert_eq!(replaced(LIST, &["app:1", "app:2"]), "app@sha256:a sha256:1");
+        assert_eq!(replaced(&LIST.replace(LOADED, "pulled"), &["app:1", "app:2"]), "");
+        let by_digest = LIST.replacen("amd64 -", "amd64 io.kindrs.loaded=cluster", 1);
+        assert_eq!(replaced(&by_digest, &["app:1", "app:2"]), "");
     }
 
     #[test]

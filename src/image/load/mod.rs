@@ -20,7 +20,7 @@ use futures::future::{join_all, try_join_all};
 use self::archive::Archive;
 use self::catalog::Packed;
 pub use self::follow::follow;
-use self::inventory::Scope;
+use self::inventory::{Inventory, Scope};
 pub use self::name::normalize;
 use self::store::Store;
 use super::Progress;
@@ -50,11 +50,16 @@ pub async fn into_nodes(
     scope: Scope,
     progress: &Progress,
 ) -> Result<BTreeSet<String>> {
+    // A node that cannot say fails in the load, which goes on with the others.
+    let before = join_all(nodes.iter().map(Inventory::read)).await;
     let names = match images {
         Images::Engine(references) => docker_images(engine, nodes, references, progress).await?,
         Images::Archives(paths) => archives(nodes, paths, progress).await?,
     };
-    inventory::mark(nodes, &names, scope).await.map(|()| names)
+    inventory::mark(nodes, &names, scope).await?;
+    let free =
+        async |(node, before): (_, Result<_>)| inventory::free_replaced(node, &before?).await;
+    all_ok(join_all(nodes.iter().zip(before).map(free)).await).map(|()| names)
 }
 
 /// Copies images from the engine, and returns their names in the nodes. A node that fails does not

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::base::error::Result;
 use crate::health::diagnosis::Budget;
@@ -37,7 +37,7 @@ pub async fn restart(env: &Env, nodes: &[Node], names: &BTreeSet<String>) -> Res
         api.fetch_all(&pods),
     )?;
     let loaded = Loaded { names, nodes: nodes.into_iter().collect() };
-    let Rollout { restart, left } = loaded.plan(&workloads.concat(), &pods);
+    let Rollout { restart, stuck, left } = loaded.plan(&workloads.concat(), &pods);
     left.iter().for_each(|why| events.warn(why));
     if restart.is_empty() {
         events.notice("No workload was restarted.");
@@ -51,6 +51,8 @@ pub async fn restart(env: &Env, nodes: &[Node], names: &BTreeSet<String>) -> Res
         api.merge(&format!("{}/{name}", kind.path(namespace.as_deref())), &patch).await
     };
     try_join_all(restart.iter().map(one)).await?;
+    let delete = async |pod: Value| api.delete_pod(&serde_json::from_value(pod)?, false).await;
+    try_join_all(stuck.into_iter().map(delete)).await?;
     if !env.wait.is_zero() {
         Workloads::of(&existing).await?.await_all(&restart, Budget::new(env.wait), drop).await?;
         events.notice("The new pods are available.");
