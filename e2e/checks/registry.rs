@@ -19,9 +19,12 @@ pub fn check_local_registry(cluster: &Cluster) {
         assert!(is_listed());
         cluster.docker("tag").arg(BUSYBOX).arg(&image).ok();
         cluster.docker("push").arg(&image).ok();
-        cluster.start(&[pod_from("pushed", &image)]);
+        cluster.start(&[
+            pod_from("pushed", &image),
+            pod_from("built", "registry-5001.kindrs:5000/app"),
+        ]);
     });
-    cluster.kubectl("delete pod pushed --ignore-not-found").ok();
+    cluster.kubectl("delete pod pushed built --ignore-not-found").ok();
     cluster.docker("rmi").arg(&image).output();
     cluster.check("delete registry removes its container and its volume", || {
         cluster.kindrs("delete registry").arg(NAME).ok();

@@ -51,6 +51,15 @@ fn the_first_request_after_a_setup_a_hit_or_a_reload_gets_the_page() {
             assert_page(&text);
         });
     }
+    cluster.check("an upload that takes more than a minute arrives", || {
+        let count = "printf '#!/bin/sh\\nn=$(head -c $CONTENT_LENGTH | wc -c); echo; echo $n' >/www/cgi-bin/count; chmod +x /www/cgi-bin/count";
+        for pod in cluster.get("pods --selector app=app --field-selector status.phase=Running", ".items[*].metadata.name").split(' ') {
+            cluster.in_pod(pod, count).output();
+        }
+        cluster.write("body", "x".repeat(7_500_000));
+        let upload = cluster.run("curl").words("--silent --show-error --fail --limit-rate 100000 --header Expect: --data-binary @body");
+        assert_eq!(upload.arg(format!("{URL}/cgi-bin/count")).ok(), "7500000");
+    });
     for entry in
         cluster.kindrs("get snapshots").ok().lines().filter(|name| name.starts_with("setup-cache-"))
     {

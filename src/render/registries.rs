@@ -84,12 +84,16 @@ fn api_host(host: &str) -> &str {
 pub fn all(extras: &Extras) -> Vec<Registry> {
     let mut all = extras.registries.clone();
     for server in servers(extras) {
-        let listed = all.iter().position(|registry| registry.host == server.host);
-        let mut registry = listed.map(|at| all.remove(at)).unwrap_or_default();
-        registry.mirrors.insert(0, format!("http://{}", server.address()));
-        registry.insecure |=
-            matches!(server.role, Role::Cache { upstream } if upstream.starts_with("http:"));
-        all.push(Registry { host: server.host, ..registry });
+        // A builder in a pod pushes to the local registry under its address.
+        let other_name = matches!(server.role, Role::Local { .. }).then(|| server.address());
+        for host in [server.host.clone()].into_iter().chain(other_name) {
+            let listed = all.iter().position(|registry| registry.host == host);
+            let mut registry = listed.map(|at| all.remove(at)).unwrap_or_default();
+            registry.mirrors.insert(0, format!("http://{}", server.address()));
+            registry.insecure |=
+                matches!(&server.role, Role::Cache { upstream } if upstream.starts_with("http:"));
+            all.push(Registry { host, ..registry });
+        }
     }
     all
 }

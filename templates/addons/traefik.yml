@@ -82,6 +82,9 @@ spec:
             - --entrypoints.web.asdefault=true
             - --entrypoints.websecure.asdefault=true
             - --entrypoints.websecure.http.tls=true
+            # By default, a request's body has to arrive within a minute.
+            - --entrypoints.web.transport.respondingtimeouts.readtimeout=0
+            - --entrypoints.websecure.transport.respondingtimeouts.readtimeout=0
             - --entrypoints.ping.address=:8080
             - --ping.entrypoint=ping
             # kindrs reads there whether Traefik has caught up. Only the pod itself can connect.
