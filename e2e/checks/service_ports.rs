@@ -16,6 +16,9 @@ pub fn check(cluster: &Cluster) {
             assert_eq!(cluster.fetch(URL).unwrap(), LAST_TEXT);
         }
         assert_contains(&cluster.kindrs("get ports").ok(), "127.0.0.1:18200:svc/app:80");
+        let table = cluster.kindrs("get ports --wide").ok();
+        assert_contains(&table, "127.0.0.1:18200   up      port 80 of the Service default/app");
+        assert_contains(&table, "the Ingresses, over https");
         let rows = cluster.kindrs("get ports --output json").json();
         assert_eq!(
             (&rows[0]["ingress"], &rows[2]["service"]["namespace"]),
@@ -55,7 +58,8 @@ pub fn check(cluster: &Cluster) {
     cluster.check("what cannot work is refused, and leaves nothing", || {
         let before = cluster.traces();
         for (words, cause) in [
-            ("create port 18201:svc/node", "that one has app, kubernetes"),
+            ("create port 18201:svc/absent", "that one has app, kubernetes"),
+            ("create port 18201:svc/node", "add --namespace shop"),
             ("create port 18201:svc/node --namespace shop", "svc/node:80, svc/node:81"),
             ("create port 18201:svc/app:81", "no TCP port 81"),
             ("create port 18201:80 --namespace shop", "goes with a Service"),

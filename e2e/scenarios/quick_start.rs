@@ -63,6 +63,11 @@ fn a_built_image_is_served_at_its_url() {
     cluster.check("the URL and the ports outlive a restart, at new addresses", || {
         cluster.kindrs("stop cluster --timeout 1s").ok();
         drop(TcpListener::bind("127.0.0.1:80").unwrap());
+        assert_contains(&cluster.kindrs("get ports --wide").ok(), " down ");
+        assert_contains(
+            &cluster.kindrs("create cluster").exits(1).stderr,
+            "`kindrs start cluster --name",
+        );
         let _squatters = cluster.squat("kind");
         assert_contains(&cluster.kindrs("start cluster").exits(0).stderr, "http://localhost:80 ");
         assert_eq!(cluster.fetch(URL).unwrap(), images::LAST_TEXT);

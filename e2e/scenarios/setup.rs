@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::checks::sleep::job;
 use crate::support::{Cluster, OWN_HEADER, Pod, assert_contains, claim, eventually, same, thing};
 
 const CONFIG: &str = "--config project/cluster.yaml";
@@ -139,7 +140,24 @@ fn a_setup_runs_once_and_its_cluster_can_be_cloned() {
             .container(json!({"command": ["sh", "-c", "echo no database; exit 3"], "readinessProbe": {"tcpSocket": {"port": 1}}}));
         cluster.write("project/pod.json", pod.build().to_string());
         cluster.write("project/red.json", thing("second", "red").to_string());
+        let doomed = |name: &str, policy: &str, annotations| {
+            let mut job = job(name, "echo no schema; exit 3");
+            job["spec"]["backoffLimit"] = json!(u8::from(policy == "OnFailure"));
+            job["spec"]["template"]["spec"]["restartPolicy"] = json!(policy);
+            job["metadata"]["annotations"] = annotations;
+            job.to_string()
+        };
+        cluster.write("project/job.json", doomed("retried", "OnFailure", json!({})));
+        for (chart, removal) in [("kept", "hook-succeeded"), ("removed", "hook-failed")] {
+            let hook = json!({"helm.sh/hook": "pre-install", "helm.sh/hook-delete-policy": removal});
+            cluster.write(&format!("project/{chart}/Chart.yaml"), format!("{{apiVersion: v2, name: {chart}, version: 1.0.0}}"));
+            cluster.write(&format!("project/{chart}/templates/job.yaml"), doomed(chart, "Never", hook));
+        }
+        let failed_job = &["Scheduled: ", "  no schema", "--config project/bad.yaml`"][..];
         for (step, words) in [
+            ("{chart: {name: kept, source: ./kept}}", failed_job),
+            ("{chart: {name: removed, source: ./removed}}", failed_job),
+            ("{manifests: job.json}, {wait: {resource: job/retried, for: condition=Complete}}", failed_job),
             (
                 "{manifests: pod.json}",
                 &[

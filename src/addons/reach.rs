@@ -1,6 +1,7 @@
 //! What a published port would find in the cluster.
 
 use futures::future::try_join_all;
+use serde_json::Value;
 
 use super::relay::Relay;
 use crate::base::error::{Hint, Result, eyre};
@@ -26,11 +27,15 @@ pub async fn relay_to(env: &Env, namespace: &str, name: &str, port: Option<&str>
     let scope = format!("namespaces/{}", escape(namespace));
     let services = api.fetch_all(&format!("/api/v1/{scope}/services")).await?;
     let Some(service) = services.iter().find(|service| service["metadata"]["name"] == name) else {
-        let names: Vec<_> =
-            services.iter().map(|service| text(&service["metadata"]["name"])).collect();
-        let hint = match names.is_empty() {
-            true => "create it first, or name its namespace with --namespace".to_owned(),
-            false => format!("that one has {}; --namespace names another", names.join(", ")),
+        let namesakes = format!("/api/v1/services?fieldSelector=metadata.name%3D{}", escape(name));
+        let field = |objects: &[Value], field: &str| -> Vec<String> {
+            objects.iter().map(|one| text(&one["metadata"][field]).to_owned()).collect()
+        };
+        let elsewhere = field(&api.fetch_all(&namesakes).await?, "namespace");
+        let hint = match (&elsewhere[..], &field(&services, "name")[..]) {
+            ([], []) => "no namespace has it, so create it first".to_owned(),
+            ([], names) => format!("no other has it, and that one has {}", names.join(", ")),
+            (all, _) => format!("add --namespace {}", all.join(", or --namespace ")),
         };
         return Err(eyre!("there is no Service {name:?} in the namespace {namespace:?}").hint(hint));
     };

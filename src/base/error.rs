@@ -21,6 +21,11 @@ impl<T> Hint for Result<T> {
     }
 }
 
+/// Returns a command for a hint, quoted so that a shell takes it as it stands.
+pub fn pasteable<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
+    format!("`{}`", shlex::Quoter::new().allow_nul(true).join(words).unwrap_or_default())
+}
+
 /// A link in an error chain that holds a hint instead of a cause.
 #[derive(Debug, thiserror::Error)]
 #[error("{text}")]

@@ -54,6 +54,9 @@ pub enum Command {
     Ports {
         #[command(flatten)]
         name: Name,
+        /// Show where each leads and whether it is up, which a terminal always gets
+        #[arg(long)]
+        wide: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -153,9 +156,12 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             }
             list(session, all.iter().map(|row| json!(row)).collect(), &output, "No images found.")
         }
-        Command::Ports { name, output } => {
-            let rows = ports::rows(&engine, &cluster(name).await?).await?;
-            list(session, rows, &output, "No ports found.")
+        Command::Ports { name, wide, output } => {
+            let all = ports::all(&engine, &cluster(name).await?).await?;
+            if wants_table(wide, &output) && !all.is_empty() {
+                return print(ports::table(&all));
+            }
+            list(session, all.iter().map(ports::row).collect(), &output, "No ports found.")
         }
         Command::Snapshots { wide, output } => {
             let all = snapshot::all(session, &engine).await?;

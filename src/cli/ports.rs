@@ -51,6 +51,16 @@ fn warn_if_exposed(session: &Session, host: SocketAddr) {
     }
 }
 
+fn destination(Route { node_port, target, .. }: &Route) -> String {
+    match target {
+        Target::Service(to) => {
+            format!("port {} of the Service {}/{}", to.port, to.namespace, to.service)
+        }
+        Target::Ingress { scheme, .. } => format!("the Ingresses, over {}", scheme.name()),
+        Target::Nodes => format!("port {node_port} of the nodes"),
+    }
+}
+
 pub async fn create(
     session: &Session,
     CreateArgs { mapping, namespace, name }: CreateArgs,
@@ -62,16 +72,12 @@ pub async fn create(
     );
     let subject = session.likely_subject(&name, &[]).await?;
     let namespace = namespace.as_deref().unwrap_or("default");
-    let Route { host, node_port, target } =
+    let route =
         ports::create(&subject.request(None), mapping, namespace, &session.image_progress())
             .await?;
+    let host = route.host;
     warn_if_exposed(session, host);
-    let end = match target {
-        Target::Service(relay) => {
-            format!("port {} of the Service {namespace}/{}", relay.port, relay.service)
-        }
-        Target::Nodes | Target::Ingress { .. } => format!("port {node_port} of the nodes"),
-    };
+    let end = destination(&route);
     let place = place(&Cluster::open(&subject.engine, &subject.name).await?)?;
     session.events.notice(format!("{host}{place} leads to {end}."));
     Ok(())
@@ -114,20 +120,31 @@ pub async fn delete(session: &Session, DeleteArgs { port, name }: DeleteArgs) ->
     Ok(())
 }
 
-pub async fn rows(engine: &Engine, cluster: &str) -> Result<Vec<Value>> {
-    let row = |(route, state): (Route, _)| {
-        let Route { host, node_port, target } = &route;
-        let mut row = json!({"name": ports::spelling(&route), "address": host.ip(), "hostPort": host.port(), "nodePort": node_port, "state": state});
-        match target {
-            Target::Nodes => {}
-            Target::Service(to) => {
-                row["service"] =
-                    json!({"namespace": to.namespace, "name": to.service, "port": to.port})
-            }
-            Target::Ingress { scheme, .. } => row["ingress"] = json!(scheme),
+pub async fn all(engine: &Engine, cluster: &str) -> Result<Vec<(Route, State)>> {
+    ports::list(&Cluster::open_reachable(engine, cluster).await?).await
+}
+
+pub fn row((route, state): &(Route, State)) -> Value {
+    let Route { host, node_port, target } = route;
+    let mut row = json!({"name": ports::spelling(route), "address": host.ip(), "hostPort": host.port(), "nodePort": node_port, "state": state});
+    match target {
+        Target::Nodes => {}
+        Target::Service(to) => {
+            row["service"] = json!({"namespace": to.namespace, "name": to.service, "port": to.port})
         }
-        row
+        Target::Ingress { scheme, .. } => row["ingress"] = json!(scheme),
+    }
+    row
+}
+
+pub fn table(all: &[(Route, State)]) -> String {
+    let cells = |(route, state): &(Route, State)| {
+        let state = match state {
+            State::Running => "up",
+            State::Paused => "asleep",
+            _ => "down",
+        };
+        [route.host.to_string(), state.into(), destination(route)]
     };
-    let cluster = Cluster::open_reachable(engine, cluster).await?;
-    Ok(ports::list(&cluster).await?.into_iter().map(row).collect())
+    super::table::render(["ADDRESS", "STATE", "LEADS TO"], all.iter().map(cells))
 }

@@ -24,7 +24,7 @@ fn running_nodes<'a>(cluster: &'a Cluster, names: &[String]) -> Result<Vec<&'a M
     let members = cluster.named(names)?;
     if let Some(other) = members.iter().find(|member| !member.is_node()) {
         return Err(eyre!("{} is no Kubernetes node", other.name())
-            .hint("it can be frozen, or named after `partition NODE --from`"));
+            .hint("it can be frozen, or named in a partition's --from"));
     }
     match members.iter().find(|member| !member.is_running()) {
         Some(member) => Err(not_running(member)),
@@ -49,8 +49,9 @@ pub async fn partition(request: &Request<'_>, nodes: &[String], from: &[String])
             );
         }
         if outside.is_empty() {
+            let node = nodes.first().map_or("", String::as_str);
             return Err(eyre!("no running node is left for the other side")
-                .hint("`kindrs fault loss NODE 100` cuts a node off from the host too"));
+                .hint(format!("`kindrs fault loss {node} 100` cuts it off from the host too")));
         }
         let peers: Vec<_> = outside.iter().map(|member| &member.container).collect();
         try_join_all(inside.iter().map(|member| fault_rules::partition(&member.node, &peers)))

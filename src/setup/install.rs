@@ -53,5 +53,5 @@ pub async fn install(
         }
         installer.run(cached..setup.steps.len(), announce).await.map(drop)
     };
-    run.await.map_err(|error| kept(error, &env.name))
+    run.await.map_err(|error| kept(error, &env.name, setup))
 }

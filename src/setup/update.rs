@@ -7,7 +7,7 @@ use std::cell::Cell;
 use super::installer::Installer;
 use super::record::recorded;
 use super::undo::Leftover;
-use crate::base::error::{Hint, Report, Result, eyre, message, unless_interrupted};
+use crate::base::error::{Hint, Report, Result, eyre, message, pasteable, unless_interrupted};
 use crate::config::setup::{Setup, SetupStep};
 use crate::plan::Step;
 use crate::plan::setup::{Inputs, Ledger, first_uncached};
@@ -24,8 +24,13 @@ pub struct Update {
     pub delete_volumes: bool,
 }
 
-pub(super) fn kept(error: Report, name: &str) -> Report {
-    error.hint(format!("the cluster was kept; `kindrs apply --name {name} --config FILE` runs the steps that are left"))
+pub(super) fn kept(error: Report, name: &str, setup: &Setup) -> Report {
+    let apply = |config: &str| pasteable(["kindrs", "apply", "--name", name, "--config", config]);
+    let command = match &setup.file {
+        Some(file) => apply(&file.to_string_lossy()),
+        None => format!("{}, with the same config as its input,", apply("-")),
+    };
+    error.hint(format!("the cluster was kept; {command} runs the steps that are left"))
 }
 
 /// Returns a step's line in a plan.
@@ -80,7 +85,8 @@ pub async fn update(
     } else {
         let seen = installer.run(0..setup.steps.len(), |step| show(&entry(step))).await;
         // A command may have written other manifests meanwhile.
-        leftovers = installer.leftovers(&seen.map_err(|error| kept(error, &env.name))?).await?;
+        leftovers =
+            installer.leftovers(&seen.map_err(|error| kept(error, &env.name, setup))?).await?;
         options.permit(&leftovers)?;
     }
     if options.prune {

@@ -90,12 +90,16 @@ impl Cluster {
     }
 
     pub async fn ensure_absent(engine: &Engine, name: &str) -> Result<()> {
-        if Self::find(engine, name).await?.is_none() {
-            return Ok(());
-        }
+        let Some(cluster) = Self::find(engine, name).await? else { return Ok(()) };
+        let start = match cluster.members.iter().all(Member::is_up) {
+            true => String::new(),
+            false => format!(
+                "it is stopped, and `kindrs start cluster --name {name}` brings it back; or "
+            ),
+        };
         // Wrappers around kind match these words.
         Err(eyre!("node(s) already exist for a cluster with the name {name:?}").hint(format!(
-            "choose another --name, or remove that cluster: kindrs delete cluster --name {name}"
+            "{start}choose another --name, or remove that cluster: kindrs delete cluster --name {name}"
         )))
     }
 

@@ -36,7 +36,9 @@ pub fn load(source: Option<&Path>, overrides: &Overrides) -> Result<Loaded> {
             // A pipe, such as a shell's `<(...)`, lies in no directory of the user's.
             let is_file = path != Path::new("-") && path.is_file() && !path.starts_with("/dev");
             let directory = path.parent().filter(|_| is_file).unwrap_or(Path::new(""));
-            parse_in(directory, &bytes, &name, overrides)
+            let mut loaded = parse_in(directory, &bytes, &name, overrides)?;
+            loaded.setup.file = is_file.then(|| path.to_owned());
+            Ok(loaded)
         }
         None => parse(header().as_bytes(), "the flags", overrides),
     }

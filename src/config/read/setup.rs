@@ -35,7 +35,7 @@ pub fn read(reader: &mut Reader, fields: &Fields, directory: &Path) -> Setup {
     let is_cached = reader.boolean(fields.get("setupCache")).unwrap_or_default();
     let mut steps = Steps { reader, directory };
     let steps = items.into_iter().zip(1..).filter_map(|(item, number)| steps.step(item, number));
-    Setup { steps: steps.collect(), directory: directory.into(), is_cached }
+    Setup { steps: steps.collect(), directory: directory.into(), is_cached, file: None }
 }
 
 struct Steps<'a> {

@@ -14,6 +14,8 @@ pub struct Setup {
     pub directory: PathBuf,
     /// Whether the config asks for the cache.
     pub is_cached: bool,
+    /// The config's file as the user named it, unless it came from a pipe or a program.
+    pub file: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]

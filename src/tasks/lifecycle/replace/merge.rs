@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::base::error::{Hint, Result, WrapErr, eyre};
+use crate::base::error::{Hint, Result, WrapErr, eyre, pasteable};
 use crate::config::{ClusterSpec, patch};
 use crate::engine::ContainerSpec;
 use crate::node::Node;
@@ -27,7 +27,10 @@ pub struct Merge {
     pub theirs: BTreeSet<PathBuf>,
     /// The merged containerd config, if the user has edited the old one.
     pub containerd: Option<String>,
-    conflicts: Vec<String>,
+    /// Each file that both have changed, with its node.
+    conflicts: Vec<(String, String)>,
+    /// The node's own image.
+    image: String,
 }
 
 impl Merge {
@@ -42,10 +45,9 @@ impl Merge {
             entrypoint: Some(vec!["cat".into()]),
             ..ContainerSpec::default()
         };
-        Node::with_helper(engine, &unchanged, async |base| {
-            Self::compare(spec, old, base, new).await
-        })
-        .await
+        let compare = async |base: &Node| Self::compare(spec, old, base, new).await;
+        let merge = Node::with_helper(engine, &unchanged, compare).await?;
+        Ok(Self { image: unchanged.image, ..merge })
     }
 
     async fn compare(spec: &ClusterSpec, old: &Member, base: &Node, new: &Node) -> Result<Self> {
@@ -78,7 +80,7 @@ impl Merge {
             {
                 merge.theirs.remove(&path);
             } else {
-                merge.conflicts.push(format!("{} on {}", path.display(), old.name()));
+                merge.conflicts.push((path.display().to_string(), old.name().to_owned()));
             }
         }
         if let Some(text) = node_files::read_containerd_config(spec, &old.node).await? {
@@ -86,7 +88,7 @@ impl Merge {
             if !merged
                 .wrap_err_with(|| format!("cannot read {CONTAINERD_CONFIG} on {}", old.name()))?
             {
-                merge.conflicts.push(format!("{CONTAINERD_CONFIG} on {}", old.name()));
+                merge.conflicts.push((CONTAINERD_CONFIG.to_owned(), old.name().to_owned()));
             }
         }
         Ok(merge)
@@ -122,15 +124,17 @@ impl Merge {
 
     /// Refuses files that both a user and the new image have changed.
     pub fn check(merges: &[Self]) -> Result<()> {
-        let conflicts: Vec<_> = merges.iter().flat_map(|it| &it.conflicts).cloned().collect();
-        if conflicts.is_empty() {
-            return Ok(());
-        }
+        let Some(first) = merges.iter().find(|it| !it.conflicts.is_empty()) else { return Ok(()) };
+        let conflicts = merges.iter().flat_map(|it| &it.conflicts);
+        let list: String = conflicts.map(|(file, node)| format!("\n- {file} on {node}")).collect();
+        let file = &first.conflicts[0].0;
+        let print = pasteable(["docker", "run", "--rm", "--entrypoint", "cat", &first.image, file]);
         Err(eyre!(
-            "these files were changed in their node, and the new image changes them too:\n- {}",
-            conflicts.join("\n- ")
+            "these files were changed in their node, and the new image changes them too:{list}"
         )
-        .hint("save them, and put either image's version in their place: `docker run --rm --entrypoint cat IMAGE FILE` prints it"))
+        .hint(format!(
+            "save them, and put either image's version in their place; {print} prints the first"
+        )))
     }
 }
 
