@@ -1,5 +1,6 @@
 //! Long sleeps, HA clusters, CronJobs, pools, and every command on a sleeping cluster.
 
+use std::net::UdpSocket;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use crate::checks::sleep::{FLAGS, Sleepy, job};
-use crate::support::{Cluster, Cmd, Pod, ROOT, assert_contains, eventually, same};
+use crate::support::{Cluster, Cmd, Pod, ROOT, assert_contains, deployment, eventually, same};
 
 /// Outlasts the kubelet's three minutes for its view of the containers. `E2E_SLEEP` gives other seconds.
 fn long_sleep() -> Duration {
@@ -96,6 +97,24 @@ fn every_command_works_on_a_sleeping_cluster() {
     };
     sleepy.check_every_way_in();
     sleepy.check_deep_sleep(&sleepy.urls);
+    cluster.check("a datagram wakes it", || {
+        let address = cluster.node_address("control-plane");
+        sleepy.sleep("");
+        UdpSocket::bind("0.0.0.0:0").unwrap().send_to(b"hello", (address, 30110)).unwrap();
+        sleepy.await_state("running");
+    });
+    cluster.check("it does not sleep while a rollout is under way", || {
+        let mut slow = deployment("slow", 1);
+        slow["spec"]["minReadySeconds"] = json!(15);
+        cluster.apply(&[slow]);
+        cluster.kindrs("apply --sleep-after 5s").ok();
+        sleep(Duration::from_secs(12));
+        assert_eq!(sleepy.state(), "running");
+        sleepy.await_state("asleep");
+        cluster.kindrs("apply --sleep-after=false").ok();
+        assert_eq!(cluster.get("deployment slow", ".status.availableReplicas"), "1");
+        cluster.kubectl("delete deployment slow --cascade=foreground").ok();
+    });
     cluster.check("it wakes for a CronJob, and then sleeps on", || {
         let due = Timestamp::from_second((Timestamp::now().as_second() + 75) / 60 * 60).unwrap();
         let schedule = due.in_tz("Asia/Kolkata").unwrap().strftime("%M %H * * *").to_string();

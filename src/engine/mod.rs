@@ -31,6 +31,7 @@ pub use self::connection::Engine;
 pub use self::container::{Container, ContainerId, Occupant, Port, State, Usage};
 pub use self::create::NameInUse;
 pub use self::endpoint::SOCKET_VARIABLE;
+#[cfg(target_os = "linux")]
 pub use self::events::Happening;
 pub use self::exec::{Exec, Frame};
 pub use self::facts::{Facts, Swarm};

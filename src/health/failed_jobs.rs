@@ -2,6 +2,7 @@
 //! delete a hook, before anyone asks.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -57,10 +58,10 @@ async fn keep(api: &Api, kept: &mut Kept) -> Infallible {
             let metadata = &pod["metadata"];
             let name = text(&metadata["name"]);
             let key = (text(&metadata["labels"]["job-name"]).to_owned(), name.to_owned());
-            if !kept.contains_key(&key) {
+            if let Entry::Vacant(entry) = kept.entry(key) {
                 let heading = format!("Events of its pod {name}");
                 let (events, logs) = tokio::join!(events(api, pod, &heading), logs(api, pod));
-                kept.insert(key, events.unwrap_or_default() + &logs);
+                entry.insert(events.unwrap_or_default() + &logs);
             }
         }
         tokio::time::sleep(PAUSE).await;

@@ -2,25 +2,36 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::available::{container_statuses, has_ended, items, text, title};
+use super::usable::since;
 
 /// A container passes through these on its way to running.
 const STARTING: [&str; 3] = ["", "ContainerCreating", "PodInitializing"];
 
-/// Gives each failing workload's title with the reason of one of its pods.
-pub fn workloads(pods: &[Value]) -> BTreeMap<String, String> {
-    pods.iter().filter_map(|pod| Some((owner(pod), reason(pod)?))).collect()
+/// Gives each failing workload's title with the reason of one of its pods. `boots` has when each node started.
+pub fn workloads(pods: &[Value], boots: &BTreeMap<&str, Timestamp>) -> BTreeMap<String, String> {
+    let boot = |pod: &Value| boots.get(text(&pod["spec"]["nodeName"])).copied();
+    pods.iter().filter_map(|pod| Some((owner(pod), reason(pod, boot(pod))?))).collect()
 }
 
-fn reason(pod: &Value) -> Option<String> {
+fn reason(pod: &Value, boot: Option<Timestamp>) -> Option<String> {
     if has_ended(pod) || !pod["metadata"]["deletionTimestamp"].is_null() {
         return None;
     }
+    // The control plane is asked directly, and its pods' statuses lag.
+    let is_static =
+        items(&pod["metadata"]["ownerReferences"]).iter().any(|it| it["kind"] == "Node");
+    let boot = boot.filter(|_| !is_static);
     container_statuses(pod).find_map(|container| {
         let name = text(&container["name"]);
         let state = &container["state"];
+        let started = text(&state["running"]["startedAt"]).parse().ok();
+        if started.zip(boot).is_some_and(|(started, boot)| !since(started, boot)) {
+            return Some(format!("its container {name} has not run since its node started"));
+        }
         let waits_for = text(&state["waiting"]["reason"]);
         let code = state["terminated"]["exitCode"].as_i64().filter(|code| *code != 0);
         // Containers that a restart of their node has cut off end for the reason `Unknown`.
@@ -60,8 +71,8 @@ mod tests {
         let failing = |state: Value| {
             let owner = json!({"kind": "ReplicaSet", "name": "db-5f", "controller": true});
             let metadata = json!({"namespace": "a", "labels": {"pod-template-hash": "5f"}, "ownerReferences": [owner]});
-            let pod = json!({"metadata": metadata, "status": {"containerStatuses": [{"name": "c", "state": state}]}});
-            workloads(&[pod.clone(), pod])
+            let pod = json!({"metadata": metadata, "spec": {"nodeName": "n"}, "status": {"containerStatuses": [{"name": "c", "state": state}]}});
+            workloads(&[pod.clone(), pod], &[("n", Timestamp::from_second(60).unwrap())].into())
                 .iter()
                 .map(|(one, why)| format!("{one}: {why}"))
                 .collect::<String>()
@@ -71,6 +82,8 @@ mod tests {
         assert!(failing(json!({"terminated": {"exitCode": 3}})).ends_with("has exited with 3"));
         assert_eq!(failing(json!({"waiting": {"reason": "ContainerCreating"}})), "");
         assert_eq!(failing(json!({"terminated": {"exitCode": 255, "reason": "Unknown"}})), "");
-        assert_eq!(failing(json!({"running": {}})), "");
+        assert_eq!(failing(json!({"running": {"startedAt": "1970-01-01T00:01:00Z"}})), "");
+        let stale = failing(json!({"running": {"startedAt": "1970-01-01T00:00:59Z"}}));
+        assert!(stale.ends_with("has not run since its node started"), "{stale}");
     }
 }

@@ -154,7 +154,9 @@ async fn asleep(cluster: &Cluster, sleep: Sleep) -> Status {
 }
 
 async fn failing_workloads(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
-    Ok(failing::workloads(&any_api(cluster).await?.fetch_all(&Kind::Pod.path(None)).await?))
+    let pods = any_api(cluster).await?.fetch_all(&Kind::Pod.path(None)).await?;
+    let boots = cluster.nodes().filter_map(|node| Some((node.name(), node.container.started?)));
+    Ok(failing::workloads(&pods, &boots.collect()))
 }
 
 /// Returns the first API server that can read from etcd, also in a cluster that kindrs has not made.
