@@ -109,9 +109,11 @@ impl Cluster {
             let found = self.on_node(node, look).ok();
             assert!(found.contains("4000000 kubelet"), "on {node}: {found}");
             for (slack, name) in found.lines().map(|line| line.split_once(' ').expect(line)) {
-                // These are in any pod, or are the kubelet's children.
+                // These serve any pod, or are the kubelet's children.
                 let is_either =
-                    ["containerd-shim", "pause", "iptables", "ip6tables", "mount"].contains(&name);
+                    ["containerd-shim", "runc", "pause", "iptables", "ip6tables", "mount"]
+                        .iter()
+                        .any(|start| name.starts_with(start));
                 let expected = if own.contains(&name) || is_either && slack != usual.trim() {
                     "4000000"
                 } else {
