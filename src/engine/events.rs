@@ -12,7 +12,6 @@ use super::{Container, Engine};
 use crate::base::error::Result;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only the agent listens"))]
 pub enum Happening {
     /// Another program has started a process in a container.
     Exec,
