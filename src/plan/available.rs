@@ -247,14 +247,16 @@ pub fn pods_of<'a>(object: &Value, pods: &'a [Value]) -> Vec<&'a Value> {
 /// Returns whether a pod is ready and newer than its node's start. An older status is stale.
 pub fn serves(pod: &Value, starts: &Starts) -> bool {
     let Some(started) = starts.get(text(&pod["spec"]["nodeName"])) else { return false };
-    let is_new = |container: &Value| {
-        text(&container["state"]["running"]["startedAt"])
-            .parse()
-            .is_ok_and(|up| since(up, started.node))
-    };
     unless_true(pod, "Ready").is_none()
         && pod["metadata"]["deletionTimestamp"].is_null()
-        && items(&pod["status"]["containerStatuses"]).iter().all(is_new)
+        && runs_since(pod, started.node)
+}
+
+/// Returns whether all of a pod's containers run, and none has since before this time.
+pub fn runs_since(pod: &Value, time: jiff::Timestamp) -> bool {
+    items(&pod["status"]["containerStatuses"]).iter().all(|container| {
+        text(&container["state"]["running"]["startedAt"]).parse().is_ok_and(|up| since(up, time))
+    })
 }
 
 /// Returns what is missing of a workload whose own status is fine, given all pods and EndpointSlices.

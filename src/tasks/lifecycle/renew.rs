@@ -1,14 +1,23 @@
 //! Renewing every certificate below the CAs. It needs no API, so it also revives an expired cluster.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
 use super::settle;
 use crate::base::error::Result;
 use crate::base::script::script;
+use crate::base::wait::{self, Check};
 use crate::config::Role;
+use crate::kube::escape;
 use crate::node::Files;
 use crate::pipeline::{Graph, PerNode, Task};
+use crate::plan::available::{Kind, runs_since};
 use crate::provision::credentials::{self, Authorities, ETCD_CERTIFICATES};
 use crate::provision::existing::Existing;
 use crate::provision::{Env, configs};
+use crate::render::components::CONTROLLERS;
 use crate::render::paths::CONFIG;
 
 /// Renews the certificates. `names` are all nodes, which have to run.
@@ -54,5 +63,29 @@ pub async fn renew(env: &Env, names: &[String]) -> Result<()> {
     graph.add(task.each(names, restart).after_own([servers, kubelets]));
     env.run(graph).await?;
     let times = names.iter().map(|name| Ok((name.as_str(), *restarted.get(name)?)));
-    settle::await_usable_since(&existing, times.collect::<Result<_>>()?).await
+    let times: BTreeMap<_, _> = times.collect::<Result<_>>()?;
+    settle::await_usable_since(&existing, times.clone()).await?;
+    await_standbys(&existing, &times).await
+}
+
+/// A usable cluster needs only the leaders among the controllers.
+async fn await_standbys(existing: &Existing<'_>, times: &BTreeMap<&str, Timestamp>) -> Result<()> {
+    let api = existing.api().await?;
+    let pods = Kind::Pod.path(Some("kube-system"));
+    let check = async || {
+        for plane in existing.running_control_planes() {
+            for component in CONTROLLERS {
+                let name = format!("{component}-{}", plane.effective.node_name);
+                let pod = api.fetch(&format!("{pods}/{}", escape(&name))).await?;
+                if pod
+                    .zip(times.get(plane.name()))
+                    .is_some_and(|(pod, time)| !runs_since(&pod, *time))
+                {
+                    return Ok(Check::NotYet(format!("{name} does not run")));
+                }
+            }
+        }
+        Ok(Check::Done(()))
+    };
+    wait::until("the controllers", existing.env.wait, Duration::from_millis(200), check).await
 }
