@@ -50,12 +50,10 @@ pub(super) async fn objects(host: &Host<'_>, release: &Release) -> Result<Vec<Va
     Ok(installed(host, release).await?.unwrap_or_default())
 }
 
-/// Returns the hooks that start pods. Its tests do not run.
+/// Returns the hooks that start pods.
 async fn working_hooks(host: &Host<'_>, release: &Release) -> Result<Vec<Value>> {
     let mut hooks = yaml::manifests(&ask(host, release, &["get", "hooks"]).await?)?;
-    hooks.retain(|hook| {
-        ["Job", "Pod"].contains(&text(&hook["kind"])) && !occasions(hook).starts_with("test")
-    });
+    hooks.retain(|hook| ["Job", "Pod"].contains(&text(&hook["kind"])));
     Ok(hooks)
 }
 
@@ -63,7 +61,7 @@ fn occasions(hook: &Value) -> &str {
     text(&hook["metadata"]["annotations"]["helm.sh/hook"])
 }
 
-/// Returns whether its hooks or its objects start pods that do their work once.
+/// Returns whether its hooks or its objects start pods that do their work once. Its tests do not run.
 pub(super) async fn has_jobs(host: &Host<'_>, chart: &Chart) -> Result<bool> {
     let release = Release::of(chart);
     let hooks = working_hooks(host, &release).await?;
@@ -75,7 +73,8 @@ pub(super) async fn has_jobs(host: &Host<'_>, chart: &Chart) -> Result<bool> {
 /// Describes the release's hooks that have begun and not succeeded.
 async fn unfinished_hooks(host: &Host<'_>, api: &Api, release: &Release) -> Result<String> {
     let mut all = String::new();
-    for mut hook in working_hooks(host, release).await? {
+    let hooks = working_hooks(host, release).await?;
+    for mut hook in hooks.into_iter().filter(|hook| !occasions(hook).starts_with("test")) {
         let namespace = namespace_of(&hook, &release.namespace).to_owned();
         hook["metadata"]["namespace"] = namespace.as_str().into();
         let Some(live) = api.namesake(&hook).await? else { continue };
