@@ -101,7 +101,10 @@ impl Cluster {
     pub fn assert_start_left_no_trace(&self) {
         let usual = std::fs::read_to_string("/proc/self/timerslack_ns").unwrap();
         let look = r#"for thread in /proc/[0-9]*/task/*; do
-                read -r slack </proc/${thread##*/}/timerslack_ns && read -r name <$thread/comm && echo "$slack $name"
+                read -r slack </proc/${thread##*/}/timerslack_ns && read -r name <$thread/comm &&
+                    read -r stat <$thread/stat && read -r _ parent _ <<<"${stat##*) }" && read -r parent </proc/$((parent ? parent : 1))/comm || continue
+                [[ $parent != kubelet && $parent != runc* ]] || name=child
+                echo "$slack $name"
             done 2>/dev/null | sort -u
             find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name '.kube-*'"#;
         let own = ["kubelet", "etcd", "kube-apiserver", "kube-controller", "kube-scheduler"];
@@ -109,11 +112,10 @@ impl Cluster {
             let found = self.on_node(node, look).ok();
             assert!(found.contains("4000000 kubelet"), "on {node}: {found}");
             for (slack, name) in found.lines().map(|line| line.split_once(' ').expect(line)) {
-                // These serve any pod, or are the kubelet's children.
-                let is_either =
-                    ["containerd-shim", "runc", "pause", "iptables", "ip6tables", "mount"]
-                        .iter()
-                        .any(|start| name.starts_with(start));
+                // These serve any pod. What the kubelet or runc has started may have any name.
+                let is_either = ["containerd-shim", "runc", "pause", "child"]
+                    .iter()
+                    .any(|start| name.starts_with(start));
                 let expected = if own.contains(&name) || is_either && slack != usual.trim() {
                     "4000000"
                 } else {
