@@ -60,7 +60,7 @@ impl PreparedImages {
     async fn look_up(&self, new: &NewNodes<'_>) -> Result<()> {
         let one = async |Located { engine, name, nodes }: &Located| {
             let Some(image) = is_worth_preparing(engine, name).await? else { return Ok(None) };
-            let prepared = Prepared::open(engine, &image, name).await.unwrap_or_else(|error| {
+            let prepared = Prepared::open(engine, &image, name, Some(&new.env.run)).await.unwrap_or_else(|error| {
                 tracing::debug!(target: verbose::STEPS, "cannot use the cache: {}", message(&error));
                 None
             });
@@ -172,15 +172,23 @@ pub async fn is_worth_preparing(engine: &Engine, name: &str) -> Result<Option<Im
 }
 
 impl Prepared {
-    /// An entry that is damaged or unfinished is a miss, and is removed unless it is in use.
-    async fn open(engine: &Engine, image: &Image, name: &str) -> Result<Option<Self>> {
+    /// An entry that is damaged or unfinished is a miss, and is removed unless it is in use. A rollback
+    /// of the command `run` takes the guard with it.
+    async fn open(
+        engine: &Engine,
+        image: &Image,
+        name: &str,
+        run: Option<&str>,
+    ) -> Result<Option<Self>> {
         let entries = cache::list(engine, Kind::Prepared, &[]).await?;
+        let mut labels = helper_labels();
+        labels.extend(run.map(|run| (labels::RUN.to_owned(), run.to_owned())));
         for entry in entries.iter().filter(|entry| entry.key == key(image)) {
             let mount = mount(&entry.volume, image, name);
             let spec = ContainerSpec {
                 name: format!("kindrs-cache-check-{:08x}", rand::random::<u32>()),
                 image: image.id.clone(),
-                labels: helper_labels(),
+                labels: labels.clone(),
                 entrypoint: Some(vec!["cat".into()]),
                 volume_mounts: vec![mount.clone()],
                 ..ContainerSpec::default()
@@ -232,7 +240,7 @@ impl Prepared {
 }
 
 async fn is_cached(engine: &Engine, image: &Image, name: &str) -> Result<bool> {
-    let Some(prepared) = Prepared::open(engine, image, name).await? else { return Ok(false) };
+    let Some(prepared) = Prepared::open(engine, image, name, None).await? else { return Ok(false) };
     prepared.guard.release().await.map(|()| true)
 }
 

@@ -62,15 +62,16 @@ pub(super) async fn roll_back(
     }
 }
 
-/// Returns how many containers the run has made.
+/// Returns how many of the cluster's members the run has made.
 async fn remove_made(env: &Env, spec: &ClusterSpec, retain: bool) -> Result<usize> {
     let on = async |engine: Result<Engine>| {
         let engine = engine?;
         let made = engine.list_containers(labels::RUN, Some(&env.run)).await?;
-        if !retain || made.is_empty() {
+        let count = made.iter().filter(|one| one.labels.contains_key(labels::CLUSTER)).count();
+        if !retain || count == 0 {
             remove_filled(&engine, &env.name, &made).await?;
         }
-        Result::<_>::Ok(made.len())
+        Result::<_>::Ok(count)
     };
     let Some(roster) = Roster::of(spec, &Roster::network_of(&env.run)) else {
         return on(Ok(env.engine.clone())).await;
