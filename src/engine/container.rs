@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use std::time::{Duration, Instant};
+
 use bollard::errors::Error as ApiError;
 use bollard::models::{
     self, ContainerInspectResponse, ContainerStateStatusEnum as Status, PortMap,
@@ -198,35 +200,37 @@ impl Engine {
         call(&format!("inspect container {}", short(id)), request).await
     }
 
-    /// Measures a container. This takes a second or two, as the engine compares two samples.
+    /// Measures a container for a moment. The engine's own comparison of two samples takes a second or two.
     pub async fn usage(&self, id: &str) -> Result<Usage> {
-        self.sample(id, false).await
+        let (before, _) = self.sample(id).await?;
+        let start = Instant::now();
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        let (busy, memory_bytes) = self.sample(id).await?;
+        Ok(Usage {
+            cpu_cores: busy.saturating_sub(before).div_duration_f64(start.elapsed()),
+            memory_bytes,
+        })
     }
 
     /// Returns the bytes of memory that a container uses, at once.
     pub async fn memory(&self, id: &str) -> Result<u64> {
-        Ok(self.sample(id, true).await?.memory_bytes)
+        Ok(self.sample(id).await?.1)
     }
 
-    async fn sample(&self, id: &str, one_shot: bool) -> Result<Usage> {
+    /// Returns the processor time so far, and the bytes of memory.
+    async fn sample(&self, id: &str) -> Result<(Duration, u64)> {
         let what = format!("measure container {}", short(id));
-        let options = query::StatsOptions { stream: false, one_shot };
+        let options = query::StatsOptions { stream: false, one_shot: true };
         let mut samples = self.docker.stats(url_safe(id)?, Some(options)).boxed();
         let stats = call(&what, samples.try_next()).await?;
         let stats = stats.ok_or_else(|| eyre!("cannot {what}: the engine sent nothing"))?;
-        let [now, before] = [stats.cpu_stats, stats.precpu_stats].map(Option::unwrap_or_default);
-        let used = |cpu: &models::ContainerCpuStats| cpu.cpu_usage.as_ref()?.total_usage;
-        let cpu_cores = || {
-            let busy = used(&now)?.checked_sub(used(&before)?)?;
-            let all = now.system_cpu_usage?.checked_sub(before.system_cpu_usage?)?;
-            Some(busy as f64 / all.max(1) as f64 * f64::from(now.online_cpus?))
-        };
+        let busy = stats.cpu_stats.and_then(|cpu| cpu.cpu_usage?.total_usage).unwrap_or(0);
         // Page cache that the kernel can drop does not count; the key differs by cgroup version.
         let memory = stats.memory_stats.unwrap_or_default();
         let detail = memory.stats.unwrap_or_default();
         let cache = detail.get("total_inactive_file").or(detail.get("inactive_file"));
         let memory_bytes = memory.usage.unwrap_or(0).saturating_sub(*cache.unwrap_or(&0));
-        Ok(Usage { cpu_cores: cpu_cores().unwrap_or(0.0), memory_bytes })
+        Ok((Duration::from_nanos(busy), memory_bytes))
     }
 }
 

@@ -52,7 +52,7 @@ pub async fn status(engine: &Engine, name: &str) -> Result<Status> {
     examine(engine, name, true).await
 }
 
-/// Returns the status without the nodes' use of processor and memory, which takes seconds to measure.
+/// Returns the status without the nodes' use of processor and memory, which takes a moment to measure.
 pub async fn health(engine: &Engine, name: &str) -> Result<Status> {
     examine(engine, name, false).await
 }
@@ -76,19 +76,16 @@ async fn examine(engine: &Engine, name: &str, measures: bool) -> Result<Status> 
     if sleep != Sleep::Awake && cluster.members.iter().any(Member::is_up) {
         return Ok(asleep(&cluster, sleep).await);
     }
-    // The engine locks a container to read a file from it, which would starve its measurements.
-    let containers = async {
-        let certificates = join_all(cluster.nodes().map(certificates)).await;
-        (certificates, join_all(cluster.members.iter().map(|member| usage(member, measures))).await)
-    };
-    let (now, (certificates, usages), backends, faults, failing) = tokio::join!(
+    let (now, certificates, backends, faults, failing) = tokio::join!(
         observe(engine, name, Depth::members()),
-        containers,
+        join_all(cluster.nodes().map(certificates)),
         ask(backends(&cluster)),
         join_all(cluster.members.iter().map(|member| ask(fault_rules::of(member)))),
         ask(failing_workloads(&cluster)),
     );
     let now = now?;
+    // Any earlier, this would measure the questions above.
+    let usages = join_all(cluster.members.iter().map(|member| usage(member, measures))).await;
     let node = |node: &ObservedNode| {
         let found =
             cluster.members.iter().zip(&usages).find(|(member, _)| member.name() == node.name);
@@ -246,8 +243,11 @@ async fn certificates(member: &Member) -> Vec<Certificate> {
         }
         _ => &[],
     };
+    // The engine hands out one file at a time, and slowly.
+    let node =
+        if member.is_running() { member.node.through_one_exec() } else { member.node.clone() };
     let read = async |path: &'static str| -> Result<Option<Timestamp>> {
-        let Some(mut bytes) = member.node.read(path).await? else { return Ok(None) };
+        let Some(mut bytes) = node.read(path).await? else { return Ok(None) };
         if path.ends_with(".conf") {
             bytes = pki::embedded(&String::from_utf8_lossy(&bytes))?.1.cert.into_bytes();
         }
