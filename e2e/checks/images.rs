@@ -88,13 +88,7 @@ pub fn check_inventory(cluster: &Cluster) {
     let load =
         |flags: &str| cluster.kindrs("load docker-image").arg(NAME).words(flags).exits(0).stderr;
     build(cluster, NAME, "doomed");
-    cluster.check("only a load of `latest` warns of the pull policy", || {
-        assert!(!load("").contains("imagePullPolicy"));
-        assert_contains(
-            &cluster.kindrs("load docker-image").arg(BUSYBOX).exits(0).stderr,
-            "imagePullPolicy",
-        );
-    });
+    load("");
     cluster.check("get images tells the loaded ones from the cluster's own", || {
         let row = |part: &str| {
             rows().into_iter().find(|row| row["name"].as_str().unwrap().contains(part)).unwrap()

@@ -3,9 +3,11 @@
 pub mod addons;
 pub mod cli;
 pub mod clients;
+pub mod crossing;
 pub mod default_name;
 pub mod devices;
 pub mod diagnosis;
+pub mod expose;
 pub mod failures;
 pub mod faults;
 pub mod host;

@@ -3,6 +3,7 @@
 mod action;
 mod cache;
 mod clones;
+mod crossing;
 mod diagnosis;
 mod etcd_nodes;
 mod extras;

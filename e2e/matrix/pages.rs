@@ -60,6 +60,7 @@ guides! {
     clusters: "clusters" prints ["hostPort: 8080", "hello from the host", "dev-worker2"];
     faults: "faults" prints ["Fault: "];
     from_kind: "from-kind" prints ["kind v0.", "kind-control-plane"];
+    host: "host" prints ["Directory listing"];
     ingress: "ingress" prints ["\napp-", "127.0.0.1:8443"];
     lifecycle: "lifecycle" prints ["kind-worker", "1 of 1 healthy"];
     loading: "loading" prints ["docker.io/library/app:dev"];

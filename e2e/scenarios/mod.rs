@@ -3,6 +3,7 @@
 mod action;
 mod apply;
 mod cli;
+mod crossing;
 mod diagnosis;
 mod extras;
 mod failures;

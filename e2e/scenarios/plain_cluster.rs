@@ -17,7 +17,7 @@ use crate::support::{Cluster, OWN_HEADER, Pod, assert_contains, eventually};
 fn a_plain_cluster_serves_add_ons_commands_and_clients() {
     let cluster = Cluster::reserve("plain");
     devices::describe();
-    let (proxy, requests) = refusing_proxy(&cluster);
+    let (proxy, requests) = refusing_proxy();
     let created = cluster
         .creation(
             "kindrs",
@@ -56,9 +56,9 @@ fn a_plain_cluster_serves_add_ons_commands_and_clients() {
     cli::check(&cluster);
 }
 
-/// A proxy that reports the first line of each request, and hangs up.
-fn refusing_proxy(cluster: &Cluster) -> (String, Receiver<String>) {
-    let listener = TcpListener::bind((cluster.host_address(), 0)).unwrap();
+/// A proxy on loopback that reports the first line of each request, and hangs up.
+fn refusing_proxy() -> (String, Receiver<String>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     let (sender, requests) = mpsc::channel();
     thread::spawn(move || {

@@ -7,6 +7,7 @@ mod command;
 mod data;
 pub mod database;
 pub mod disguise;
+pub mod host_server;
 mod kubernetes;
 pub mod pages;
 mod project;

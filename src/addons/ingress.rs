@@ -1,6 +1,10 @@
 //! Traefik's image, and the ports that lead to it from the host.
 
+use std::collections::BTreeMap;
+
 use futures::future::{join_all, try_join_all};
+use k8s_openapi::api::core::v1::Service;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use super::ports::{self, Forwarder, Route, Site, Target};
@@ -17,7 +21,7 @@ use crate::provision::Env;
 use crate::provision::containers::free_port;
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::probe::connects;
-use crate::render::optional::TRAEFIK_IMAGE;
+use crate::render::optional::{LOCALHOST_SERVICE, TRAEFIK_IMAGE};
 
 const SERVICE: &str = "/api/v1/namespaces/kube-system/services/traefik";
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/traefik";
@@ -88,7 +92,25 @@ pub async fn publish(env: &Env, spec: &ClusterSpec, api: Option<&Api>) -> Result
             .await?;
         open(&Site { engine, cluster, spec, image, run: &env.run }, route).await
     };
-    all_ok(join_all(missing.into_iter().map(open)).await)
+    all_ok(join_all(missing.into_iter().map(open)).await)?;
+    match api.filter(|_| spec.extras.ingress.is_some()) {
+        Some(api) => open_to_pods(api, &ports::list(cluster).await?).await,
+        None => Ok(()),
+    }
+}
+
+/// Gives pods the ports that the host has, so that one URL works in both places.
+async fn open_to_pods(api: &Api, forwarders: &[Forwarder]) -> Result<()> {
+    let usual = Scheme::ALL.map(|scheme| (scheme.usual_port(), scheme));
+    let own = forwarders.iter().filter_map(|one| Some((one.route.host.port(), scheme_of(one)?)));
+    let entry = |(port, scheme): (u16, Scheme)| {
+        let name = format!("port-{port}");
+        json!({"name": name, "port": port, "protocol": "TCP", "targetPort": scheme.usual_port()})
+    };
+    let ports = BTreeMap::from_iter(usual.into_iter().chain(own));
+    let ports: Value = ports.into_iter().map(entry).collect();
+    let change = |service: &mut Value| service["spec"]["ports"] = ports.clone();
+    api.edit::<Service>("kube-system", LOCALHOST_SERVICE, change).await.map(drop)
 }
 
 /// Returns the route with the host port to try first.

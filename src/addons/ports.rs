@@ -6,12 +6,11 @@ use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::relay::{self, Relay};
-use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, with_cleanup};
 use crate::config::{ClusterSpec, Role, Scheme};
 use crate::engine::{Container, ContainerSpec, Engine, Port, State};
 use crate::node::Node;
-use crate::provision::haproxy::{reread_config, write_config};
+use crate::provision::haproxy::{self, reread_config, write_config};
 use crate::render::paths::HAPROXY_CONFIG;
 use crate::state::{Cluster, Group, labels};
 use crate::{image, render};
@@ -85,17 +84,11 @@ impl Forwarder {
 
     /// Starts the forwarder, and waits until it listens.
     pub async fn start(&self) -> Result<()> {
-        let engine = self.node.engine();
-        let id = self.node.id();
         match self.container.state {
-            State::Running => return Ok(()),
-            State::Paused => return engine.unpause(id).await,
-            _ => {}
+            State::Running => Ok(()),
+            State::Paused => self.node.engine().unpause(self.node.id()).await,
+            _ => haproxy::start(&self.node).await,
         }
-        engine.start(id).await?;
-        let listens = |line: &str| line.contains("Loading success");
-        engine.await_log_line(id, listens, deadline::secs(60)).await?;
-        engine.keep_running(id).await
     }
 
     pub async fn stop(&self) -> Result<()> {

@@ -20,7 +20,7 @@ use crate::render::addons::{
 use crate::render::endpoint::Endpoint;
 use crate::render::kubeadm::{DNS_IMAGE, tag_among};
 use crate::render::paths::CONFIG;
-use crate::render::registries;
+use crate::render::{registries, zones};
 
 const PROXY: &str = "addon/kube-proxy";
 const DNS: &str = "addon/coredns";
@@ -77,6 +77,8 @@ fn dns_tuner(new: &NewNodes<'_>, first: &KubeadmNode) -> Result<impl Fn(&mut Val
     let tag = tag_among(new.preloaded.get(first.name())?, DNS_IMAGE);
     Ok(move |object: &mut Value| {
         tune_dns(object, endpoint.as_ref(), tag.as_deref());
+        zones::serve(object);
+        zones::mount(object);
         match new.spec.spans_engines() {
             true => spread_dns(object),
             false => keep_on_control_planes(object, new.spec, &first.effective),

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::config::Kubeconfig;
-use kube::{Client, Config};
+use kube::{Api, Client, Config};
 
-use crate::base::error::{Hint, Result, WrapErr};
+use super::backoff::Backoff;
+use crate::base::error::{Hint, Result, WrapErr, eyre};
 
 pub const ADMIN: &str = "/etc/kubernetes/admin.conf";
 pub const KUBELET: &str = "/etc/kubernetes/kubelet.conf";
@@ -27,10 +29,10 @@ pub fn connect(endpoint: Option<&str>) -> Result<Client> {
 
 /// Runs a controller with one of the node's kubeconfigs, once that exists. The controller starts anew
 /// when the file changes, as it does when certificates are renewed or the API moves.
-pub async fn run_as(
+pub async fn run_as<T>(
     kubeconfig: &str,
-    controller: impl AsyncFn(Client) -> Result<()>,
-) -> Result<()> {
+    controller: impl AsyncFn(Client) -> Result<T>,
+) -> Result<T> {
     let changed = async |known: Option<Vec<u8>>| {
         let pause = Duration::from_millis(if known.is_some() { 3000 } else { 500 });
         while std::fs::read(kubeconfig).ok() == known {
@@ -47,6 +49,24 @@ pub async fn run_as(
         tokio::select! {
             ended = controller(client(config)?) => return ended,
             () = changed(known) => {}
+        }
+    }
+}
+
+/// Waits for the name of a kubelet's Node. A patch may have made it differ from the container's.
+pub async fn node_name(kubelet: &Client) -> String {
+    let ask = async || {
+        let reviews = Api::all(kubelet.clone());
+        let review = reviews.create(&Default::default(), &SelfSubjectReview::default()).await?;
+        let user = review.status.and_then(|status| status.user_info?.username).unwrap_or_default();
+        let name = user.strip_prefix("system:node:").map(str::to_owned);
+        name.ok_or_else(|| eyre!("{user:?} is no node"))
+    };
+    let mut backoff = Backoff::default();
+    loop {
+        match ask().await {
+            Ok(name) => return name,
+            Err(error) => backoff.fail(error).await,
         }
     }
 }

@@ -12,6 +12,9 @@ use tokio::sync::watch;
 use super::backoff::Backoff;
 use crate::base::error::eyre;
 
+pub trait Watched: Resource + Clone + Debug + DeserializeOwned + Send + 'static {}
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Watched for K {}
+
 type Objects<T> = BTreeMap<(Option<String>, String), T>;
 
 /// The watch ends when the last clone is dropped.
@@ -23,14 +26,20 @@ pub struct Mirror<T> {
 
 impl<T: Clone + PartialEq + Send + Sync + 'static> Mirror<T> {
     /// Keeps what `view` makes of each object. A change outside the view wakes nobody.
-    pub fn watch<K>(api: Api<K>, view: fn(K) -> Option<T>) -> Self
-    where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-    {
+    pub fn watch<K: Watched>(api: Api<K>, view: fn(K) -> Option<T>) -> Self {
+        Self::select(api, watcher::Config::default(), view)
+    }
+
+    /// Like `watch`, for only the objects with this name.
+    pub fn named<K: Watched>(api: Api<K>, name: &str, view: fn(K) -> Option<T>) -> Self {
+        Self::select(api, watcher::Config::default().fields(&format!("metadata.name={name}")), view)
+    }
+
+    fn select<K: Watched>(api: Api<K>, config: watcher::Config, view: fn(K) -> Option<T>) -> Self {
         let (sender, objects) = watch::channel(None);
         tokio::spawn(async move {
             tokio::select! {
-                () = follow(api, view, &sender) => {}
+                () = follow(api, config, view, &sender) => {}
                 () = sender.closed() => {}
             }
         });
@@ -56,21 +65,21 @@ impl<T: Clone + PartialEq + Send + Sync + 'static> Mirror<T> {
     }
 }
 
-async fn follow<K, T: PartialEq>(
+async fn follow<K: Watched, T: PartialEq>(
     api: Api<K>,
+    config: watcher::Config,
     view: fn(K) -> Option<T>,
     sender: &watch::Sender<Option<Objects<T>>>,
-) where
-    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
-{
+) {
     let key = |object: &K| (object.namespace(), object.name_any());
-    let mut events = watcher::watcher(api, watcher::Config::default()).boxed();
+    let path = api.resource_url().to_owned();
+    let mut events = watcher::watcher(api, config).boxed();
     let mut backoff = Backoff::default();
     let mut listed = Objects::new();
     while let Some(event) = events.next().await {
         let (key, new) = match event {
             Err(error) => {
-                backoff.fail(eyre!("cannot watch {}: {error}", K::plural(&()))).await;
+                backoff.fail(eyre!("cannot watch {path}: {error}")).await;
                 continue;
             }
             Ok(Event::Init) => {

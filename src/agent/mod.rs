@@ -4,6 +4,9 @@
 mod announce;
 mod api;
 mod backoff;
+mod expose;
+mod images;
+mod localhost;
 mod metrics_api;
 mod mirror;
 mod network;
@@ -12,11 +15,11 @@ mod program;
 mod storage;
 mod watcher;
 
+use std::path::PathBuf;
+
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::storage::job::Job;
 use crate::base::error::Result;
-use crate::render::volumes::Directory;
 
 /// Run an add-on inside a cluster
 #[derive(clap::Parser, Debug)]
@@ -25,8 +28,14 @@ pub enum Command {
     Network(network::Options),
     /// Serve volume claims with directories on nodes
     Storage(storage::Options),
-    /// Create or remove a volume's directory on this node
-    Volume { job: Job, directory: Directory },
+    /// Answer the kubelet's pulls of loaded images
+    Images,
+    /// Give Ingresses under localhost their certificate
+    Localhost,
+    /// Lead a Service to standard input and output, until those close
+    Expose { order: String },
+    /// Take back the exposures that these files record
+    Withdraw { files: Vec<PathBuf> },
     /// Give Services of type LoadBalancer their addresses, and answer for those of this node
     Announce,
     /// Offer the metrics API while metrics-server is ready
@@ -48,7 +57,10 @@ pub async fn run(command: Command) -> Result<()> {
             Command::Watch { .. } => Ok(()),
             Command::Network(options) => network::run(options).await,
             Command::Storage(options) => storage::run(options).await,
-            Command::Volume { job, directory } => job.run(&directory),
+            Command::Expose { order } => expose::run(serde_json::from_str(&order)?).await,
+            Command::Withdraw { files } => expose::withdraw(&files).await,
+            Command::Images => images::run().await,
+            Command::Localhost => localhost::run().await,
             Command::Announce => announce::run().await,
             Command::MetricsApi => metrics_api::run().await,
         }

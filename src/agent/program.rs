@@ -2,6 +2,7 @@
 
 use std::process::Stdio;
 
+use ipnet::IpNet;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
@@ -25,4 +26,10 @@ pub async fn run(name: &str, args: &[&str], input: &str) -> Result<String> {
     ensure!(output.status.success(), "{name} failed: {}", complaint.trim());
     written?;
     Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Returns the node's addresses on the nodes' network.
+pub async fn own_addresses() -> Result<Vec<IpNet>> {
+    let listing = run("ip", &["-brief", "address", "show", "dev", "eth0"], "").await?;
+    Ok(listing.split_whitespace().filter_map(|word| word.parse().ok()).collect())
 }

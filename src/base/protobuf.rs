@@ -123,6 +123,12 @@ pub fn integer(message: &[u8], number: u64) -> u64 {
     Message::parse(message).map_or(0, |message| message.integer(number))
 }
 
+/// Begins the request for a gRPC method, whose name starts with a slash.
+pub fn grpc_request(method: &str) -> http::request::Builder {
+    let request = http::Request::post(format!("https://localhost{method}"));
+    request.header("content-type", "application/grpc").header("te", "trailers")
+}
+
 /// Gives a message gRPC's header: a flag for compression, and its length.
 pub fn frame(message: &[u8]) -> Vec<u8> {
     [&[0], &(message.len() as u32).to_be_bytes()[..], message].concat()

@@ -91,6 +91,11 @@ pub enum Command {
         #[command(flatten)]
         output: Output,
     },
+    /// Print the CA that signs a cluster's Ingresses under localhost
+    Ca {
+        #[command(flatten)]
+        name: Name,
+    },
     /// Print the config that describes a cluster as it is now
     Config {
         #[command(flatten)]
@@ -185,6 +190,10 @@ pub async fn run(session: &Session, command: Command) -> Result<()> {
             let cluster = Cluster::open_reachable(&engine, &cluster(name).await?).await?;
             // kind ends it with a blank line.
             document(&(access::entry(&cluster, internal).await?.to_yaml()? + "\n"), &output)
+        }
+        Command::Ca { name } => {
+            let cluster = Cluster::open_reachable(&engine, &cluster(name).await?).await?;
+            print(access::localhost_ca(&cluster).await?)
         }
         Command::Config { name, output } => {
             let name = cluster(name).await?;

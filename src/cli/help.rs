@@ -32,6 +32,8 @@ pool lease -f cluster.yaml
 pool delete e2e
 exec
 exec kind-worker -- crictl ps
+expose web --to 3000
+expose webhook-service:443 --namespace system --to 9443 --cert-dir certs -- go run .
 upgrade cluster --kubernetes-version 1.34
 get clusters --wide
 get clusters -o json
@@ -42,6 +44,7 @@ get snapshots --wide
 get pools --wide
 get registries
 get kubeconfig --internal
+get ca
 get config --name dev
 get schema
 env

@@ -12,6 +12,7 @@ mod doctor;
 mod env;
 mod exec;
 mod export;
+mod expose;
 mod fault;
 mod get;
 mod help;
@@ -25,6 +26,7 @@ mod persona;
 mod pool;
 mod ports;
 mod power;
+mod program;
 mod prune;
 #[cfg(test)]
 mod reference;
@@ -89,6 +91,8 @@ enum Command {
     Pool(pool::Command),
     /// Open a shell in a node, or run a command there and pass on its exit code
     Exec(exec::Args),
+    /// Make a Service lead to a program on this machine, for as long as this runs
+    Expose(expose::Args),
     /// Move a cluster to another node image
     #[command(subcommand)]
     Upgrade(upgrade::Command),
@@ -252,6 +256,7 @@ async fn dispatch(session: &Session, cli: Cli) -> Result<()> {
         Some(Command::Reset(args)) => reset::run(session, args).await,
         Some(Command::Pool(command)) => Box::pin(pool::run(session, command)).await,
         Some(Command::Exec(args)) => exec::run(session, args).await,
+        Some(Command::Expose(args)) => Box::pin(expose::run(session, args)).await,
         Some(Command::Upgrade(command)) => upgrade::run(session, command).await,
         Some(Command::Get(command)) => get::run(session, command).await,
         Some(Command::Status(args)) => status::run(session, args).await,

@@ -1,17 +1,14 @@
 //! Running a user's command against a cluster that serves tests.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
-
-use tokio::process::{Child, Command};
 
 use super::args;
+use super::program::Program;
 use super::session::Session;
 use crate::base::deadline;
-use crate::base::error::{Result, WrapErr, eyre, message};
-use crate::base::os::{self, Offspring, Signal};
+use crate::base::error::{Result, message};
+use crate::base::os::Signal;
 use crate::engine::Engine;
 use crate::ops::logs;
 use crate::ops::owned::Owned;
@@ -40,19 +37,13 @@ impl TestCommand {
 
     /// Returns the code that a shell would give, and saves the logs unless that is 0 or the user has pressed Ctrl-C.
     pub async fn run(&self, session: &Session, engine: &Engine, cluster: &Owned) -> Result<u8> {
-        let mut command = Command::new(&self.command[0]);
-        cluster.aim(command.args(&self.command[1..]));
-        let offspring = Offspring::of(&mut command);
-        let mut child = match command.kill_on_drop(true).spawn() {
-            Ok(child) => child,
-            Err(error) => {
-                ui::print_error(&eyre!("cannot run {}: {error}", self.command[0].display()));
-                return Ok(if error.kind() == ErrorKind::NotFound { 127 } else { 126 });
-            }
+        let mut program = match Program::start(&self.command, cluster) {
+            Ok(program) => program,
+            Err(code) => return Ok(code),
         };
         let signal = tokio::select! {
-            status = child.wait() => {
-                let code = os::exit_code(status.wrap_err("cannot wait for the command")?);
+            code = program.wait() => {
+                let code = code?;
                 if code != 0 {
                     self.save_logs(session, engine, cluster).await;
                 }
@@ -60,10 +51,7 @@ impl TestCommand {
             }
             signal = session.interrupts.received() => signal,
         };
-        let (status, ()) =
-            tokio::join!(end(&mut child, signal), self.save_logs(session, engine, cluster));
-        offspring.kill();
-        Ok(os::exit_code(status.wrap_err("cannot wait for the command")?))
+        tokio::join!(program.end(signal), self.save_logs(session, engine, cluster)).0
     }
 
     /// A CI runner that has sent SIGTERM kills soon after, so the logs then get a few seconds.
@@ -93,15 +81,6 @@ impl TestCommand {
             (_, None) => {}
         }
     }
-}
-
-/// Leaves time to delete the cluster before a CI runner loses patience.
-async fn end(child: &mut Child, signal: Signal) -> std::io::Result<ExitStatus> {
-    os::pass_on(signal, child)?;
-    if tokio::time::timeout(deadline::secs(4), child.wait()).await.is_err() {
-        child.start_kill()?;
-    }
-    child.wait().await
 }
 
 /// Combines the command's result with that of what followed it.

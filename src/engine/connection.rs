@@ -63,8 +63,9 @@ impl Engine {
         });
         let (info, version) = info.await.map_err(|error| endpoint.explain(&connection, error))?;
         let podman = version.components.iter().flatten().any(|part| part.name.contains("Podman"));
-        let facts = Facts::read(&info, podman)?;
+        let mut facts = Facts::read(&info, podman)?;
         let same_kernel = os::identity().is_some_and(|this| this.kernel == facts.kernel);
+        facts.in_vm |= !same_kernel && connection.remote_host.is_none();
         let named = std::env::var(SOCKET_VARIABLE).ok().filter(|path| !path.is_empty());
         let shared = Shared {
             socket: named.unwrap_or_else(|| endpoint.socket(same_kernel, podman).to_owned()),

@@ -27,6 +27,8 @@ pub struct Facts {
     pub overlay2: bool,
     pub cgroup_v2: bool,
     pub rootless: bool,
+    /// Whether it runs in a virtual machine on this computer, as Docker Desktop's does.
+    pub in_vm: bool,
     /// Containers' users are remapped unless they opt out.
     pub userns: bool,
     /// The kubelet must see the device behind the root file system.
@@ -96,6 +98,8 @@ impl Facts {
             arch: arch.to_owned(),
             cgroup_v2,
             rootless,
+            // Under WSL it has this program's kernel.
+            in_vm: info.operating_system.as_deref() == Some("Docker Desktop"),
             userns: secured_by("name=userns"),
             needs_dev_mapper: on_mapper && !rootless,
             // Podman looks for the files of cgroup v1, whichever version the host has.

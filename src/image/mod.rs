@@ -1,5 +1,6 @@
 //! Finding, building and loading images.
 
+mod agent_copy;
 mod build;
 mod fetch;
 mod find;

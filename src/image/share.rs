@@ -49,7 +49,7 @@ pub async fn share(from: &Engine, name: &str, to: &Engine, progress: &Progress) 
         }
         let mut id = image.id.clone();
         if !has(&id).await? {
-            let is_pulled = image.has_digest && !is_id && !is_ours(&image);
+            let is_pulled = image.has_digest && !is_id && !is_ours(&image.labels);
             // The name may stand for another image by now.
             if is_pulled
                 && pull(to, name, deadline::secs(15), progress).await.is_ok()

@@ -140,8 +140,7 @@ impl Session {
         method: &str,
         message: &[u8],
     ) -> Result<Response<hyper::body::Incoming>> {
-        let request = Request::post(format!("https://localhost/{method}"));
-        let request = request.header("content-type", "application/grpc").header("te", "trailers");
+        let request = protobuf::grpc_request(&format!("/{method}"));
         Ok(self.0.clone().send_request(request.body(protobuf::frame(message).into())?).await?)
     }
 

@@ -58,7 +58,7 @@ impl Files {
 
     /// Builds an archive without directory entries, which would reset modes and replace links to
     /// directories.
-    pub(super) fn to_tar(&self) -> Result<Vec<u8>> {
+    pub fn to_tar(&self) -> Result<Vec<u8>> {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let mut tar = tar::Builder::new(Vec::new());
         for (path, content) in &self.entries {

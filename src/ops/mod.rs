@@ -8,6 +8,7 @@ pub mod delete;
 pub mod doctor;
 pub mod engines;
 pub mod exec;
+pub mod expose;
 mod fault_rules;
 pub mod faults;
 pub mod images;

@@ -9,7 +9,7 @@ use super::images::TargetNodes;
 use super::transaction::Request;
 use crate::base::error::{Result, message};
 use crate::image::Progress;
-use crate::image::load::Images;
+use crate::image::load::{Images, are_served};
 use crate::node::Node;
 use crate::tasks::lifecycle::rollout;
 
@@ -30,7 +30,7 @@ pub struct Load<'a> {
 impl Load<'_> {
     pub async fn once(&self, images: Images<'_>) -> Result<()> {
         let loaded = self.load(images).await?;
-        self.warn_of_latest(&loaded.1);
+        self.warn_of_latest(&loaded).await?;
         self.roll_out(Ok(loaded)).await
     }
 
@@ -41,7 +41,7 @@ impl Load<'_> {
         let images = Images::Engine(references);
         let mut seen = self.ids(references).await?;
         let first = self.load(images).await?;
-        self.warn_of_latest(&first.1);
+        self.warn_of_latest(&first).await?;
         let mut loaded = Ok(first);
         loop {
             let round = async {
@@ -76,13 +76,16 @@ impl Load<'_> {
         }
     }
 
-    fn warn_of_latest(&self, names: &BTreeSet<String>) {
-        for name in names.iter().filter(|name| name.ends_with(":latest")) {
+    async fn warn_of_latest(&self, (nodes, names): &Loaded) -> Result<()> {
+        if let Some(name) = names.iter().find(|name| name.ends_with(":latest"))
+            && !are_served(nodes).await?
+        {
             self.request.executor.events.warn(format!(
-                "by default, pods pull {name} from a registry and ignore the loaded one; use another \
-                 tag, or set `imagePullPolicy: IfNotPresent`"
+                "by default, this cluster's pods pull {name} from a registry and ignore the loaded \
+                 one; use another tag, or set `imagePullPolicy: IfNotPresent`"
             ));
         }
+        Ok(())
     }
 
     /// Returns the images' IDs, or `None` while the engine lacks any of them.

@@ -4,7 +4,8 @@ use super::transaction::Request;
 use crate::base::error::{Hint, Result, WrapErr, eyre, unless_interrupted, with_cleanup};
 use crate::config::{ClusterSpec, Timer, Timers};
 use crate::engine::{ContainerSpec, Engine, Privileges, SOCKET, SOCKET_VARIABLE};
-use crate::node::Node;
+use crate::image::Agent;
+use crate::node::{Files, Node};
 use crate::provision::agent;
 use crate::state::watcher::{Settings, Sleep, Watcher};
 use crate::state::{Cluster, labels};
@@ -21,7 +22,7 @@ fn ensure_one_engine(spans_engines: bool) -> Result<()> {
 pub async fn check(engine: &Engine, spec: &ClusterSpec, timers: &Timers) -> Result<()> {
     if timers.any_is_on() {
         ensure_one_engine(spec.spans_engines())?;
-        agent::find(engine).await?;
+        agent::find(engine).await.wrap_err("cannot turn on sleep or `ttl`")?;
     }
     Ok(())
 }
@@ -105,7 +106,7 @@ pub(super) async fn post(cluster: &Cluster, settings: &Settings) -> Result<Watch
         image: cluster.any_image().await?,
         labels: labels.map(|(key, value)| (key.to_owned(), value)).into(),
         env: vec![("DOCKER_HOST".into(), format!("unix://{SOCKET}"))],
-        entrypoint: Some(vec![agent::program(), "watch".into(), name.clone()]),
+        entrypoint: Some(vec![Agent::program(), "watch".into(), name.clone()]),
         stop_signal: Some("SIGTERM".into()),
         privileges: Privileges::Node,
         has_socket: true,
@@ -117,7 +118,7 @@ pub(super) async fn post(cluster: &Cluster, settings: &Settings) -> Result<Watch
     );
     let id = engine.create_container(&spec).await.hint(&socket)?;
     let start = async {
-        agent::copy(program, &Node::new(engine.clone(), id.clone(), &spec.name)).await?;
+        program.copy_to(&Node::new(engine.clone(), id.clone(), &spec.name), Files::new()).await?;
         let watcher = Watcher::find(engine, name).await?;
         let watcher = watcher.ok_or_else(|| eyre!("{} was removed", spec.name))?;
         watcher.start().await.hint(&socket)?;

@@ -123,7 +123,7 @@ fn params(common_name: &str, lifetime: Duration) -> CertificateParams {
     params
 }
 
-fn authority_params(name: &str, constraints: BasicConstraints) -> CertificateParams {
+pub(super) fn authority_params(name: &str, constraints: BasicConstraints) -> CertificateParams {
     let mut params = params(name, CA_LIFETIME);
     params.is_ca = IsCa::Ca(constraints);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);

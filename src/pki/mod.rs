@@ -3,7 +3,9 @@
 mod authority;
 mod der;
 mod keys;
+mod localhost;
 mod reissue;
+mod serving;
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -14,6 +16,7 @@ use x509_parser::pem::Pem;
 pub use authority::{Authority, self_signed};
 pub use keys::{RsaKey, bootstrap_token};
 pub use reissue::{OldAuthority, Reissuer, Roots};
+pub use serving::serving_files;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 

@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod available;
 pub mod claims;
+pub mod expose;
 pub mod failing;
 mod forecast;
 #[cfg(test)]

@@ -15,6 +15,8 @@ pub struct Loaded<'a> {
     pub names: &'a BTreeSet<String>,
     /// The images in each node that was loaded, by the name of its Node object.
     pub nodes: BTreeMap<&'a str, Inventory>,
+    /// Whether the nodes answer a pull with the loaded image.
+    pub are_served: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -55,9 +57,10 @@ impl Loaded<'_> {
             Some("it is paused")
         } else if spec["updateStrategy"]["type"] == "OnDelete" {
             Some("its update strategy is OnDelete, so delete its pods")
-        } else if self
-            .users(&spec["template"]["spec"])
-            .any(|(one, _)| one["imagePullPolicy"] == "Always")
+        } else if !self.are_served
+            && self
+                .users(&spec["template"]["spec"])
+                .any(|(one, _)| one["imagePullPolicy"] == "Always")
         {
             Some(
                 "it would pull the image from a registry; set its `imagePullPolicy` to IfNotPresent",
@@ -119,7 +122,8 @@ mod tests {
             spec["selector"] = json!({"matchLabels": {"app": "web"}});
             (Kind::Deployment, json!({"metadata": {"namespace": "a", "name": "web"}, "spec": spec}))
         });
-        let loaded = Loaded { names, nodes: [("worker", Inventory::parse(list))].into() };
+        let loaded =
+            Loaded { names, nodes: [("worker", Inventory::parse(list))].into(), are_served: false };
         let Rollout { restart, left, .. } = loaded.plan(workload.as_slice(), &[pod]);
         restart.iter().map(ToString::to_string).chain(left).collect()
     }

@@ -1,11 +1,14 @@
-//! The kubeconfig entry through which users reach a cluster.
+//! The kubeconfig entry and the CA with which users reach a cluster.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+use super::credentials::Authorities;
+use super::kubeadm_node::KubeadmNode;
 use crate::base::error::{Hint, Result, eyre};
 use crate::engine::Engine;
 use crate::kubeconfig::{self, Entry};
+use crate::pki::Authority;
 use crate::render::kubeadm::API_PORT;
 use crate::state::{Cluster, Group};
 
@@ -82,4 +85,11 @@ pub async fn refresh(engine: &Engine, cluster: &Cluster, file: Option<&Path>) ->
 async fn marked(engine: &Engine, cluster: &Cluster, internal: bool) -> Result<Entry> {
     let entry = entry(cluster, internal).await?;
     Ok(if cluster.is_ours() { entry.with_engine(&engine.facts().id) } else { entry })
+}
+
+/// Returns the certificate of the CA for names under `localhost`. The cluster need not run.
+pub async fn localhost_ca(cluster: &Cluster) -> Result<String> {
+    let plane = KubeadmNode::read(&cluster.spec().await?, &cluster.control_plane()?.node).await?;
+    let own = Authorities::read(&plane).await?.cluster.credential;
+    Ok(Authority::for_localhost(&own)?.credential.cert)
 }

@@ -1,18 +1,26 @@
-//! Copying the agent into the nodes that run its controllers. A cluster without such add-ons needs none.
+//! Copying the agent into the nodes that run its controllers. Few clusters need it in order to come up.
 
-use std::io::Seek;
-
-use tokio_util::io::ReaderStream;
-
-use super::node_files;
-use crate::base::error::{Result, WrapErr};
+use super::node_files::enable;
+use crate::base::error::{Result, WrapErr, message};
 use crate::config::{ClusterSpec, NodeSpec, Role};
 use crate::engine::Engine;
-use crate::image::Agent;
+use crate::image::{self, Agent};
 use crate::node::{Files, Node};
-use crate::render::paths::AGENT;
+use crate::pipeline::Events;
 
-const ANNOUNCE_UNIT: &str = "kindrs-announce.service";
+macro_rules! unit {
+    ($name:literal) => {
+        ($name, include_str!(concat!("../../templates/node/", $name)))
+    };
+}
+
+/// What a node has been through before its container.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Past {
+    None,
+    /// It may have loaded images to serve, or an exposure to withdraw.
+    Inherited,
+}
 
 fn is_needed(spec: &ClusterSpec, node: &NodeSpec) -> bool {
     spec.networking.load_balancer || (spec.extras.metrics && node.role == Role::ControlPlane)
@@ -20,50 +28,42 @@ fn is_needed(spec: &ClusterSpec, node: &NodeSpec) -> bool {
 
 pub async fn find(engine: &Engine) -> Result<Agent> {
     let found = Agent::find(None, &engine.facts().arch).await;
-    found.wrap_err("`loadBalancer`, `metrics`, sleep and `ttl` run a copy of kindrs in containers")
+    found.wrap_err("this needs a copy of kindrs in the cluster's containers")
 }
 
 /// Refuses a spec that needs the agent, if this machine has none for the engine.
-pub async fn check(spec: &ClusterSpec, engine: &Engine) -> Result<()> {
+pub async fn check(spec: &ClusterSpec, engine: &Engine, events: &Events) -> Result<()> {
     if spec.nodes.iter().any(|node| is_needed(spec, node)) {
-        find(engine).await?;
+        find(engine).await.wrap_err("cannot turn on `loadBalancer` or `metrics`")?;
+    } else if spec.extras.ingress.is_some()
+        && let Err(error) = find(engine).await
+    {
+        events.warn(format!("Ingresses get no certificates: {}", message(&error)));
     }
     Ok(())
 }
 
-/// Gives a node the agent and its units, if the spec needs them there.
-pub async fn install(spec: &ClusterSpec, node: &Node) -> Result<()> {
-    if !is_needed(spec, spec.get(node.name())?) {
-        return Ok(());
-    }
-    copy(find(node.engine()).await?, node).await?;
-    let unit = include_str!("../../templates/node/kindrs-announce.service");
-    let files = Files::new().file(format!("/etc/systemd/system/{ANNOUNCE_UNIT}"), 0o644, unit);
-    node.write(&node_files::enable(files, ANNOUNCE_UNIT)).await
-}
-
-/// Returns the path of the program that runs the agent in a container.
-pub fn program() -> String {
-    format!("{AGENT}/run")
-}
-
-pub async fn copy(agent: Agent, node: &Node) -> Result<()> {
-    let pack = move || {
-        let mut tar = tar::Builder::new(tempfile::tempfile()?);
-        for (name, source) in &agent.files {
-            let mut header = tar::Header::new_gnu();
-            let file = std::fs::File::open(source)?;
-            header.set_size(file.metadata()?.len());
-            header.set_mode(0o755);
-            header.set_uid(0);
-            header.set_gid(0);
-            tar.append_data(&mut header, format!("{}/{name}", &AGENT[1..]), file)?;
-        }
-        let mut file = tar.into_inner()?;
-        file.rewind().map(|()| file)
+/// Gives a node the agent and its units, if it has work for them.
+pub async fn install(spec: &ClusterSpec, node: &Node, past: Past) -> Result<()> {
+    let own = spec.get(node.name())?;
+    let is_plane = own.role == Role::ControlPlane;
+    let lacks_storage =
+        is_plane && !image::is_ours(&node.engine().inspect(node.id()).await?.labels);
+    let is_useful =
+        past == Past::Inherited || lacks_storage || (is_plane && spec.extras.ingress.is_some());
+    let agent = match is_needed(spec, own) {
+        true => Some(find(node.engine()).await?),
+        false if is_useful => find(node.engine()).await.ok(),
+        false => None,
     };
-    let tar = tokio::fs::File::from_std(tokio::task::spawn_blocking(pack).await??);
-    node.engine().upload(node.id(), "/", ReaderStream::with_capacity(tar, 1 << 20)).await?;
-    let script = include_str!("../../templates/node/agent");
-    node.write(&Files::new().file(program(), 0o755, script)).await
+    let Some(agent) = agent else { return Ok(()) };
+    let units = [
+        Some(unit!("kindrs-announce.service")),
+        is_plane.then_some(unit!("kindrs-localhost.service")),
+        lacks_storage.then_some(unit!("kindrs-storage.service")),
+    ];
+    let add = |files: Files, (unit, text): (&str, &str)| {
+        enable(files.file(format!("/etc/systemd/system/{unit}"), 0o644, text), unit)
+    };
+    agent.copy_to(node, units.into_iter().flatten().fold(Files::new(), add)).await
 }

@@ -1,7 +1,7 @@
 //! Making and starting a container of a cluster. Every node and load balancer comes from here.
 
 use super::containers::{self, Draft, Placement};
-use super::{Env, agent};
+use super::{Env, agent, loopback_proxy};
 use crate::base::error::{self, Hint, Result};
 use crate::config::ClusterSpec;
 use crate::engine::{Engine, NameInUse, Network, PortInUse};
@@ -36,7 +36,7 @@ pub trait Contents {
 pub struct Site<'a> {
     env: &'a Env,
     spec: &'a ClusterSpec,
-    host: HostSettings,
+    pub host: HostSettings,
     pub network: Network,
 }
 
@@ -50,9 +50,10 @@ pub struct Unstarted<'c, C: Contents> {
 
 impl<'a> Site<'a> {
     /// Makes the network if it is missing.
-    pub async fn open(env: &'a Env, spec: &'a ClusterSpec, host: HostSettings) -> Result<Self> {
-        agent::check(spec, &env.engine).await?;
+    pub async fn open(env: &'a Env, spec: &'a ClusterSpec, mut host: HostSettings) -> Result<Self> {
+        agent::check(spec, &env.engine, env.events()).await?;
         let network = containers::network(env, spec, &host).await?;
+        Box::pin(loopback_proxy::reach(env, spec, &mut host, &network)).await?;
         Ok(Self { env, spec, host, network })
     }
 

@@ -16,6 +16,7 @@ pub mod images;
 pub mod kubeadm_node;
 pub mod kubelet;
 pub mod launch;
+mod loopback_proxy;
 pub mod new_nodes;
 pub mod node_files;
 pub mod probe;

@@ -255,7 +255,8 @@ impl Contents for NewNodes<'_> {
         };
         let machine = KubeadmNode::new(self.spec, &node.reusing_execs(), version)?;
         machine.node.write(&self.own_files(&machine).await?).await?;
-        agent::install(self.spec, node).await?;
+        let past = if self.brings_state() { agent::Past::Inherited } else { agent::Past::None };
+        agent::install(self.spec, node, past).await?;
         for extension in &self.extensions {
             extension.fill_last(&machine).await?;
         }

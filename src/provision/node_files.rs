@@ -15,17 +15,21 @@ macro_rules! template {
     };
 }
 
-const SUPPORT_FILES: [(&str, u32, &str); 16] = [
+const SUPPORT_FILES: [(&str, u32, &str); 20] = [
     template!("/sbin/init", 0o755, "init"),
     template!(CHECK, 0o755, "check"),
     template!(LIFECYCLE, 0o755, "lifecycle"),
     template!("/kind/kindrs/lifecycle.d/address.sh", 0o644, "lifecycle.d/address.sh"),
     template!("/kind/kindrs/lifecycle.d/halt.sh", 0o644, "lifecycle.d/halt.sh"),
+    template!("/kind/kindrs/lifecycle.d/host.sh", 0o644, "lifecycle.d/host.sh"),
+    template!("/kind/kindrs/lifecycle.d/images.sh", 0o644, "lifecycle.d/images.sh"),
     template!("/kind/kindrs/lifecycle.d/kubelet.sh", 0o644, "lifecycle.d/kubelet.sh"),
     template!("/kind/kindrs/lifecycle.d/network.sh", 0o644, "lifecycle.d/network.sh"),
     template!("/kind/kindrs/lifecycle.d/system.sh", 0o644, "lifecycle.d/system.sh"),
     template!("/kind/kindrs/pod-range", 0o755, "pod-range"),
     template!("/kind/kindrs/shims/containerd-shim-runc-v2", 0o755, "shim"),
+    template!("/etc/systemd/system/kindrs-images.service", 0o644, "kindrs-images.service"),
+    template!("/etc/systemd/system/kindrs-images.socket", 0o644, "kindrs-images.socket"),
     template!("/etc/systemd/system/kindrs-node.service", 0o644, "kindrs-node.service"),
     template!("/etc/systemd/system/kindrs-pod-range.service", 0o644, "kindrs-pod-range.service"),
     template!("/etc/systemd/system/kubelet.service.d/20-kindrs.conf", 0o644, "kubelet.conf"),
@@ -56,7 +60,9 @@ pub fn support_files(node: &Node) -> Files {
     let files = SUPPORT_FILES.into_iter().fold(Files::new(), copy);
     let files = ["kindrs-node.service", "kindrs-pod-range.service"].into_iter().fold(files, enable);
     let files = HOST_WIDE.iter().fold(files, |files, path| files.symlink(path, "/dev/null"));
-    if node.engine().facts().cgroup_v2 {
+    let facts = node.engine().facts();
+    let files = files.file("/kind/kindrs/in-vm", 0o644, if facts.in_vm { "yes\n" } else { "" });
+    if facts.cgroup_v2 {
         return files;
     }
     let unit = include_str!("../../templates/node/kindrs-devices.service");

@@ -142,8 +142,10 @@ pub fn config_readers() -> [Value; 2] {
 }
 
 /// local-path-provisioner makes `hostPath` volumes unless told otherwise, and `fsGroup` skips those.
+/// The agent lets them grow.
 pub fn ask_for_local_volumes(object: &mut Value) {
     if object["kind"] == "StorageClass" && object["provisioner"] == PROVISIONER {
+        object["allowVolumeExpansion"] = json!(true);
         let kind = &mut object["metadata"]["annotations"]["defaultVolumeType"];
         if kind.is_null() {
             *kind = json!("local");

@@ -1,6 +1,11 @@
-//! haproxy's configs: for the load balancer, a node's own API proxy, a published port, and `doctor`.
+//! haproxy's configs: for the load balancer, a node's own API proxy, a published port, the way to the
+//! user's proxy, and `doctor`.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
 
 use askama::Template;
+use ipnet::IpNet;
 
 use super::FileSet;
 use super::closed_api::ClosedApi;
@@ -46,6 +51,13 @@ struct OverlayCheck<'a> {
 }
 
 #[derive(Template)]
+#[template(path = "proxy-relay.cfg", escape = "none")]
+struct ProxyRelay<'a> {
+    routes: &'a BTreeMap<SocketAddr, SocketAddr>,
+    subnets: &'a [IpNet],
+}
+
+#[derive(Template)]
 #[template(path = "api-proxy.yml", escape = "none")]
 struct ApiProxyPod;
 
@@ -81,6 +93,11 @@ pub fn port(spec: &ClusterSpec, roles: &[Role], port: u16) -> Result<String> {
     let nodes = spec.nodes.iter().filter(|node| roles.contains(&node.role));
     Ok(Port { nodes: nodes.map(|node| node.name.as_str()).collect(), port, ipv6, prefer }
         .render()?)
+}
+
+/// Forwards from each key to its value, for callers in these subnets.
+pub fn proxy_relay(routes: &BTreeMap<SocketAddr, SocketAddr>, subnets: &[IpNet]) -> Result<String> {
+    Ok(ProxyRelay { routes, subnets }.render()?)
 }
 
 /// Answers its peers, and logs `peers/NAME succeeded` for each that answers it.

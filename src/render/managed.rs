@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::paths::{SERVICE_ADDRESSES, TRUSTED_CAS};
-use super::{FileSet, haproxy, lines, optional, registries};
+use super::paths::{LOCALHOST_ZONE, SERVICE_ADDRESSES, TRUSTED_CAS};
+use super::{FileSet, haproxy, lines, optional, registries, zones};
 use crate::base::error::{Hint, Result, eyre};
 use crate::config::{ClusterSpec, NodeSpec, Role};
 
@@ -16,6 +16,9 @@ pub fn files(spec: &ClusterSpec, node: &NodeSpec) -> Result<FileSet> {
     wanted.extend(haproxy::api_proxy_files(spec, node)?);
     if extras.metrics && node.role == Role::ControlPlane {
         wanted.extend(optional::metrics_files());
+    }
+    if extras.ingress.is_some() {
+        wanted.insert(LOCALHOST_ZONE.into(), (0o644, zones::localhost(spec, node).into()));
     }
     if let Some(addresses) = service_addresses(spec) {
         wanted.insert(SERVICE_ADDRESSES.into(), (0o644, addresses.into()));

@@ -21,6 +21,7 @@ pub mod registries;
 pub mod stored;
 mod texts;
 pub mod volumes;
+pub mod zones;
 
 use std::collections::BTreeMap;
 

@@ -11,6 +11,11 @@ use crate::config::Extras;
 
 /// The name under which nodes know whichever Traefik image the engine has.
 pub const TRAEFIK_IMAGE: &str = "kindrs.local/traefik:local";
+/// The Service to which names under `localhost` lead in pods. It has the host's ports too.
+pub const LOCALHOST_SERVICE: &str = "traefik-localhost";
+/// The directory of a control plane in which Traefik finds its certificate.
+pub const TRAEFIK_FILES: &str = "/run/kindrs-traefik";
+pub const TRAEFIK_USER: u32 = 65532;
 /// The label that tells these objects from the user's objects of the same name.
 pub const OWNER: (&str, &str) = ("app.kubernetes.io/managed-by", "kindrs");
 pub const METRICS_UNIT: &str = "/etc/systemd/system/kindrs-metrics.service";

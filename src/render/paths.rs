@@ -58,6 +58,15 @@ pub const LIMITS: &str = "/kind/kindrs/limits";
 /// The addresses for Services, one on a line. `announce` runs while this exists.
 pub const SERVICE_ADDRESSES: &str = "/kind/kindrs/service-addresses";
 
+/// The zones that CoreDNS serves from its node, each as `db.<name>`.
+pub const ZONES: &str = "/kind/kindrs/zones";
+/// The zone that leads pods to the Ingresses. `localhost` runs while this exists.
+pub const LOCALHOST_ZONE: &str = "/kind/kindrs/zones/db.localhost";
+/// While this exists, the agent answers the kubelet's pulls of loaded images.
+pub const SERVES_LOADED: &str = "/kind/kindrs/serves-loaded";
+/// The directory with a file for each exposure that this node has not withdrawn yet.
+pub const EXPOSURES: &str = "/kind/kindrs/exposures";
+
 /// The start time of the container's run that `fault crash` has ended.
 pub const CRASHED: &str = "/kind/kindrs/crashed";
 

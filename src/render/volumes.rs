@@ -60,8 +60,7 @@ impl FromStr for Directory {
     type Err = &'static str;
 
     fn from_str(path: &str) -> Result<Self, Self::Err> {
-        // Helpers that an earlier provisioner started have only the name.
-        let (parent, name) = path.rsplit_once('/').unwrap_or((LOCAL, path));
+        let (parent, name) = path.rsplit_once('/').unwrap_or_default();
         let root = [Root::Local, Root::Shared].into_iter().find(|root| root.path() == parent);
         let root = root.filter(|_| name.starts_with("pvc-"));
         let root =

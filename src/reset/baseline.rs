@@ -1,13 +1,16 @@
 //! Making a cluster's present state its baseline.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 
 use super::nodes;
 use super::store::{Store, Unsupported};
 use crate::addons::ports;
+use crate::base::deadline;
 use crate::base::error::{Hint, Result, eyre};
+use crate::plan::expose;
 use crate::plan::reset::{self, NodeRecord, Record, Survey, Volumes};
 use crate::state::Cluster;
 
@@ -35,7 +38,7 @@ pub async fn take(cluster: Cluster, extent: Extent) -> Result<()> {
     let store = Store::open(cluster).await?;
     let id = format!("{:016x}", rand::random::<u64>());
 
-    let (mut revision, mut objects) = store.live().await?;
+    let (mut revision, mut objects) = unexposed(&store).await?;
     reset::check_readable(&objects).map_err(Unsupported)?;
     let (volumes, users) = reset::to_copy(&objects, &surveys);
     let held = nodes::hold(cluster, &users).await?;
@@ -71,4 +74,20 @@ fn node_records(surveys: &[Survey], copied: &Volumes) -> BTreeMap<String, NodeRe
         (node.clone(), NodeRecord { copied, directories: directories.clone() })
     };
     surveys.iter().map(one).collect()
+}
+
+/// A reset would bring back a Service that leads nowhere. A clone drops its parent's exposures as it starts.
+async fn unexposed(store: &Store) -> Result<(u64, BTreeMap<String, Vec<u8>>)> {
+    let end = Instant::now() + deadline::secs(3);
+    loop {
+        match store.live().await? {
+            live if !expose::is_among(&live.1) => return Ok(live),
+            _ if Instant::now() < end => tokio::time::sleep(Duration::from_millis(100)).await,
+            _ => {
+                return Err(
+                    eyre!("a Service leads to a program outside").hint("end `kindrs expose` first")
+                );
+            }
+        }
+    }
 }

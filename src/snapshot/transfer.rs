@@ -58,7 +58,8 @@ async fn content(
 async fn needs_images(engine: &Engine, manifest: &Manifest) -> Result<bool> {
     let mut has_ours = false;
     for pin in manifest.pins() {
-        has_ours |= engine.inspect_image(&pin).await?.is_some_and(|own| image::is_ours(&own));
+        has_ours |=
+            engine.inspect_image(&pin).await?.is_some_and(|own| image::is_ours(&own.labels));
     }
     Ok(has_ours || manifest.setup.is_none())
 }

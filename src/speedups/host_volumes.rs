@@ -14,7 +14,7 @@ use super::speedup::About;
 use crate::base::error::{Report, Result, message};
 use crate::base::verbose;
 use crate::plan::available::text;
-use crate::plan::volumes::{SELECTED_NODE, awaited_volume, demand};
+use crate::plan::volumes::{SELECTED_NODE, awaited_volume, data_source, demand};
 use crate::provision::Env;
 use crate::provision::existing::Existing;
 use crate::render::volumes::{Directory, Root};
@@ -96,6 +96,7 @@ impl Addon {
             volume["metadata"]["finalizers"] = json!([]);
         }
         let is_plain = place.directory.root == Root::Local
+            && data_source(claim).is_none()
             && self.has_default_class()
             && self.deployment["metadata"]["generation"] == 1
             && (self.is_ours() || self.config.as_ref().is_some_and(is_default_config));
@@ -184,6 +185,7 @@ mod tests {
             json!({"claim": {"metadata": {"annotations": null}}}),
             json!({"claim": {"spec": {"storageClassName": "other"}}}),
             json!({"claim": {"spec": {"accessModes": ["ReadWriteMany"]}}}),
+            json!({"claim": {"spec": {"dataSourceRef": {"kind": "PersistentVolumeClaim", "name": "a"}}}}),
             json!({"claim": {"spec": {"volumeMode": "Block"}}}),
             json!({"claim": {"spec": {"volumeName": "by-hand"}}}),
         ] {

@@ -168,7 +168,7 @@ pub async fn is_worth_preparing(engine: &Engine, name: &str) -> Result<Option<Im
     if engine.facts().podman || engine.facts().rootless {
         return Ok(None);
     }
-    Ok(engine.inspect_image(name).await?.filter(|found| !image::is_ours(found)))
+    Ok(engine.inspect_image(name).await?.filter(|found| !image::is_ours(&found.labels)))
 }
 
 impl Prepared {

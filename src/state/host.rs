@@ -6,7 +6,7 @@ use super::roster::Roster;
 use super::shared;
 use crate::config::ClusterSpec;
 use crate::engine::{Container, Engine, Proxies};
-use crate::render::registries;
+use crate::render::{registries, zones};
 
 pub const NETWORK_VARIABLE: &str = "KIND_EXPERIMENTAL_DOCKER_NETWORK";
 const PODMAN_NETWORK_VARIABLE: &str = "KIND_EXPERIMENTAL_PODMAN_NETWORK";
@@ -76,6 +76,10 @@ impl HostSettings {
         Self { shared_volume: Some(shared::fresh_name()), ..self }
     }
 
+    pub fn proxy_urls(&mut self) -> impl Iterator<Item = &mut String> {
+        self.proxies.http_proxy.iter_mut().chain(&mut self.proxies.https_proxy)
+    }
+
     /// Returns the proxy variables for a container that only makes outgoing calls.
     pub fn proxy_env(&self) -> Vec<(String, String)> {
         let Proxies { http_proxy, https_proxy, no_proxy } = &self.proxies;
@@ -104,7 +108,7 @@ impl HostSettings {
         direct.extend(spec.nodes.iter().map(|node| node.name.clone()));
         // A cluster may grow one.
         direct.push(spec.load_balancer_name());
-        direct.push(registries::DOMAIN.to_owned());
+        direct.extend([registries::DOMAIN, zones::HOST_NAME].map(String::from));
         direct.extend([".svc", ".svc.cluster", ".svc.cluster.local"].map(String::from));
         let mut seen = std::collections::HashSet::new();
         direct.retain(|item| seen.insert(item.clone()));

@@ -15,7 +15,8 @@ use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::{Env, agent, node_files};
 use crate::render::optional::METRICS_UNIT;
 use crate::render::paths::{
-    API_PROXY_CONFIG, CONTAINERD_CONFIG, LIFECYCLE, REGISTRY_LOGINS, SERVICE_ADDRESSES, TRUSTED_CAS,
+    API_PROXY_CONFIG, CONTAINERD_CONFIG, LIFECYCLE, LOCALHOST_ZONE, REGISTRY_LOGINS,
+    SERVICE_ADDRESSES, TRUSTED_CAS,
 };
 use crate::render::{FileSet, containerd, managed, marks, registries};
 
@@ -26,10 +27,15 @@ const FOLLOW_UPS: [(&str, &[&str]); 8] = [
     (TRUSTED_CAS, &["systemctl", "restart", "containerd"]),
     (REGISTRY_LOGINS, &["systemctl", "restart", "kubelet"]),
     (API_PROXY_CONFIG, &script!("reload-api-proxy")),
-    (SERVICE_ADDRESSES, &["systemctl", "daemon-reload"]),
-    (SERVICE_ADDRESSES, &["systemctl", "restart", "kindrs-announce"]),
-    (METRICS_UNIT, &script!("switch-metrics")),
+    (SERVICE_ADDRESSES, &switch("kindrs-announce")),
+    (METRICS_UNIT, &switch("kindrs-metrics")),
+    (LOCALHOST_ZONE, &switch("kindrs-localhost")),
 ];
+
+const fn switch(unit: &str) -> [&str; 5] {
+    let [shell, flag, text, name] = script!("switch-unit");
+    [shell, flag, text, name, unit]
+}
 
 pub fn task<'a>() -> Task<'a> {
     Task::new("commit", "Updating labels, taints and files").within(600)
@@ -103,8 +109,8 @@ pub async fn files(
         if registries::all(&before.extras).is_empty() {
             registries::check_containerd(after, &node.read_from_image(CONTAINERD_CONFIG).await?)?;
         }
-        if is.contains_key(SERVICE_ADDRESSES) || is.contains_key(METRICS_UNIT) {
-            agent::install(after, node).await?;
+        if [SERVICE_ADDRESSES, METRICS_UNIT, LOCALHOST_ZONE].iter().any(|it| is.contains_key(*it)) {
+            agent::install(after, node, agent::Past::None).await?;
         }
         if existing.is_running(node.name()) {
             update(node, is, gone).await

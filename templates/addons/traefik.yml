@@ -49,6 +49,14 @@ spec:
   selector: {k8s-app: traefik}
   ports: [{name: http, port: 80}, {name: https, port: 443}]
 ---
+apiVersion: v1
+kind: Service
+metadata: {name: {{ self::LOCALHOST_SERVICE }}, namespace: kube-system}
+spec:
+  ipFamilyPolicy: PreferDualStack
+  selector: {k8s-app: traefik}
+  ports: [{name: port-80, port: 80}, {name: port-443, port: 443}]
+---
 # On the control planes: a cluster always has one, and workers need not load the image.
 apiVersion: apps/v1
 kind: DaemonSet
@@ -67,10 +75,13 @@ spec:
       terminationGracePeriodSeconds: 3
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
+        runAsUser: {{ self::TRAEFIK_USER }}
         seccompProfile: {type: RuntimeDefault}
         # A Gateway's listeners name these very ports, and people write 80 and 443 there.
         sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "80"}]
+      volumes:
+        - name: certificate
+          hostPath: {path: {{ self::TRAEFIK_FILES }}, type: DirectoryOrCreate}
       containers:
         - name: traefik
           image: {{ image|json }}
@@ -98,6 +109,8 @@ spec:
             - --providers.kubernetesingress.ingressendpoint.hostname=localhost
             # It waits for the Gateway API's CRDs, whenever they come.
             - --providers.kubernetesgateway.statusaddress.hostname=localhost
+            - --providers.file.directory=/certificate
+          volumeMounts: [{name: certificate, mountPath: /certificate, readOnly: true}]
           readinessProbe:
             httpGet: {path: /ping, port: 8080}
             periodSeconds: 1

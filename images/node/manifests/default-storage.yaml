@@ -26,6 +26,9 @@ rules:
     resources: [persistentvolumeclaims]
     verbs: [list, watch, patch]
   - apiGroups: [""]
+    resources: [persistentvolumeclaims/status]
+    verbs: [patch]
+  - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [storage.k8s.io]
@@ -121,6 +124,7 @@ metadata:
 provisioner: rancher.io/local-path
 volumeBindingMode: WaitForFirstConsumer
 reclaimPolicy: Delete
+allowVolumeExpansion: true
 ---
 # This image's CoreDNS 1.8.4 refuses the `disable` lines in the cache block of kubeadm's Corefile.
 # They keep the cluster's own names out of the cache, so this one has no cache.

@@ -1,25 +1,20 @@
 //! Every node's part: answering for the addresses of the Services that name it.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr, SocketAddrV6, UdpSocket};
 
 use ipnet::IpNet;
-use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{Api, Client};
+use socket2::{Domain, Protocol, Socket, Type};
 
 use super::plan::{Balanced, Block};
 use crate::agent::backoff::Backoff;
 use crate::agent::mirror::Mirror;
-use crate::agent::program;
-use crate::base::error::{Result, eyre};
+use crate::agent::{api, program};
+use crate::base::error::Result;
 
 pub async fn run(client: Client, block: &Block) -> Result<()> {
     let mut backoff = Backoff::default();
-    let node = loop {
-        match node_name(&client).await {
-            Ok(name) => break name,
-            Err(error) => backoff.fail(error).await,
-        }
-    };
+    let node = api::node_name(&client).await;
     let mut services = Mirror::watch(Api::all(client), Balanced::view);
     loop {
         let own = services
@@ -32,30 +27,18 @@ pub async fn run(client: Client, block: &Block) -> Result<()> {
     }
 }
 
-/// A patch may have given the Node another name than the container's.
-async fn node_name(client: &Client) -> Result<String> {
-    let review =
-        Api::all(client.clone()).create(&Default::default(), &SelfSubjectReview::default()).await?;
-    let user = review.status.and_then(|status| status.user_info?.username).unwrap_or_default();
-    user.strip_prefix("system:node:").map(str::to_owned).ok_or_else(|| eyre!("{user:?} is no node"))
-}
-
 /// Leaves the node with these addresses, and no others of the block.
 pub async fn set_addresses(block: &Block, wanted: &[IpAddr]) -> Result<()> {
-    let listing = program::run("ip", &["-brief", "address", "show", "dev", "eth0"], "").await?;
-    let nets = listing.split_whitespace().filter_map(|word| word.parse::<IpNet>().ok());
-    let present: Vec<_> = nets.map(|net| net.addr()).collect();
+    let present: Vec<_> = program::own_addresses().await?.iter().map(IpNet::addr).collect();
     let mut commands = String::new();
     let mut new = Vec::new();
     for &address in &block.pool {
         let net = IpNet::from(address);
         match (wanted.contains(&address), present.contains(&address)) {
-            // Without a preferred lifetime, it is never the source of the node's own connections.
-            (true, false) if address.is_ipv6() => {
-                commands += &format!("address add {net} dev eth0 nodad preferred_lft 0\n")
-            }
             (true, false) => {
-                commands += &format!("address add {net} dev eth0\n");
+                // Without a preferred lifetime, it is never the source of the node's own connections.
+                let flags = if address.is_ipv6() { "nodad preferred_lft 0" } else { "" };
+                commands += &format!("address add {net} dev eth0 {flags}\n");
                 new.push(address);
             }
             (false, true) => commands += &format!("address delete {net} dev eth0\n"),
@@ -66,7 +49,10 @@ pub async fn set_addresses(block: &Block, wanted: &[IpAddr]) -> Result<()> {
         program::run("ip", &["-force", "-batch", "-"], &commands).await?;
     }
     for address in new {
-        advertise(address, block.spare).await?;
+        match address {
+            IpAddr::V4(_) => advertise(address, block.spare).await?,
+            IpAddr::V6(address) => advertise_v6(address)?,
+        }
     }
     Ok(())
 }
@@ -76,5 +62,19 @@ async fn advertise(address: IpAddr, spare: IpAddr) -> Result<()> {
     // Only one question for an address can be open.
     program::run("ip", &["neighbour", "flush", "to", &spare.to_string()], "").await?;
     UdpSocket::bind((address, 0))?.send_to(&[], (spare, 9))?;
+    Ok(())
+}
+
+/// Sends the unsolicited neighbour advertisement of RFC 4861, which the kernel leaves out under `nodad`.
+fn advertise_v6(address: Ipv6Addr) -> Result<()> {
+    const FROM_A_ROUTER_AND_OVERRIDING: u8 = 0xa0;
+    let link = |field: &str| std::fs::read_to_string(format!("/sys/class/net/eth0/{field}"));
+    let hardware = hex::decode(link("address")?.trim().replace(':', ""))?;
+    let head = [136, 0, 0, 0, FROM_A_ROUTER_AND_OVERRIDING, 0, 0, 0];
+    let message = [&head[..], &address.octets(), &[2, 1], &hardware].concat();
+    let socket = Socket::new(Domain::IPV6, Type::RAW, Some(Protocol::ICMPV6))?;
+    socket.set_multicast_hops_v6(255)?;
+    let all_nodes = SocketAddrV6::new("ff02::1".parse()?, 0, 0, link("ifindex")?.trim().parse()?);
+    socket.send_to(&message, &all_nodes.into())?;
     Ok(())
 }

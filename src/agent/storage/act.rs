@@ -2,17 +2,17 @@
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::{Node, PersistentVolume, PersistentVolumeClaim, Pod};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::job::Job;
-use super::objects::{Progress, typed};
+use super::objects::{Job, Progress, placeholder, typed};
 use super::plan::{Step, Warning};
-use crate::base::error::{Result, WrapErr, combine, ensure};
-use crate::plan::volumes::SELECTED_NODE;
-use crate::render::volumes::{FINALIZER, PROVISIONER, Place};
+use crate::base::error::{Result, WrapErr, bail, combine, ensure};
+use crate::plan::volumes::{SELECTED_NODE, STORAGE_NAMESPACE, bound_volume};
+use crate::render::volumes::{Directory, FINALIZER, PROVISIONED_BY, Place};
 
 const STEPS_AT_ONCE: usize = 8;
 /// The API server refuses an event with a note of more than 1024 bytes.
@@ -20,6 +20,7 @@ const NOTE_LIMIT: usize = 1000;
 
 pub struct Provisioner {
     client: Client,
+    name: &'static str,
     nodes: Api<Node>,
     volumes: Api<PersistentVolume>,
     helpers: Api<Pod>,
@@ -30,12 +31,13 @@ pub struct Provisioner {
 }
 
 impl Provisioner {
-    pub fn new(client: Client, helper_image: String) -> Self {
+    pub fn new(client: Client, name: &'static str, helper_image: String) -> Self {
         Self {
             nodes: Api::all(client.clone()),
             volumes: Api::all(client.clone()),
-            helpers: Api::default_namespaced(client.clone()),
-            events: Recorder::new(client.clone(), PROVISIONER.into()),
+            helpers: Api::namespaced(client.clone(), STORAGE_NAMESPACE),
+            events: Recorder::new(client.clone(), name.into()),
+            name,
             client,
             helper_image,
             warned: Vec::new(),
@@ -59,19 +61,24 @@ impl Provisioner {
 
     async fn step(&self, step: &Step<'_>) -> Result<()> {
         match step {
-            Step::Prepare(claim, place) => match self.nodes.get_opt(&place.node).await? {
-                Some(_) => self.start_helper(Job::Create, place).await,
-                None => self.reschedule(claim).await,
+            Step::Prepare(claim, place, source) => match self.nodes.get_opt(&place.node).await? {
+                Some(_) => self.start_helper(Job::Create, place, source.as_ref()).await,
+                None if claim.annotations().get(SELECTED_NODE) == Some(&place.node) => {
+                    self.reschedule(claim).await
+                }
+                None => bail!("{} needs the node {}, which is gone", claim.name_any(), place.node),
             },
+            Step::Reserve(name) => self.create_volume(&placeholder(name)?).await,
+            Step::Grow(claim, size) => self.grow(claim, size).await,
             Step::CreateVolume(claim, class, place) => {
                 let node = self.nodes.get(&place.node).await?;
-                let volume = typed(&place.volume_for(claim, class, &node))?;
-                let created = self.volumes.create(&PostParams::default(), &volume).await;
-                log_write(created, format!("create the volume {}", place.volume))
+                let mut volume = place.volume_for(claim, class, &node);
+                volume["metadata"]["annotations"][PROVISIONED_BY] = self.name.into();
+                self.create_volume(&typed(&volume)?).await
             }
             Step::Reclaim(volume, place) => {
                 match (self.nodes.get_opt(&place.node).await?, volume) {
-                    (Some(_), _) => self.start_helper(Job::Remove, place).await,
+                    (Some(_), _) => self.start_helper(Job::Remove, place, None).await,
                     // The directory went with its node.
                     (None, Some(volume)) => self.delete_volume(volume).await,
                     (None, None) => self.delete_helper(Job::Create, place).await,
@@ -90,8 +97,34 @@ impl Provisioner {
         }
     }
 
-    async fn start_helper(&self, job: Job, place: &Place) -> Result<()> {
-        let pod = place.helper_pod(job, &self.helper_image)?;
+    async fn create_volume(&self, volume: &PersistentVolume) -> Result<()> {
+        let created = self.volumes.create(&PostParams::default(), volume).await;
+        log_write(created, format!("create the volume {}", volume.name_any()))
+    }
+
+    /// The claim comes last, as it tells that there is something to do.
+    async fn grow(&self, claim: &PersistentVolumeClaim, size: &Quantity) -> Result<()> {
+        let patch = |part: &str| Patch::Merge(json!({ part: { "capacity": { "storage": size } } }));
+        let params = PatchParams::default();
+        let volume = bound_volume(claim).unwrap_or_default();
+        let patched = self.volumes.patch(volume, &params, &patch("spec")).await;
+        log_write(patched, format!("grow the volume {volume}"))?;
+        let name = claim.name_any();
+        let patched = self.claims(claim).patch_status(&name, &params, &patch("status")).await;
+        log_write(patched, format!("grow the claim {name}"))
+    }
+
+    fn claims(&self, beside: &PersistentVolumeClaim) -> Api<PersistentVolumeClaim> {
+        Api::namespaced(self.client.clone(), &beside.namespace().unwrap_or_default())
+    }
+
+    async fn start_helper(
+        &self,
+        job: Job,
+        place: &Place,
+        source: Option<&Directory>,
+    ) -> Result<()> {
+        let pod = place.helper_pod(job, source, self.name, &self.helper_image)?;
         let created = self.helpers.create(&PostParams::default(), &pod).await;
         log_write(created, format!("start the pod {} on {}", pod.name_any(), place.node))
     }
@@ -117,9 +150,9 @@ impl Provisioner {
     async fn reschedule(&self, claim: &PersistentVolumeClaim) -> Result<()> {
         let namespace = claim.namespace().unwrap_or_default();
         let name = claim.name_any();
-        let claims = Api::<PersistentVolumeClaim>::namespaced(self.client.clone(), &namespace);
         let patch = json!({ "metadata": { "annotations": { SELECTED_NODE: null } } });
-        let patched = claims.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
+        let patched =
+            self.claims(claim).patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await;
         log_write(patched, format!("hand the claim {namespace}/{name} back to the scheduler"))
     }
 

@@ -1,27 +1,72 @@
-//! The helper pods that the provisioner makes, and how it reads them and its volumes back.
+//! The objects that the provisioner makes, and how it reads them and its volumes back.
 
-use clap::ValueEnum;
 use k8s_openapi::api::core::v1::{PersistentVolume, Pod};
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::job::Job;
 use crate::base::error::Result;
-use crate::render::volumes::{NODE, PROVISIONED_BY, PROVISIONER, Place, Root};
+use crate::base::script::script;
+use crate::render::volumes::{Directory, NODE, PROVISIONED_BY, PROVISIONER, Place, Root};
 
+/// Under this name, local-path-provisioner leaves our volumes alone.
+pub const COMPLEMENT: &str = "kindrs.io/local-path";
 const VOLUME: &str = "local.path.provisioner/volume";
+const PLACEHOLDER: &str = "kindrs-placeholder";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Job {
+    Create,
+    Remove,
+}
+
+impl Job {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Create => "create",
+            Self::Remove => "remove",
+        }
+    }
+}
+
+pub fn owner(volume: &PersistentVolume) -> Option<&str> {
+    volume.annotations().get(PROVISIONED_BY).map(String::as_str)
+}
+
+/// local-path-provisioner ignores data sources, and would give a copy an empty volume. It skips a claim
+/// whose volume's name is taken.
+pub fn placeholder(name: &str) -> Result<PersistentVolume> {
+    typed(&json!({
+        "metadata": { "name": name },
+        "spec": {
+            "storageClassName": PLACEHOLDER,
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": { "storage": "1" },
+            "csi": { "driver": PLACEHOLDER, "volumeHandle": name },
+        },
+    }))
+}
+
+pub fn is_placeholder(volume: &PersistentVolume) -> bool {
+    volume.spec.iter().any(|spec| spec.storage_class_name.as_deref() == Some(PLACEHOLDER))
+}
 
 impl Place {
-    /// Returns where a volume's data is, or `None` if this provisioner did not make it.
+    /// Returns where a volume's data is, or `None` unless one of the two provisioners made it.
     pub fn of(volume: &PersistentVolume) -> Option<Self> {
-        volume.annotations().get(PROVISIONED_BY).filter(|name| *name == PROVISIONER)?;
+        owner(volume).filter(|name| [PROVISIONER, COMPLEMENT].contains(name))?;
         let spec = volume.spec.as_ref()?;
         let local = spec.local.as_ref().map(|source| &source.path);
         let path = local.or(spec.host_path.as_ref().map(|source| &source.path))?;
+        // The provisioner of older official images notes no node.
+        let by_affinity = || {
+            let term =
+                spec.node_affinity.as_ref()?.required.as_ref()?.node_selector_terms.first()?;
+            term.match_expressions.as_ref()?.first()?.values.as_ref()?.first()
+        };
         Some(Self {
             volume: volume.name_any(),
-            node: volume.annotations().get(NODE)?.clone(),
-            directory: Some(path).filter(|path| path.starts_with('/'))?.parse().ok()?,
+            node: volume.annotations().get(NODE).or_else(by_affinity)?.clone(),
+            directory: path.parse().ok()?,
         })
     }
 
@@ -29,35 +74,48 @@ impl Place {
         format!("{}-{}", job.word(), self.volume)
     }
 
-    pub fn helper_pod(&self, job: Job, image: &str) -> Result<Pod> {
-        let root = match self.directory.root {
-            Root::Local => Root::Local.path(),
-            // Only from above can it see whether the shared volume is there.
-            Root::Shared => "/var",
-        };
+    /// The pod runs the node's own programs, so any image will do.
+    pub fn helper_pod(
+        &self,
+        job: Job,
+        source: Option<&Directory>,
+        owner: &str,
+        image: &str,
+    ) -> Result<Pod> {
+        let is_shared =
+            source.into_iter().chain([&self.directory]).any(|it| it.root == Root::Shared);
+        // Only from above can it see whether the shared volume is there.
+        let root = if is_shared { "/var" } else { Root::Local.path() };
+        let mounts = [
+            ("root", root, root),
+            ("usr", "/usr", "/usr"),
+            ("lib", "/usr/lib", "/lib"),
+            ("lib64", "/usr/lib64", "/lib64"),
+        ];
+        let annotations = json!({ VOLUME: self.volume, PROVISIONED_BY: owner });
         typed(&json!({
-            "metadata": { "name": self.helper_name(job), "annotations": { VOLUME: self.volume } },
+            "metadata": { "name": self.helper_name(job), "annotations": annotations },
             "spec": {
                 "nodeName": self.node,
                 "restartPolicy": "OnFailure",
                 // It uses no network, and this spares it the setting up of one.
                 "hostNetwork": true,
                 "automountServiceAccountToken": false,
-                "serviceAccountName": "local-path-provisioner",
                 // A full or tainted node must still be able to free its space.
                 "priorityClassName": "system-node-critical",
                 "tolerations": [{ "operator": "Exists" }],
                 "containers": [{
                     "name": "helper",
                     "image": image,
-                    "imagePullPolicy": "Never",
-                    "args": ["agent", "volume", job.word(), self.directory.path()],
+                    "imagePullPolicy": "IfNotPresent",
+                    "command": script!("volume-job"),
+                    "args": [source.map(Directory::path).unwrap_or_default(), job.word(), self.directory.path()],
+                    "env": [{ "name": "PATH", "value": "/usr/bin" }],
+                    "securityContext": { "runAsUser": 0 },
                     "terminationMessagePolicy": "FallbackToLogsOnError",
-                    "volumeMounts": [{ "name": "root", "mountPath": root }],
+                    "volumeMounts": mounts.map(|(name, _, path)| json!({ "name": name, "mountPath": path, "readOnly": name != "root" })),
                 }],
-                "volumes": [
-                    { "name": "root", "hostPath": { "path": root, "type": "DirectoryOrCreate" } },
-                ],
+                "volumes": mounts.map(|(name, path, _)| json!({ "name": name, "hostPath": { "path": path, "type": "DirectoryOrCreate" } })),
             },
         }))
     }
@@ -65,6 +123,7 @@ impl Place {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Helper {
+    pub owner: String,
     pub job: Job,
     pub place: Place,
     pub progress: Progress,
@@ -83,6 +142,8 @@ pub enum Progress {
 impl Helper {
     pub fn view(pod: Pod) -> Option<Self> {
         let volume = pod.annotations().get(VOLUME)?.clone();
+        let owner =
+            pod.annotations().get(PROVISIONED_BY).map_or(PROVISIONER, String::as_str).into();
         let spec = pod.spec?;
         let status = pod.status.unwrap_or_default();
         let [.., job, directory] = spec.containers.first()?.args.as_deref()? else { return None };
@@ -98,7 +159,8 @@ impl Helper {
             _ => complaint.map_or(Progress::Working, Progress::Struggling),
         };
         Some(Self {
-            job: Job::from_str(job, false).ok()?,
+            owner,
+            job: [Job::Create, Job::Remove].into_iter().find(|known| known.word() == job)?,
             place: Place { volume, node: spec.node_name?, directory: directory.parse().ok()? },
             progress,
         })

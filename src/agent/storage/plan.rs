@@ -2,17 +2,48 @@
 
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::{Resource, ResourceExt};
 
-use super::job::Job;
-use super::objects::{Helper, Progress};
-use crate::plan::volumes::{awaited_volume, bound_volume, demand};
-use crate::render::volumes::{FINALIZER, Place, Root};
+use super::objects::{COMPLEMENT, Helper, Job, Progress, is_placeholder, owner};
+use crate::plan::volumes::{
+    awaited_volume, bound_volume, data_source, demand, is_for_many, local_class, usual_volume,
+};
+use crate::render::volumes::{Directory, FINALIZER, PROVISIONER, Place, Root};
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq)]
+pub enum Claims {
+    #[default]
+    All,
+    /// Those that local-path-provisioner serves, and in its way
+    Plain,
+    /// Those that it does not serve
+    Rest,
+}
+
+impl Claims {
+    pub fn provisioner(self) -> &'static str {
+        if self == Self::Rest { COMPLEMENT } else { PROVISIONER }
+    }
+
+    pub fn view(self) -> fn(PersistentVolumeClaim) -> Option<PersistentVolumeClaim> {
+        match self {
+            Self::All | Self::Rest => Some,
+            Self::Plain => |mut claim| {
+                claim.spec.as_mut()?.data_source_ref = None;
+                (!is_for_many(&claim)).then_some(claim)
+            },
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Observed {
     /// The provisioner's node. It is known to work, so it does the jobs that any node could do.
     pub node: String,
+    pub duty: Claims,
+    /// Whether claims for many nodes are left to us. A user may have set up the other provisioner for them.
+    pub shares: bool,
     pub classes: Vec<StorageClass>,
     pub claims: Vec<PersistentVolumeClaim>,
     pub volumes: Vec<PersistentVolume>,
@@ -20,8 +51,11 @@ pub struct Observed {
 }
 
 pub enum Step<'a> {
-    /// Starts the helper that makes the claim's directory.
-    Prepare(&'a PersistentVolumeClaim, Place),
+    /// Starts the helper that makes the claim's directory, empty or as a copy.
+    Prepare(&'a PersistentVolumeClaim, Place, Option<Directory>),
+    /// Takes a volume's name before the other provisioner does.
+    Reserve(String),
+    Grow(&'a PersistentVolumeClaim, &'a Quantity),
     CreateVolume(&'a PersistentVolumeClaim, &'a StorageClass, Place),
     /// Starts the helper that removes a directory, which has a volume unless it was never used.
     Reclaim(Option<&'a PersistentVolume>, Place),
@@ -43,19 +77,83 @@ impl Observed {
         let claims = self.claims.iter().filter_map(|claim| self.provision(claim));
         let volumes = self.volumes.iter().filter_map(|volume| self.reclaim(volume));
         let helpers = self.helpers.iter().filter_map(|helper| self.tidy(helper));
-        claims.chain(volumes).chain(helpers).collect()
+        let growth = self.claims.iter().filter_map(|claim| self.grow(claim));
+        self.reserve()
+            .into_iter()
+            .chain(claims)
+            .chain(growth)
+            .chain(volumes)
+            .chain(helpers)
+            .collect()
+    }
+
+    fn reserve(&self) -> Vec<Step<'_>> {
+        if self.duty != Claims::Rest {
+            return Vec::new();
+        }
+        let is_copy = |claim: &&PersistentVolumeClaim| {
+            awaited_volume(claim)
+                .and(data_source(claim))
+                .and(local_class(claim, &self.classes))
+                .is_some()
+        };
+        let wanted: Vec<_> = self.claims.iter().filter(is_copy).filter_map(usual_volume).collect();
+        let missing = wanted.iter().filter(|name| self.volume(name).is_none());
+        let spent = self.volumes.iter().filter(|volume| {
+            is_placeholder(volume)
+                && volume.metadata.deletion_timestamp.is_none()
+                && !wanted.contains(&volume.name_any())
+        });
+        missing.cloned().map(Step::Reserve).chain(spent.map(Step::DeleteVolume)).collect()
+    }
+
+    /// Sizes are not enforced, so only the numbers change.
+    fn grow<'a>(&'a self, claim: &'a PersistentVolumeClaim) -> Option<Step<'a>> {
+        let wanted = claim.spec.as_ref()?.resources.as_ref()?.requests.as_ref()?.get("storage")?;
+        let present = claim.status.as_ref()?.capacity.as_ref()?.get("storage")?;
+        // A volume that was made for another claim may well be larger.
+        let own = bound_volume(claim)?.starts_with(&usual_volume(claim)?);
+        Place::of(self.volume(bound_volume(claim)?)?)?;
+        (own && wanted != present && self.duty != Claims::Plain)
+            .then_some(Step::Grow(claim, wanted))
+    }
+
+    /// Returns the place of the claim that is to be copied.
+    fn source(&self, claim: &PersistentVolumeClaim, name: &str) -> Result<Place, String> {
+        let is_named = |it: &&PersistentVolumeClaim| {
+            it.namespace() == claim.namespace() && it.name_any() == name
+        };
+        let source =
+            self.claims.iter().find(is_named).ok_or(format!("there is no claim {name} to copy"))?;
+        let volume = bound_volume(source).and_then(|name| self.volume(name));
+        let volume =
+            volume.ok_or(format!("{name} has no volume to copy yet: start a pod that uses it"))?;
+        Place::of(volume)
+            .ok_or(format!("{name} is no directory of this provisioner: copy its files with a pod"))
     }
 
     fn provision<'a>(&'a self, claim: &'a PersistentVolumeClaim) -> Option<Step<'a>> {
-        if self.volume(&awaited_volume(claim)?).is_some() {
+        let is_special = data_source(claim).is_some() || (self.shares && is_for_many(claim));
+        if self.volume(&awaited_volume(claim)?).is_some()
+            || (self.duty == Claims::Rest && !is_special)
+        {
             return None;
         }
-        let (class, place) = match demand(claim, &self.classes, &self.node)? {
+        let (class, mut place) = match demand(claim, &self.classes, &self.node)? {
             Ok(demand) => demand,
             Err(reason) => return Some(warn(claim, Job::Create, reason)),
         };
         let Some(helper) = self.helper(Job::Create, &place.volume) else {
-            return Some(Step::Prepare(claim, place));
+            let source = match data_source(claim).map(|it| self.source(claim, &it.name)).transpose()
+            {
+                Ok(source) => source,
+                Err(reason) => return Some(warn(claim, Job::Create, &reason)),
+            };
+            // The scheduler then chooses again, by the volume.
+            if let Some(source) = source.as_ref().filter(|it| it.directory.root == Root::Local) {
+                place.node.clone_from(&source.node);
+            }
+            return Some(Step::Prepare(claim, place, source.map(|it| it.directory)));
         };
         match &helper.progress {
             Progress::Done => Some(Step::CreateVolume(claim, class, helper.place.clone())),
@@ -71,7 +169,7 @@ impl Observed {
             return None;
         }
         let unused = phase == "Released" || (deleted && phase != "Bound");
-        if !unused {
+        if !unused || owner(volume) != Some(self.duty.provisioner()) {
             return None;
         }
         let mut place = Place::of(volume)?;

@@ -2,11 +2,10 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use serde_json::{Value, json};
 
-use super::job::Job;
-use super::objects::{Helper, typed};
-use super::plan::{Observed, Step};
+use super::objects::{COMPLEMENT, Helper, Job, placeholder, typed};
+use super::plan::{Claims, Observed, Step};
 use crate::plan::volumes::SELECTED_NODE;
-use crate::render::volumes::{Directory, Place, Root};
+use crate::render::volumes::{Directory, PROVISIONED_BY, PROVISIONER, Place, Root};
 
 fn patched<K: serde::Serialize + serde::de::DeserializeOwned>(object: K, patch: Value) -> K {
     let mut object = serde_json::to_value(object).unwrap();
@@ -55,7 +54,7 @@ fn volume(phase: &str, patch: Value) -> PersistentVolume {
 }
 
 fn helper(job: Job, status: Value) -> Helper {
-    let pod = place().helper_pod(job, "agent").unwrap();
+    let pod = place().helper_pod(job, None, PROVISIONER, "agent").unwrap();
     Helper::view(patched(pod, json!({ "status": status }))).unwrap()
 }
 
@@ -70,7 +69,10 @@ fn name(place: &Place) -> String {
 
 fn describe(observed: &Observed) -> String {
     let steps = observed.plan().into_iter().map(|step| match step {
-        Step::Prepare(_, at) => format!("make {} on {}", name(&at), at.node),
+        Step::Prepare(_, at, None) => format!("make {} on {}", name(&at), at.node),
+        Step::Prepare(_, at, Some(_)) => format!("copy to {} on {}", name(&at), at.node),
+        Step::Reserve(name) => format!("reserve {name}"),
+        Step::Grow(_, size) => format!("grow to {}", size.0),
         Step::CreateVolume(_, _, at) => format!("create {}", at.volume),
         Step::Reclaim(_, at) => format!("remove {} on {}", name(&at), at.node),
         Step::DeleteVolume(_) => "delete the volume".into(),
@@ -81,10 +83,27 @@ fn describe(observed: &Observed) -> String {
 }
 
 fn plan(claims: &[PersistentVolumeClaim], volumes: &[PersistentVolume], pods: &[Helper]) -> String {
+    plan_for(Claims::All, claims, volumes, pods)
+}
+
+fn plan_for(
+    duty: Claims,
+    claims: &[PersistentVolumeClaim],
+    volumes: &[PersistentVolume],
+    pods: &[Helper],
+) -> String {
     let claims = claims.to_vec();
     let volumes = volumes.to_vec();
     let helpers = pods.to_vec();
-    describe(&Observed { node: "own".into(), classes: vec![class()], claims, volumes, helpers })
+    describe(&Observed {
+        node: "own".into(),
+        duty,
+        shares: true,
+        classes: vec![class()],
+        claims,
+        volumes,
+        helpers,
+    })
 }
 
 #[test]
@@ -160,7 +179,11 @@ fn a_claim_that_cannot_be_served_is_told_why() {
     for (spec, advice) in [
         (json!({ "volumeMode": "Block" }), "Filesystem"),
         (json!({ "selector": {} }), "selector"),
-        (json!({ "dataSource": { "kind": "PersistentVolumeClaim", "name": "a" } }), "data source"),
+        (json!({ "dataSourceRef": { "kind": "VolumeSnapshot", "name": "a" } }), "data source"),
+        (
+            json!({ "dataSourceRef": { "kind": "PersistentVolumeClaim", "name": "a" } }),
+            "no claim a",
+        ),
     ] {
         let plan = plan(&[claim(json!({ "spec": spec }))], &[], &[]);
         assert!(plan.starts_with("warn: ") && plan.contains(advice), "{plan}");
@@ -216,4 +239,54 @@ fn data_that_is_used_retained_or_foreign_stays() {
 fn a_directory_whose_claim_went_away_is_removed() {
     assert_eq!(plan(&[], &[], &[done(Job::Create)]), "remove pvc-1_shop_data on worker");
     assert_eq!(plan(&[], &[], &[done(Job::Create), done(Job::Remove)]), "delete create-pvc-1");
+}
+
+fn bound(size: &str) -> PersistentVolumeClaim {
+    let spec = json!({ "volumeName": "pvc-1", "resources": { "requests": { "storage": size } } });
+    claim(json!({ "spec": spec, "status": { "capacity": { "storage": "1Gi" } } }))
+}
+
+#[test]
+fn a_copy_is_made_where_its_source_is_while_the_other_provisioner_is_held_off() {
+    let copy = claim(json!({
+        "metadata": { "name": "copy", "uid": "2", "annotations": { SELECTED_NODE: "other" } },
+        "spec": { "dataSourceRef": { "kind": "PersistentVolumeClaim", "name": "data" } },
+    }));
+    let claims = [bound("1Gi"), copy];
+    let volumes = [volume("Bound", json!({})), placeholder("pvc-2").unwrap()];
+    let copying = "copy to pvc-2-copy_shop_copy on worker";
+    assert_eq!(plan(&claims, &volumes[..1], &[]), copying);
+    assert_eq!(
+        plan_for(Claims::Rest, &claims, &volumes[..1], &[]),
+        format!("reserve pvc-2; {copying}")
+    );
+    assert_eq!(plan_for(Claims::Rest, &claims, &volumes, &[]), copying);
+    assert_eq!(plan_for(Claims::Rest, &claims[..1], &volumes, &[]), "delete the volume");
+    assert!(plan(&claims, &[], &[]).contains("no volume to copy yet"));
+}
+
+#[test]
+fn only_a_claim_with_a_volume_of_its_own_grows() {
+    let volumes = [volume("Bound", json!({}))];
+    assert_eq!(plan(&[bound("1Gi")], &volumes, &[]), "");
+    assert_eq!(plan_for(Claims::Rest, &[bound("2Gi")], &volumes, &[]), "grow to 2Gi");
+    let heir = patched(bound("500Mi"), json!({ "metadata": { "uid": "2" } }));
+    assert_eq!(plan(&[heir], &volumes, &[]), "");
+}
+
+#[test]
+fn each_provisioner_keeps_to_its_own() {
+    assert_eq!(
+        plan_for(Claims::Rest, &[claim(json!({}))], &[volume("Released", json!({}))], &[]),
+        ""
+    );
+    assert_eq!(plan_for(Claims::Rest, &[claim(json!({}))], &[], &[]), "");
+    let many = claim(json!({ "spec": { "accessModes": ["ReadWriteMany"] } }));
+    assert!(plan_for(Claims::Rest, &[many], &[], &[]).starts_with("make "));
+    let ours = [volume(
+        "Released",
+        json!({ "metadata": { "annotations": { PROVISIONED_BY: COMPLEMENT } } }),
+    )];
+    assert_eq!(plan(&[], &ours, &[]), "");
+    assert!(plan_for(Claims::Rest, &[], &ours, &[]).starts_with("remove "));
 }

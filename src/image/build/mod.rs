@@ -95,7 +95,7 @@ pub async fn stale(engine: &Engine, used: &[&str]) -> Result<Vec<String>> {
     let mut bases = Vec::new();
     for image in engine.list_images().await?.iter().filter(|image| !used.contains(&&*image.id)) {
         let tags = image.tags.iter().map(|tag| short_name(tag).to_owned());
-        if image.tags.is_empty() && names::is_ours(image) {
+        if image.tags.is_empty() && names::is_ours(&image.labels) {
             names.push(image.id.clone());
         } else if Standing::of(image) == Standing::Stale {
             // An image that a user made from ours has our labels too, but not our name.
@@ -220,7 +220,7 @@ impl Builder<'_> {
     async fn replace(&self, tag: &str, make: impl Future<Output = Result<()>>) -> Result<()> {
         let old = self.engine.inspect_image(tag).await?;
         make.await?;
-        if let Some(old) = old.filter(names::is_ours)
+        if let Some(old) = old.filter(|old| names::is_ours(&old.labels))
             && self.engine.inspect_image(&old.id).await?.is_some_and(|old| old.tags.is_empty())
         {
             // The engine refuses while a cluster still uses it, which is as it should be.

@@ -97,8 +97,8 @@ pub fn labels(standard: bool) -> BTreeMap<String, String> {
     [(INPUTS_LABEL.into(), INPUTS.into()), (STANDARD_LABEL.into(), standard.to_string())].into()
 }
 
-pub fn is_ours(image: &Image) -> bool {
-    image.labels.contains_key(INPUTS_LABEL)
+pub fn is_ours(labels: &BTreeMap<String, String>) -> bool {
+    labels.contains_key(INPUTS_LABEL)
 }
 
 /// Catches the usual mistakes before the build, as the engine would object only after it.

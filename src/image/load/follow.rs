@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::inventory::{self, Inventory, Scope};
-use super::{Wanted, copy, from_node};
+use super::{Wanted, copy, from_node, pulls};
 use crate::base::error::{Result, WrapErr, all_ok};
 use crate::engine::{Engine, Image};
 use crate::image::Progress;
@@ -22,7 +22,10 @@ pub async fn follow(
     for (name, record) in held.all().filter(|(_, record)| record.loaded == Some(Scope::Cluster)) {
         images.entry(&record.digest).or_default().insert(name.to_owned());
     }
-    let mut results = Vec::new();
+    if images.is_empty() {
+        return Ok(());
+    }
+    let mut results = vec![pulls::serve(nodes).await];
     for names in images.into_values() {
         let listed = Vec::from_iter(names.clone());
         let send = async {

@@ -10,7 +10,7 @@ use crate::node::{Command, Node};
 
 /// The label on a name that the user has loaded. It lasts as long as the name does, also in
 /// snapshots.
-const LOADED: &str = "io.kindrs.loaded";
+pub const LOADED: &str = "io.kindrs.loaded";
 /// What the names of a cluster's own images begin with. Some of them can be pulled from nowhere.
 const SYSTEM: [&str; 10] = [
     "docker.io/kindest/",

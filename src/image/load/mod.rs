@@ -7,6 +7,7 @@ pub mod inventory;
 mod name;
 mod overlay2;
 mod payload;
+mod pulls;
 mod split;
 mod store;
 #[cfg(test)]
@@ -22,6 +23,7 @@ use self::catalog::Packed;
 pub use self::follow::follow;
 use self::inventory::{Inventory, Scope};
 pub use self::name::normalize;
+pub use self::pulls::are_served;
 use self::store::Store;
 use super::Progress;
 use super::Report::{Notice, Status};
@@ -52,11 +54,16 @@ pub async fn into_nodes(
 ) -> Result<BTreeSet<String>> {
     // A node that cannot say fails in the load, which goes on with the others.
     let before = join_all(nodes.iter().map(Inventory::read)).await;
-    let names = match images {
-        Images::Engine(references) => docker_images(engine, nodes, references, progress).await?,
-        Images::Archives(paths) => archives(nodes, paths, progress).await?,
+    let send = async {
+        match images {
+            Images::Engine(references) => docker_images(engine, nodes, references, progress).await,
+            Images::Archives(paths) => archives(nodes, paths, progress).await,
+        }
     };
+    let (names, served) = tokio::join!(Box::pin(send), Box::pin(pulls::serve(nodes)));
+    let names = names?;
     inventory::mark(nodes, &names, scope).await?;
+    served?;
     let free =
         async |(node, before): (_, Result<_>)| inventory::free_replaced(node, &before?).await;
     all_ok(join_all(nodes.iter().zip(before).map(free)).await).map(|()| names)

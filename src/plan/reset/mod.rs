@@ -15,5 +15,7 @@ pub use self::object::Object;
 pub use self::pods::{awaited, with_new_uids};
 pub use self::record::{NodeRecord, Record, Shape};
 pub use self::round::{Objects, Plan, Progress, Stage, plan, suspects};
+#[cfg(target_os = "linux")]
+pub use self::verdict::AGENT_MANAGER;
 pub use self::verdict::{belongs_in_baseline, check_readable, is_left_alone, is_systems_work};
 pub use self::volumes::{Survey, Volumes, to_copy};

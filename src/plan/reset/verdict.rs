@@ -44,8 +44,10 @@ const RUNTIME_STATE: [&str; 10] = [
 /// The beginnings of the annotations in which network add-ons note a pod's address.
 const POD_ADDRESSES: [&str; 3] = ["cni.projectcalico.org/", "k8s.v1.cni.cncf.io/", "k8s.ovn.org/"];
 
-const SYSTEM_MANAGERS: [&str; 4] =
-    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet"];
+/// The name under which the agent writes what follows from other objects.
+pub const AGENT_MANAGER: &str = "kindrs-agent";
+const SYSTEM_MANAGERS: [&str; 5] =
+    ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", AGENT_MANAGER];
 
 const KUBELETS_CONDITIONS: [&str; 5] =
     ["Ready", "MemoryPressure", "DiskPressure", "PIDPressure", "NetworkUnavailable"];

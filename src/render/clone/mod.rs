@@ -15,7 +15,8 @@ pub use self::settings::{Heir, KUBELET_FILES, SavedFiles};
 pub use self::trust::{bootstrap_secrets, rekeyed, rekeyed_secret};
 use super::kubeadm::{self, API_PORT, CONTROLLERS_TLS};
 use super::paths::{
-    API_PROXY_CONFIG, BOOTSTRAP, CONFIG, MANIFESTS, OWN, SERVICE_ADDRESSES, SERVING_CA,
+    API_PROXY_CONFIG, BOOTSTRAP, CONFIG, EXPOSURES, MANIFESTS, OWN, SERVES_LOADED,
+    SERVICE_ADDRESSES, SERVING_CA,
 };
 use super::{check, components};
 use crate::base::error::{Result, ensure};
@@ -68,11 +69,16 @@ pub fn is_credential(path: &Path, certificates: &str) -> bool {
 
 /// Returns whether a clone's node gets this file from outside its original's `/var` as it is.
 pub fn inherits(path: &Path, certificates: &str) -> bool {
-    // By the first, the clone withdraws the addresses that are its original's. The second says which of
+    // By the first two, the clone withdraws its original's addresses and exposures. The third says which of
     // the kubelet's flags are not the user's.
-    let records = [format!("{SERVICE_ADDRESSES}.last"), format!("{OWN}/reserved")];
+    let records = [
+        &format!("{SERVICE_ADDRESSES}.last"),
+        EXPOSURES,
+        &format!("{OWN}/reserved"),
+        SERVES_LOADED,
+    ];
     let is_ours = [OWN, API_PROXY_CONFIG, "/usr/sbin/init"].iter().any(|own| path.starts_with(own));
-    records.iter().any(|record| path == Path::new(record))
+    records.iter().any(|record| path.starts_with(record))
         || !(is_ours
             || is_credential(path, certificates)
             || is_among(path, "/kind", &["old-ipv4", "old-ipv6", "product_uuid"])

@@ -16,7 +16,7 @@ pub fn add_optional_addons(sequence: &mut Sequence<'_>, installs: bool) {
     }
     if extras.local_registry.is_some() {
         let start = async |new: &NewNodes<'_>, _: &str| {
-            registry::start(new.env, &new.spec.extras, &new.host).await
+            registry::start(new.env, &new.spec.extras, &new.site.get()?.host).await
         };
         // The node image comes first, as that may build what the registry's needs.
         work.add(registry::task().after([groundwork.network, lock]).run(start));

@@ -174,7 +174,7 @@ async fn fill(
         files = with_elections(files, &KubeadmNode::read(spec, new).await?).await?;
     }
     new.write(&files).await?;
-    agent::install(spec, new).await
+    agent::install(spec, new, agent::Past::Inherited).await
 }
 
 /// Turns leader election back on for a control plane that is no longer the only one.

@@ -54,7 +54,7 @@ pub async fn restore(env: &Env, snapshot: &Snapshot, mut spec: ClusterSpec) -> R
     addresses::reserve(engine, &host.network, &mut spec).await?;
     let site = Site::open(env, &spec, host.clone()).await?;
     if spec.extras.local_registry.is_some() {
-        registry::run(env, &spec.extras, host).await?;
+        registry::run(env, &spec.extras, &site.host).await?;
     }
     for member in previous {
         engine
@@ -155,7 +155,7 @@ impl Contents for Restoring<'_> {
         let files = files.file(SPEC, 0o600, stored::encode(self.spec)?);
         let files = files.file(CLOSED_API, 0o644, self.rules_for(node).await?);
         node.write(&files.file(UNFINISHED, 0o644, "unfinished\n")).await?;
-        agent::install(self.spec, node).await
+        agent::install(self.spec, node, agent::Past::Inherited).await
     }
 }
 

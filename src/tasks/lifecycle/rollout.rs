@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::base::error::Result;
 use crate::health::diagnosis::Budget;
 use crate::health::workloads::Workloads;
+use crate::image::load::are_served;
 use crate::image::load::inventory::Inventory;
 use crate::node::Node;
 use crate::plan::available::{Kind, Subject};
@@ -31,12 +32,13 @@ pub async fn restart(env: &Env, nodes: &[Node], names: &BTreeSet<String>) -> Res
             api.fetch_all(&kind.path(None)).await?.into_iter().map(|one| (kind, one)).collect(),
         )
     };
-    let (nodes, workloads, pods) = tokio::try_join!(
+    let (are_served, nodes, workloads, pods) = tokio::try_join!(
+        are_served(nodes),
         try_join_all(nodes.iter().map(inventory)),
         try_join_all(KINDS.map(list)),
         api.fetch_all(&pods),
     )?;
-    let loaded = Loaded { names, nodes: nodes.into_iter().collect() };
+    let loaded = Loaded { names, nodes: nodes.into_iter().collect(), are_served };
     let Rollout { restart, stuck, left } = loaded.plan(&workloads.concat(), &pods);
     left.iter().for_each(|why| events.warn(why));
     if restart.is_empty() {

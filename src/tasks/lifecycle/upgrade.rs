@@ -28,6 +28,7 @@ use crate::provision::{Env, configs, endpoint};
 use crate::render::addons::fit_corefile;
 use crate::render::kubeadm::{DNS_IMAGE, render_edited, tag_among};
 use crate::render::paths::{BOOTSTRAP, CONFIG, UPGRADED, UPGRADING, next};
+use crate::render::zones;
 use crate::state::{Depth, observe};
 use crate::{etcd, pki};
 
@@ -212,6 +213,8 @@ async fn converge_addons(
             {
                 *image = format!("{repository}{tag}");
             }
+            // Before Kubernetes 1.32, kubeadm has written the Deployment anew.
+            zones::mount(deployment);
         };
         api.edit::<Deployment>("kube-system", "coredns", retag).await?;
     }
