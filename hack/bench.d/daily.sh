@@ -74,3 +74,36 @@ balancers() {
   done
   "$kindrs" --quiet delete cluster --name bench
 }
+
+# From a node, which reaches a Service as a pod does, with no program of its own to start.
+# timed_calls URL FORMAT: prints curl's figure for each URL of the pattern.
+timed_calls() { docker exec bench-control-plane curl --silent --fail --output /dev/null --write-out "%{$2}\n" "$1"; }
+
+median_ms() { sort --numeric-sort | awk '{ all[NR] = $1 } END { print all[int((NR + 1) / 2)] * 1000 }'; }
+
+# exposure PART IMAGE: the same server on the host, reached directly and through `expose`.
+exposure() {
+  local run server exposer way url
+  mkdir -p "$work/www"
+  echo small >"$work/www/small"
+  truncate --size 1G "$work/www/large"
+  "$(suite_root trixie)/usr/bin/busybox" httpd -f -p 18099 -h "$work/www" &
+  server=$!
+  "$kindrs" --quiet create cluster --name bench --image "$2"
+  for ((run = 0; run < runs; run++)); do
+    measure_command "$1" kindrs start-and-end "$kindrs" expose --name bench host:80 --to 18099 -- true
+    "$kindrs" expose --name bench host:80 --to 18099 2>"$work/said" &
+    exposer=$!
+    patiently 0.02 grep 'leads to' "$work/said"
+    for way in direct exposed; do
+      url=http://host.docker.internal:18099
+      [[ $way == direct ]] || url=http://$(docker exec bench-control-plane kubectl get service host --output 'jsonpath={.spec.clusterIP}')
+      record "$1" kindrs "$way-request-ms" "$(timed_calls "$url/small?[1-500]" time_total | median_ms)"
+      record "$1" kindrs "$way-MB-per-s" $(($(timed_calls "$url/large" speed_download) / 1000000))
+    done
+    kill $exposer
+    wait $exposer
+  done
+  kill $server
+  "$kindrs" --quiet delete cluster --name bench
+}

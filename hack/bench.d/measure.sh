@@ -86,7 +86,7 @@ measure_command() {
   local start
   sync
   start=$(now)
-  /usr/bin/time --format %M --output "$work/peak" "${@:4}" 2>"$work/log" ||
+  /usr/bin/time --format %M --output "$work/peak" "${@:4}" &>"$work/log" ||
     die "${*:4} failed: $(tail -n 30 "$work/log")"
   record "$1" "$2" "$3-s" "$(now)" "$start"
   [[ $2 == kind ]] || record "$1" "$2" "$3-own-MiB" $(($(<"$work/peak") / 1024))
@@ -102,22 +102,28 @@ measure_idle() {
   record "$1" "$2" idle-MiB "$(cluster_mebibytes)"
 }
 
+# await_usable NODES: sets `usable` to the time at which the cluster became so.
+await_usable() {
+  use_kubeconfig
+  # It is refused until the default ServiceAccount exists.
+  patiently 0.1 api namespaces/default/pods --json "@$work/pod"
+  patiently 0.25 all_ready "$1"
+  usable=$(now)
+  patiently 0.5 resolved_at
+  usable=$(printf '%s\n' "$usable" "$(head -n 1 "$work/resolved")" | sort -n | tail -n 1)
+  api namespaces/default/pods/probe --request DELETE >/dev/null
+}
+
 # measure_cluster PART TOOL PROGRAM IMAGE NODES: with the config in $work/config.
 measure_cluster() {
-  local part=$1 tool=$2 program=$3 start cpu ready
+  local part=$1 tool=$2 program=$3 start cpu
   probe_pod "$(pause_image "$4")" >"$work/pod"
   sync
   start=$(now) cpu=$(cpu_seconds)
   measure_command "$part" "$tool" returned "$program" create cluster --name bench --config "$work/config" --image "$4"
-  use_kubeconfig
-  # It is refused until the default ServiceAccount exists.
-  patiently 0.1 api namespaces/default/pods --json "@$work/pod"
-  patiently 0.25 all_ready "$5"
-  ready=$(now)
-  patiently 0.5 resolved_at
-  record "$part" "$tool" usable-s "$(printf '%s\n' "$ready" "$(head -n 1 "$work/resolved")" | sort -n | tail -n 1)" "$start"
+  await_usable "$5"
+  record "$part" "$tool" usable-s "$usable" "$start"
   record "$part" "$tool" cpu-s "$(cpu_seconds)" "$cpu"
-  api namespaces/default/pods/probe --request DELETE >/dev/null
   # A first create leaves the cache filling, so its cluster is not alone yet.
   [[ $tool == first || $idle_seconds == 0 ]] || measure_idle "$part" "$tool"
   measure_command "$part" "$tool" delete "$program" delete cluster --name bench
@@ -130,7 +136,7 @@ summarise() {
     function median(key, n) { n = count[key]; return (value[key, int((n + 1) / 2)] + value[key, int(n / 2) + 1]) / 2 }
     function cell(key) {
       if (!(key in count)) return ""
-      return sprintf("%.1f (%.1f-%.1f, n=%d)", median(key), value[key, 1], value[key, count[key]], count[key])
+      return sprintf("%.4g (%.4g-%.4g, n=%d)", median(key), value[key, 1], value[key, count[key]], count[key])
     }
     function ratio(row, tool) {
       return (row "kind") in count && (row tool) in count ? sprintf("%.2f", median(row "kind") / median(row tool)) : ""
