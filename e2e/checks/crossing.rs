@@ -132,7 +132,7 @@ pub fn check_moving_pod(cluster: &Cluster) {
                 let end = Instant::now() + Duration::from_secs(180);
                 let call = || {
                     crate::support::Cmd::new("curl")
-                        .words("-fsS --max-time 2.5")
+                        .words("-fsS --connect-timeout 0.9 --max-time 5")
                         .arg(&url)
                         .attempt()
                         .err()

@@ -4,12 +4,13 @@
 
 state=/kind/kindrs
 agent=/usr/local/lib/kindrs-agent/run
+relay=/lib/systemd/systemd-socket-proxyd
 
 # A later kubelet may refuse the flag, and the user may have another image service.
 relays_images() {
   local minor config=/var/lib/kubelet/config.yaml
   IFS=. read -r _ minor _ <<<"$(</kind/version)"
-  ((minor <= 37)) && [[ ! -e $config || ! $(<$config) =~ imageServiceEndpoint:\ \"?[/a-z] ]]
+  ((minor <= 37)) && [[ -x $relay ]] && [[ ! -e $config || ! $(<$config) =~ imageServiceEndpoint:\ \"?[/a-z] ]]
 }
 
 # Gives the next kubelet kubeadm's flags, with ours before them.
@@ -21,5 +22,5 @@ point_kubelet() {
 
 images() {
   [[ ! -e $state/serves-loaded || ! -x $agent ]] || exec $agent images <&3
-  exec /lib/systemd/systemd-socket-proxyd /run/containerd/containerd.sock
+  exec $relay /run/containerd/containerd.sock
 }
