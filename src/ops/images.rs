@@ -53,7 +53,7 @@ impl TargetNodes {
                     .hint("start it, or name the others with --nodes"));
             }
         }
-        let nodes = members.into_iter().map(|member| member.node.clone()).collect();
+        let nodes = members.into_iter().map(|member| member.node.reusing_execs()).collect();
         Ok(Self { cluster, nodes, engine: engine.clone(), scope })
     }
 
