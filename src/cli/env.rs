@@ -59,7 +59,9 @@ pub async fn run(session: &Session, args: Args) -> Result<()> {
     let name = ClusterName::new(&name)?.to_string();
     let file = kubeconfig::own_file(&name)?;
     let mut variables = BTreeMap::new();
-    for (name, value) in setup::variables_for(&name, &file) {
+    let outer = std::env::var_os("KUBECONFIG").filter(|_| !kubeconfig::is_narrowed());
+    let outer = outer.map(|list| (kubeconfig::OUTER.into(), Some(list)));
+    for (name, value) in setup::variables_for(&name, &file).into_iter().chain(outer) {
         let value = value.map(|value| value.into_string()).transpose();
         let value = value.map_err(|value| eyre!("{value:?} is not UTF-8"))?;
         // No shell has other names.

@@ -19,6 +19,10 @@ pub use self::temporary::Temporary;
 use crate::base::error::{Hint, Result, WrapErr, combine, eyre};
 use crate::base::os;
 
+const OWN_FILES: &str = ".kube/kindrs";
+/// The variable in which `kindrs env` keeps the `KUBECONFIG` that it replaces.
+pub const OUTER: &str = "KINDRS_OUTER_KUBECONFIG";
+
 /// Returns the file that [`merge`] writes to.
 pub fn file(explicit: Option<&Path>) -> Result<PathBuf> {
     target(candidates(explicit))
@@ -56,20 +60,33 @@ pub fn reserve(own: &Path, cluster: &str) -> Result<()> {
 
 fn own_file_of(entry: &str) -> Option<PathBuf> {
     let is_plain = !entry.contains(['/', '\\']);
-    std::env::home_dir().filter(|_| is_plain).map(|home| home.join(".kube/kindrs").join(entry))
+    std::env::home_dir().filter(|_| is_plain).map(|home| home.join(OWN_FILES).join(entry))
 }
 
 /// Updates the entry in the files that have it, and leaves contexts as they are.
 pub fn refresh(explicit: Option<&Path>, entry: &Entry) -> Result<()> {
-    let paths = [candidates(explicit), Vec::from_iter(own_file_of(entry.name()))].concat();
-    edit_where_named(&paths, entry.name(), |document| document.refresh(entry))
+    edit_where_named(&holders(explicit, entry.name()), entry.name(), |document| {
+        document.refresh(entry)
+    })
 }
 
 /// Removes a cluster's entry from every file in use.
 pub fn remove(explicit: Option<&Path>, cluster: &str) -> Result<()> {
     let name = entry_name(cluster);
-    let paths = [candidates(explicit), Vec::from_iter(own_file_of(&name))].concat();
-    edit_where_named(&paths, &name, |document| document.remove(&name))
+    edit_where_named(&holders(explicit, &name), &name, |document| document.remove(&name))
+}
+
+/// Returns whether `KUBECONFIG` is a file that `kindrs env` has named.
+pub fn is_narrowed() -> bool {
+    let is_own = |path: &Path| path.parent().is_some_and(|parent| parent.ends_with(OWN_FILES));
+    std::env::var_os("KUBECONFIG").is_some_and(|path| is_own(path.as_ref()))
+}
+
+/// Returns the files that may have an entry. Those from before `kindrs env` are among them.
+fn holders(explicit: Option<&Path>, entry: &str) -> Vec<PathBuf> {
+    let outer = is_narrowed()
+        .then(|| candidates_from(explicit, std::env::var_os(OUTER), std::env::home_dir()));
+    [candidates(explicit), outer.unwrap_or_default(), Vec::from_iter(own_file_of(entry))].concat()
 }
 
 /// Returns the kindrs clusters on this engine that have entries. Skips unreadable files.
