@@ -15,14 +15,19 @@ end() {
 # systemd would wait far longer for pods and their shims than the ten seconds that the engine allows
 # when its host shuts down. A command of kindrs has ended the user's pods before this.
 end_pods() {
-  local pid name pods=() etcd=() shims
+  local pid name pods=() servers=() etcd=() shims
   # containerd could list them too, but takes seconds for that on a busy node.
   shims=$(pgrep -d , '^containerd-shim') || return 0
   while read -r pid name; do
-    if [[ $name == etcd ]]; then etcd+=("$pid"); else pods+=("$pid"); fi
+    case $name in
+      etcd) etcd+=("$pid") ;;
+      coredns | kube-apiserver) servers+=("$pid") ;;
+      *) pods+=("$pid") ;;
+    esac
   done < <(pgrep -l -P "$shims")
-  # An API server cannot end cleanly once etcd has gone.
   end 30 "${pods[@]}"
+  # These keep nothing, and would only wait for their clients to go.
+  end 3 "${servers[@]}"
   end 15 "${etcd[@]}"
   mapfile -t shims < <(pgrep '^containerd-shim')
   end 0 "${shims[@]}"
