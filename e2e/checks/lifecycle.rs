@@ -1,8 +1,15 @@
 //! Restarts and new certificates, on a cluster with one control plane.
 
-use crate::support::Cluster;
+use serde_json::json;
 
+use crate::support::{Cluster, Pod};
+
+/// Needs busybox.
 pub fn check_renewal(cluster: &Cluster) {
+    let script = r"printf '#!/bin/sh\nsleep 9999\nexit\n' >/kube-scheduler
+        chmod +x /kube-scheduler; /kube-scheduler & exec sleep 9999";
+    let namesake = Pod::named("namesake").on(&cluster.node("control-plane"));
+    cluster.start(&[namesake.container(json!({"command": ["sh", "-c", script]})).build()]);
     cluster.check("renew certs replaces certificates and the kubeconfig entry, but no CA", || {
         let files = ["admin.conf", "pki/apiserver.crt", "pki/etcd/peer.crt", "pki/ca.crt"];
         let hash = |file: &str| {
@@ -16,6 +23,10 @@ pub fn check_renewal(cluster: &Cluster) {
         assert_ne!(cluster.read("kubeconfig"), kubeconfig);
         cluster.assert_healthy();
     });
+    cluster.check("it spares a pod's process that has a component's name", || {
+        cluster.in_pod("namesake", "grep -F '(kube-scheduler) S' /proc/[0-9]*/stat").ok();
+    });
+    cluster.kubectl("delete pod namesake").ok();
 }
 
 /// Needs a control plane and a worker, and a `url` at which the cluster serves `text`.

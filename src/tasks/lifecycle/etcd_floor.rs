@@ -41,7 +41,10 @@ pub(super) async fn check_members(existing: &Existing<'_>, target: &Target) -> R
     for (machine, member) in members_needing(Precaution::CheckMembers, existing, target).await? {
         let mut copy = tokio::fs::File::from_std(tempfile::tempfile()?);
         let path = Directories::of(Some(&member.pod)).database();
-        let read = machine.node.command(script!("read-etcd-database")).args([path]);
+        let read = machine
+            .node
+            .command(script!("read-etcd-database", using "own-processes.sh"))
+            .args([path]);
         read.stream_to(&mut copy).await?;
         let records = Database::open(copy.into_std().await)?.members();
         if !member.membership().await?.is_as_stored(&records).await? {
@@ -70,7 +73,8 @@ pub(super) async fn swap_together(
         "These versions of etcd may not work side by side, so all members change at once, and the API pauses.",
     );
     let end = async |machine: &&KubeadmNode| {
-        let swap = machine.node.command(script!("swap-etcd")).args(["--hold"]);
+        let swap =
+            machine.node.command(script!("swap-etcd", using "own-processes.sh")).args(["--hold"]);
         // A control plane without a member only has its API server ended.
         match machine.spec.role == existing.spec.etcd_role() {
             true => swap.args(write_manifest).run().await,

@@ -49,7 +49,10 @@ pub async fn renew(env: &Env, names: &[String]) -> Result<()> {
     let restarted = PerNode::new(names);
     // etcd and the API server pick up new files by themselves, so the API stays up throughout.
     let restart = async |name: &str| {
-        let command = existing.machine(name)?.node.command(script!("restart-kubelet"));
+        let command = existing
+            .machine(name)?
+            .node
+            .command(script!("restart-kubelet", using "own-processes.sh"));
         let now = command.args(["controllers"]).run().await?;
         restarted.put(name, now.trim().parse()?)
     };

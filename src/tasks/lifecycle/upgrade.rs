@@ -151,7 +151,10 @@ async fn swap_etcd(machine: &KubeadmNode) -> Result<()> {
     if versions.is_none_or(|(member, tag)| member.pod.image_tag() == tag) {
         return Ok(());
     }
-    node.command(script!("swap-etcd")).args(next_phase(&["etcd", "local"])).run().await?;
+    node.command(script!("swap-etcd", using "own-processes.sh"))
+        .args(next_phase(&["etcd", "local"]))
+        .run()
+        .await?;
     machine.await_api(Stage::Ready, true).await
 }
 

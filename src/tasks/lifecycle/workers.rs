@@ -42,7 +42,12 @@ async fn one(existing: &Existing<'_>, name: &str) -> Result<()> {
             .output()
             .await?;
     }
-    let now = node.command(script!("restart-kubelet")).run().await?.trim().parse()?;
+    let now = node
+        .command(script!("restart-kubelet", using "own-processes.sh"))
+        .run()
+        .await?
+        .trim()
+        .parse()?;
     let starts = [(node_name.clone(), Started { node: now, components: now })].into();
     let old = proxies().await?;
     for pod in &old {

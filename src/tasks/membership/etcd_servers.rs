@@ -41,7 +41,6 @@ async fn restart(spec: &ClusterSpec, machine: &KubeadmNode) -> Result<()> {
     };
     machine.api().await?.edit::<ConfigMap>("kube-system", "kubeadm-config", point).await?;
 
-    let old = node.command(["pgrep", "-x", "kube-apiserver"]).output().await?.stdout;
     let path = format!("{MANIFESTS}/kube-apiserver.yaml");
     let manifest = node.read_from_image(&path).await?;
     let argument = format!("--etcd-servers={}", endpoints.join(","));
@@ -49,7 +48,7 @@ async fn restart(spec: &ClusterSpec, machine: &KubeadmNode) -> Result<()> {
     let before = words.rfind(|word| word.starts_with("--etcd-servers="));
     let manifest = manifest.replace(before.unwrap_or(&argument), &argument);
     node.write(&Files::new().file(path, 0o600, manifest)).await?;
-    node.command(script!("end-api-server")).args(old.lines()).output().await?;
+    node.command(script!("end-api-server", using "own-processes.sh")).output().await?;
     probe::until(node, &["argument", &argument]).await?;
     machine.await_api(Stage::Ready, true).await
 }

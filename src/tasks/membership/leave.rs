@@ -77,7 +77,7 @@ async fn resign(existing: &Existing<'_>, name: &str) -> Result<()> {
         drop(
             member
                 .node
-                .command(script!("stop-control-plane"))
+                .command(script!("stop-control-plane", using "own-processes.sh"))
                 .deadline(deadline::secs(15))
                 .output()
                 .await,
