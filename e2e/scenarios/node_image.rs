@@ -111,10 +111,7 @@ fn an_official_image_keeps_to_its_owners_and_pod_ranges() {
     if no_cache().is_empty() && !cluster.is_on_podman() {
         for name in ["seed", "prepared-images"] {
             cluster.check(&format!("a create after build cache uses the speed-up {name}"), || {
-                // A line that begins with "no speed-up" says the opposite.
-                let wanted = format!("speed-up {name} on ");
-                let mut lines = created.stderr.lines();
-                assert!(lines.any(|line| line.trim_start().starts_with(&wanted)), "{created}");
+                assert!(created.used_speedup(name), "{created}");
             });
         }
     }
@@ -134,9 +131,15 @@ fn an_official_image_keeps_to_its_owners_and_pod_ranges() {
     let address = cluster.node_address("worker");
     cluster.check("a new node with a stopped node's address has its own range", || {
         cluster.kindrs("stop node").arg(cluster.node("worker")).ok();
-        cluster.kindrs("create node").ok();
+        let joined = cluster.kindrs("-v 1 create node").exits(0);
+        assert!(joined.used_speedup("joined-network"), "{joined}");
         assert_eq!(cluster.node_address("worker2"), address);
         assert_own_range("worker2");
+    });
+    cluster.check("with a NetworkPolicy, a new node's pods wait for the add-on", || {
+        cluster.apply(&[policy("absent", json!({}))]);
+        let joined = cluster.kindrs("-v 1 create node").exits(0);
+        assert!(!joined.used_speedup("joined-network"), "{joined}");
     });
     cluster.check("and so has one that gets such an address without kindrs", || {
         cluster.docker("kill").arg(cluster.node("worker2")).ok();

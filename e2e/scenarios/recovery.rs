@@ -52,7 +52,9 @@ fn a_cluster_outlives_killed_commands_and_an_upgrade() {
     cluster.check("stop stops a container that keeps restarting", || restarting(&cluster));
     cluster.check("an upgrade starts the node, and moves every component", || {
         // That stands for the default image, whichever the engine has.
-        cluster.kindrs("upgrade cluster --kubernetes-version 1.34").within_minutes(15).ok();
+        let upgrade = cluster.kindrs("-v 1 upgrade cluster --kubernetes-version 1.34");
+        let upgraded = upgrade.within_minutes(15).exits(0);
+        assert!(upgraded.used_speedup("replaced-components"), "{upgraded}");
         assert_eq!(cluster.get("nodes", ".items[*].status.nodeInfo.kubeletVersion"), version());
         assert_eq!(
             cluster.kubectl("version -o json").json()["serverVersion"]["minor"],

@@ -114,6 +114,14 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl Output {
+    /// Needs `-v 1`. A line that begins with "no speed-up" says the opposite.
+    pub fn used_speedup(&self, name: &str) -> bool {
+        let wanted = format!("speed-up {name} on ");
+        self.stderr.lines().any(|line| line.trim_start().starts_with(&wanted))
+    }
+}
+
 impl fmt::Display for Output {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let code = self.code.map_or("killed".into(), |code| format!("exit code {code}"));

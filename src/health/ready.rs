@@ -28,7 +28,7 @@ use crate::render::kubeadm::Effective;
 use crate::render::pod_routes;
 
 /// The label on the pods of the default network add-on, in official images and in ours.
-const NETWORK_ADDON: &str = "k8s-app=kindnet";
+pub const NETWORK_ADDON: &str = "k8s-app=kindnet";
 
 /// The error of a wait that timed out. The cluster is worth keeping.
 #[derive(Debug, thiserror::Error)]

@@ -33,7 +33,6 @@ impl Node {
 
 impl Dialogue {
     /// Sends a line, and waits for the one with which the script says that it has done that.
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only the agent gives any"))]
     pub async fn order(&mut self, line: &str) -> Result<()> {
         self.exec.input.write_all(format!("{line}\n").as_bytes()).await?;
         self.exec.input.flush().await?;

@@ -102,8 +102,8 @@ async fn join(env: &Env, spec: &ClusterSpec, names: &[String]) -> Result<()> {
     let speedups = Speedups::choose(Occasion::Join { uses_cache: env.uses_cache && has_prepared })?;
     let joining = Joining::begin(env, spec, names).await?;
     let siblings = joining.siblings();
-    let (mut graph, groundwork) = joining.graph();
-    let mut extensions = speedups.extend_groundwork(&mut graph, groundwork);
+    let (mut graph, base) = joining.graph();
+    let mut extensions = speedups.extend_join(&mut graph, names, &base);
     extensions.push(&siblings);
     joining.run(graph, extensions).await
 }

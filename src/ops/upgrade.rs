@@ -8,6 +8,7 @@ use crate::base::error::{Hint, Result, unless_interrupted};
 use crate::image;
 use crate::plan::{self, Step, UpgradeStep};
 use crate::provision::access;
+use crate::speedups;
 use crate::state::Depth;
 use crate::tasks::lifecycle::release::Release;
 use crate::tasks::lifecycle::{power, upgrade};
@@ -44,7 +45,13 @@ async fn roll_out(tx: &Transaction<'_>, release: &Release, has_begun: &Cell<bool
                 upgrade::check(&tx.env, release, names).await?;
             }
             has_begun.set(true);
-            upgrade::perform(&tx.env, release, step).await
+            let work = upgrade::perform(&tx.env, release, step);
+            match step {
+                UpgradeStep::Components { name, .. } => {
+                    speedups::during_upgrade(&tx.env, name, work).await
+                }
+                _ => work.await,
+            }
         }
         other => perform::perform(&tx.env, other).await,
     };

@@ -85,13 +85,16 @@ pub fn dns_is_schedulable(nodes: &[Node]) -> bool {
     nodes.iter().any(|node| taints(node).all(tolerated))
 }
 
+pub fn any_runs_on(node: &str, pods: &[Pod]) -> bool {
+    pods.iter().any(|pod| {
+        pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()) == Some(node)
+            && pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
+    })
+}
+
 /// Names a node on which the network add-on does not run yet.
 pub fn unready_network(starts: &Starts, pods: &[Pod]) -> Option<String> {
-    let runs_on = |name: &String, pod: &Pod| {
-        pod.spec.as_ref().and_then(|spec| spec.node_name.as_ref()) == Some(name)
-            && pod.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Running")
-    };
-    let bare = starts.keys().find(|name| !pods.iter().any(|pod| runs_on(name, pod)))?;
+    let bare = starts.keys().find(|name| !any_runs_on(name, pods))?;
     Some(format!("the network add-on does not run on {bare} yet"))
 }
 

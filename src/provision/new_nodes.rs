@@ -224,9 +224,18 @@ impl<'a> NewNodes<'a> {
             files = files.all(extension.config_files(machine, &facts, &rendered).await?);
         }
         if let Some(ranges) = self.ranges_of(name).filter(|_| !machine.spec.is_mounted(cni::PATH)) {
-            files = files.file(cni::PATH, 0o644, cni::text(ranges, self.mtu(&machine.node).await?));
+            files = self.with_cni_config(files, machine, ranges).await?;
         }
         machine.node.write(&configs::with_configs(files, rendered)).await
+    }
+
+    pub async fn with_cni_config(
+        &self,
+        files: Files,
+        machine: &KubeadmNode,
+        ranges: &[IpNet],
+    ) -> Result<Files> {
+        Ok(files.file(cni::PATH, 0o644, cni::text(ranges, self.mtu(&machine.node).await?)))
     }
 
     /// An overlay takes some of each packet for itself, and does not say how much.

@@ -18,7 +18,7 @@ use crate::render::kubeadm::{Facts, Rendered};
 
 pub struct Gated<'s>(pub Box<dyn Speedup + 's>);
 
-fn covers(about: &About, minor: u64) -> bool {
+pub fn covers(about: &About, minor: u64) -> bool {
     about.checked.as_ref().is_none_or(|range| range.contains(&minor))
 }
 

@@ -28,24 +28,17 @@ const DEPLOYMENT: &str =
 const CONFIG: &str = "/api/v1/namespaces/local-path-storage/configmaps/local-path-config";
 const AT_ONCE: usize = 8;
 
-/// Serves claims for as long as `work` takes. After a failure, the provisioner has its own try.
-pub async fn served_during<T>(env: &Env, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let serving = async {
-        let existing = &Existing::read(env, &[]).await?;
-        let claims = existing.api().await?.changes::<PersistentVolumeClaim>();
-        let one = async |claim: PersistentVolumeClaim| {
-            if let Err(error) = serve(existing, &claim).await {
-                leave_to_provisioner(&claim, &error);
-            }
-        };
-        claims.for_each_concurrent(AT_ONCE, one).await;
-        Result::<_>::Ok(())
+/// Serves claims until it is dropped. After a failure, the provisioner has its own try.
+pub async fn serve_all(env: &Env) -> Result<()> {
+    let existing = &Existing::read(env, &[]).await?;
+    let claims = existing.api().await?.changes::<PersistentVolumeClaim>();
+    let one = async |claim: PersistentVolumeClaim| {
+        if let Err(error) = serve(existing, &claim).await {
+            leave_to_provisioner(&claim, &error);
+        }
     };
-    let mut work = Box::pin(work);
-    tokio::select! {
-        done = &mut work => done,
-        _ = Box::pin(serving) => work.await,
-    }
+    claims.for_each_concurrent(AT_ONCE, one).await;
+    Ok(())
 }
 
 fn leave_to_provisioner(claim: &PersistentVolumeClaim, error: &Report) {

@@ -1,4 +1,4 @@
-//! Tricks that make a create faster, each in its own file. `docs/internals/speed.md` has their gains.
+//! Tricks that make a create, a join or an upgrade faster, each in its own file. `docs/internals/speed.md` has their gains.
 
 pub mod cache;
 mod choice;
@@ -7,10 +7,12 @@ mod first_pods;
 mod gate;
 mod held_kubelets;
 mod host_volumes;
+mod joined_network;
 mod kubelet_restart;
 mod one_api_first;
 mod preload;
 pub mod prepared_images;
+mod replaced_components;
 mod seed;
 mod speedup;
 mod timer_slack;
@@ -19,15 +21,17 @@ use std::cell::Cell;
 
 use self::gate::Gated;
 use self::speedup::{About, Speedup};
-use crate::base::error::Result;
+use crate::base::error::{Result, message};
+use crate::base::verbose;
 use crate::pipeline::Graph;
 use crate::provision::Env;
 use crate::provision::extension::Extension;
 use crate::provision::new_nodes::NewNodes;
 use crate::tasks::create::Sequence;
 use crate::tasks::create::nodes::Groundwork;
+use crate::tasks::membership::join;
 
-const ALL: [&About; 10] = [
+const ALL: [&About; 12] = [
     &prepared_images::ABOUT,
     &seed::ABOUT,
     &timer_slack::ABOUT,
@@ -38,6 +42,8 @@ const ALL: [&About; 10] = [
     &first_pods::ABOUT,
     &preload::ABOUT,
     &host_volumes::ABOUT,
+    &joined_network::ABOUT,
+    &replaced_components::ABOUT,
 ];
 
 /// What the nodes are made for.
@@ -86,6 +92,9 @@ impl<'s> Speedups<'s> {
                 all.push(Box::new(preload::Preload { images, loaded }));
             }
         }
+        if let Occasion::Join { .. } = occasion {
+            all.push(Box::new(joined_network::JoinedNetwork));
+        }
         let on = turned_on()?;
         all.retain(|speedup| on.contains(&speedup.about().name));
         Ok(Self(all.into_iter().map(Gated).collect()))
@@ -107,8 +116,23 @@ impl<'s> Speedups<'s> {
         }
     }
 
+    /// Returns the extensions for the nodes that join.
+    pub fn extend_join<'a>(
+        &'a self,
+        graph: &mut Graph<'a, NewNodes<'a>>,
+        names: &[String],
+        base: &join::Base,
+    ) -> Vec<&'a dyn Extension> {
+        for gated in &self.0 {
+            for task in gated.0.join_tasks(names, base) {
+                graph.add(gated.gate(task.hidden()));
+            }
+        }
+        self.extend_groundwork(graph, base.groundwork)
+    }
+
     /// Extends the part that a join shares with a create. Returns the extensions for its nodes.
-    pub fn extend_groundwork<'a>(
+    fn extend_groundwork<'a>(
         &'a self,
         graph: &mut Graph<'a, NewNodes<'a>>,
         groundwork: Groundwork,
@@ -120,11 +144,36 @@ impl<'s> Speedups<'s> {
     }
 }
 
-/// Runs a setup's steps with the speed-ups that work beside them.
+/// Runs a setup's steps with the speed-up that works beside them.
 pub async fn during_setup<T>(env: &Env, steps: impl Future<Output = Result<T>>) -> Result<T> {
-    match turned_on()?.contains(&host_volumes::ABOUT.name) {
-        true => host_volumes::served_during(env, steps).await,
-        false => steps.await,
+    beside(steps, &host_volumes::ABOUT, host_volumes::serve_all(env)).await
+}
+
+/// Runs the upgrade of a control plane's components with the speed-up that works beside it.
+pub async fn during_upgrade(
+    env: &Env,
+    name: &String,
+    upgrade: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    beside(upgrade, &replaced_components::ABOUT, replaced_components::hurry(env, name)).await
+}
+
+/// Runs a speed-up for as long as `work` takes, which goes on without it after a failure.
+async fn beside<T>(
+    work: impl Future<Output = Result<T>>,
+    about: &About,
+    speedup: impl Future<Output = Result<()>>,
+) -> Result<T> {
+    let is_on = turned_on()?.contains(&about.name);
+    let mut work = Box::pin(work);
+    tokio::select! {
+        done = &mut work => done,
+        ended = Box::pin(speedup), if is_on => {
+            if let Err(error) = ended {
+                tracing::debug!(target: verbose::STEPS, "doing without {}: {}", about.name, message(&error));
+            }
+            work.await
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use crate::provision::extension::Extension;
 use crate::provision::new_nodes::NodeTask;
 use crate::tasks::create::Base;
 use crate::tasks::create::nodes::Groundwork;
+use crate::tasks::membership::join;
 
 pub struct About {
     /// The name in `KINDRS_SPEEDUPS`.
@@ -35,6 +36,11 @@ pub trait Speedup: Extension {
 
     /// Returns tasks for the work of a create.
     fn tasks(&self, _spec: &ClusterSpec, _base: &Base) -> Vec<NodeTask<'_>> {
+        Vec::new()
+    }
+
+    /// Returns tasks for a join of these nodes.
+    fn join_tasks(&self, _names: &[String], _base: &join::Base) -> Vec<NodeTask<'_>> {
         Vec::new()
     }
 

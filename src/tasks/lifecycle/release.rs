@@ -82,12 +82,12 @@ impl Release {
     pub(super) async fn hand_out(&self, nodes: &[Node], progress: &image::Progress) -> Result<()> {
         image::load::from_node(&self.source, nodes, &self.preloaded, progress).await?;
         let path = self.source.command(script!("find-kubeadm")).run().await?;
-        for node in nodes {
+        let give = async |node: &Node| {
             let program = self.source.engine().download(self.source.id(), path.trim()).await?;
             let program = program.ok_or_else(|| eyre!("{} has no kubeadm", self.target.image))?;
-            node.engine().upload(node.id(), KUBEADM_DIR, program).await?;
-        }
-        Ok(())
+            node.engine().upload(node.id(), KUBEADM_DIR, program).await
+        };
+        try_join_all(nodes.iter().map(give)).await.map(drop)
     }
 }
 

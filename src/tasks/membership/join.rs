@@ -23,6 +23,12 @@ use crate::tasks::create::nodes::{self, Groundwork, JOINING};
 
 type NodeGraph<'a> = Graph<'a, NewNodes<'a>>;
 
+/// The tasks of a join that others are placed beside.
+pub struct Base {
+    pub groundwork: Groundwork,
+    pub mark: Handle,
+}
+
 /// etcd takes one new member at a time, so the new nodes are workers, or a single other node.
 pub struct Joining<'a> {
     pub existing: Existing<'a>,
@@ -38,7 +44,7 @@ impl<'a> Joining<'a> {
         Ok(Self { existing, names })
     }
 
-    pub fn graph(&self) -> (NodeGraph<'_>, Groundwork) {
+    pub fn graph(&self) -> (NodeGraph<'_>, Base) {
         let Self { existing, names } = self;
         let spec = &existing.spec;
         let mut g = Graph::default();
@@ -55,11 +61,11 @@ impl<'a> Joining<'a> {
         let facts = [groundwork.keys, authorities];
         let configure = g.add(nodes::configure().on(*names).after_own(admit).after(facts));
         let kubelets = g.add(kubelets().on(*names).after_own(configure));
-        self.add_last_tasks(&mut g, Some(kubelets), false);
+        let mark = self.add_last_tasks(&mut g, Some(kubelets), false);
         if let Some(task) = nodes::load_api_proxy(spec) {
             g.add(task.after(boot));
         }
-        (g, groundwork)
+        (g, Base { groundwork, mark })
     }
 
     pub fn siblings(&self) -> Siblings<'_> {
@@ -98,12 +104,13 @@ impl<'a> Joining<'a> {
         Ok(new)
     }
 
+    /// Returns the very last.
     fn add_last_tasks<'s>(
         &'s self,
         g: &mut NodeGraph<'s>,
         kubelets: Option<Handle>,
         is_resumed: bool,
-    ) {
+    ) -> Handle {
         let existing = &self.existing;
         let planes = &existing.targets_with(&[Role::ControlPlane]);
         let members = existing.targets_with(&[existing.spec.etcd_role()]);
@@ -111,7 +118,7 @@ impl<'a> Joining<'a> {
         let components = g.add(self.components(is_resumed).on(planes).after_own(vote));
         g.add(nodes::api().on(planes).after_own(components));
         let join = g.add(nodes::join().on(self.names).after_own(kubelets));
-        g.add(nodes::mark().on(self.names).after_own(join));
+        g.add(nodes::mark().on(self.names).after_own(join))
     }
 
     fn authorities(&self) -> NodeTask<'_> {
