@@ -86,3 +86,18 @@ commands() {
   done
   docker rmi kindrs-bench/small >/dev/null
 }
+
+# measure_upgrade PART TOOL METRIC IMAGE: from the older image of that kind, with the nodes of the last `config`.
+measure_upgrade() {
+  measure_command "$1" "$2" create "$kindrs" create cluster --name bench --config "$work/config" --image "$4-older"
+  measure_command "$1" "$2" "$3" "$kindrs" upgrade cluster --name bench --image "$4"
+  "$kindrs" --quiet delete cluster --name bench
+}
+
+# upgrades PART IMAGE
+upgrades() {
+  local run
+  config 3 3 >"$work/config"
+  "$kindrs" --quiet build cache --config "$work/config" --image "$2-older"
+  for ((run = 0; run < runs; run++)); do measure_upgrade "$1" kindrs upgrade "$2"; done
+}

@@ -82,6 +82,11 @@ many() {
   record "$1" kindrs all-MiB "$(container_stats "${labels[@]}" | mebibytes)"
   record "$1" kindrs inotify-instances "$(find /proc/[0-9]*/fd -lname anon_inode:inotify 2>/dev/null | wc -l)"
   record "$1" kindrs inotify-limit "$(</proc/sys/fs/inotify/max_user_instances)"
+  for number in {1..20}; do
+    measure_answer "$1" get-clusters "$kindrs" get clusters
+    measure_answer "$1" status "$kindrs" status --name bench20
+    measure_answer "$1" exec "$kindrs" exec --name bench20 -- true
+  done
   measure_answer "$1" deep-wake-kubectl kubectl --context kind-bench1 get nodes
   "$kindrs" --quiet delete clusters "${names[@]}"
 }

@@ -11,6 +11,8 @@ declare -A workloads=(
   [one]='32 seed timer-slack dropped-resets kubelet-restart first-pods'
   [ha]='8 prepared-images held-kubelets one-api-first kubelet-restart'
   [setup]='8 preload host-volumes'
+  [join]='4 joined-network'
+  [upgrade]='4 replaced-components'
 )
 # A speed-up is off in the runs whose number shares an odd count of bits with its mask.
 masks=(1 2 4 7 8 11 13 14)
@@ -32,13 +34,19 @@ measure_workload() {
     one) config 1 0 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 1 ;;
     ha) config 3 3 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 6 ;;
     setup) measure_project "$part" "$3" usable "${create[@]}" --config "$work/setup.yaml" ;;
+    join)
+      "${create[@]}" --quiet
+      measure_command "$part" "$3" usable "$kindrs" create node --name bench
+      "$kindrs" --quiet delete cluster --name bench
+      ;;
+    upgrade) config 1 0 >"$work/config" && measure_upgrade "$part" "$3" usable "$2" ;;
   esac
 }
 
 # speedups [WORKLOAD...]
 speedups() {
   local run count names workload image off
-  (($#)) || set -- one ha setup
+  (($#)) || set -- one ha setup join upgrade
   if [[ $* == *setup* ]]; then project_images && project_files; fi
   for workload; do
     read -r count names <<<"${workloads[$workload]}"
