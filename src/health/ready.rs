@@ -210,12 +210,6 @@ impl<'a> Watch<'a> {
             let pods = self.api.list("kube-system", NETWORK_ADDON).await?;
             missing.extend(usable::unready_network(&self.starts, &pods));
         }
-        if self.expects_dns(memory) && !usable::dns_is_schedulable(&nodes) {
-            self.goal.env.events().warn(
-                "every node has a taint that CoreDNS does not tolerate, so there is no cluster DNS",
-            );
-            memory.no_place_for_dns = true;
-        }
         // The host schedules at most one new CoreDNS pod, so a second proves that both controllers run.
         let mut is_proven = false;
         if self.expects_dns(memory) {
@@ -223,7 +217,14 @@ impl<'a> Watch<'a> {
                 self.api.list("kube-system", "k8s-app=kube-dns"),
                 self.api.list("kube-system", "kubernetes.io/service-name=kube-dns"),
             )?;
-            missing.extend(usable::unready_dns(&self.starts, &pods, &slices));
+            memory.no_place_for_dns = !usable::dns_has_a_place(&nodes, &pods);
+            if memory.no_place_for_dns {
+                self.goal.env.events().warn(
+                    "every node for CoreDNS has a taint that it does not tolerate, so there is no cluster DNS",
+                );
+            } else {
+                missing.extend(usable::unready_dns(&self.starts, &pods, &slices));
+            }
             is_proven =
                 self.goal.crash_scope == CrashScope::UnitsAndPods && usable::placed(&pods) > 1;
         }

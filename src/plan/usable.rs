@@ -12,6 +12,7 @@ use k8s_openapi::api::discovery::v1::EndpointSlice;
 use kube::ResourceExt;
 
 use crate::kube::says_down;
+use crate::render::marks::CONTROL_PLANE;
 
 #[derive(Clone, Copy)]
 pub struct Started {
@@ -74,15 +75,22 @@ pub fn lasting_taints(node: &Node) -> Vec<&Taint> {
     taints(node).filter(|taint| !says_down(taint)).collect()
 }
 
-/// Returns whether the user's taints leave CoreDNS anywhere to run.
-pub fn dns_is_schedulable(nodes: &[Node]) -> bool {
+/// Returns whether CoreDNS has a node, or the user's taints and cordons leave it one.
+pub fn dns_has_a_place(nodes: &[Node], pods: &[Pod]) -> bool {
     let tolerated = |taint: &Taint| {
         says_down(taint)
             || taint.effect == "PreferNoSchedule"
-            || ["node-role.kubernetes.io/control-plane", "CriticalAddonsOnly"]
-                .contains(&&*taint.key)
+            || [CONTROL_PLANE, "CriticalAddonsOnly"].contains(&&*taint.key)
     };
-    nodes.iter().any(|node| taints(node).all(tolerated))
+    let is_selected = |node: &Node| {
+        let mut wanted = pods.first().into_iter().flat_map(node_selector);
+        wanted.all(|(key, value)| node.labels().get(key) == Some(value))
+    };
+    placed(pods) > 0 || nodes.iter().any(|node| is_selected(node) && taints(node).all(tolerated))
+}
+
+pub fn node_selector(pod: &Pod) -> impl Iterator<Item = (&String, &String)> {
+    pod.spec.iter().flat_map(|spec| spec.node_selector.iter().flatten())
 }
 
 pub fn any_runs_on(node: &str, pods: &[Pod]) -> bool {
@@ -201,6 +209,18 @@ mod tests {
         assert!(fault(BEFORE, &["10.0.0.2"]).is_some());
         assert!(fault(AFTER, &["10.0.0.2", "10.0.0.9"]).is_some());
         assert!(fault(AFTER, &[]).is_some());
+    }
+
+    #[test]
+    fn dns_has_no_place_when_the_nodes_that_it_selects_are_cordoned() {
+        let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+        let plane =
+            json!({"metadata": {"labels": {CONTROL_PLANE: ""}}, "spec": {"taints": [cordon]}});
+        let nodes = [plane, json!({})].map(|node| from_value(node).unwrap());
+        let has_one = |spec| dns_has_a_place(&nodes, &[from_value(json!({"spec": spec})).unwrap()]);
+        assert!(has_one(json!({})));
+        assert!(!has_one(json!({"nodeSelector": {CONTROL_PLANE: ""}})));
+        assert!(has_one(json!({"nodeSelector": {CONTROL_PLANE: ""}, "nodeName": "a"})));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::kubeadm::Effective;
+use super::marks::CONTROL_PLANE;
 use super::volumes::PROVISIONER;
 use crate::base::error::Result;
 use crate::base::yaml;
@@ -47,17 +48,17 @@ pub fn spread_dns(object: &mut Value) {
 }
 
 /// Keeps a Deployment's pods on control planes, so that they outlast the loss of a worker. It changes
-/// nothing on a sole node, or if the user's own taints would keep them off.
+/// nothing on a sole node, or if the user's own taints or a missing label would keep them off.
 pub fn keep_on_control_planes(object: &mut Value, spec: &ClusterSpec, effective: &Effective) {
-    const ROLE: &str = "node-role.kubernetes.io/control-plane";
     let tolerations = object.pointer("/spec/template/spec/tolerations").and_then(Value::as_array);
-    let is_welcome = tolerations.is_some_and(|all| all.iter().any(|one| one["key"] == ROLE))
-        && effective
-            .taints
-            .iter()
-            .all(|taint| taint["key"] == ROLE || taint["effect"] == "PreferNoSchedule");
+    let is_welcome =
+        tolerations.is_some_and(|all| all.iter().any(|one| one["key"] == CONTROL_PLANE))
+            && !effective.skips("mark-control-plane")
+            && effective.taints.iter().all(|taint| {
+                taint["key"] == CONTROL_PLANE || taint["effect"] == "PreferNoSchedule"
+            });
     if object["kind"] == "Deployment" && spec.nodes.len() > 1 && is_welcome {
-        object["spec"]["template"]["spec"]["nodeSelector"][ROLE] = "".into();
+        object["spec"]["template"]["spec"]["nodeSelector"][CONTROL_PLANE] = "".into();
     }
 }
 

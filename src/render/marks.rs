@@ -10,6 +10,9 @@ use super::kubeadm::{self, Effective};
 use crate::base::error::Result;
 use crate::config::{ClusterSpec, NodeSpec, Role};
 
+/// The key of the label and of the taint that kubeadm gives a control plane.
+pub const CONTROL_PLANE: &str = "node-role.kubernetes.io/control-plane";
+
 #[derive(Default, PartialEq)]
 pub struct Marks {
     labels: BTreeMap<String, String>,
@@ -24,7 +27,7 @@ pub fn role_labels(
 ) -> BTreeMap<String, String> {
     let mut keys = Vec::new();
     if node.role == Role::ControlPlane && !effective.skips("mark-control-plane") {
-        keys.push("node-role.kubernetes.io/control-plane");
+        keys.push(CONTROL_PLANE);
         if spec.nodes.len() > 1 && !node.schedulable {
             keys.push("node.kubernetes.io/exclude-from-external-load-balancers");
         }

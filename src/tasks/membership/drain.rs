@@ -17,12 +17,18 @@ use crate::pipeline::Task;
 use crate::plan::{Pods, usable};
 use crate::provision::Env;
 use crate::provision::existing::Existing;
+use crate::render::marks::CONTROL_PLANE;
 
 const PAUSE: Duration = Duration::from_millis(400);
 
 pub async fn drain(env: &Env, names: &[String], pods: Pods) -> Result<()> {
     let existing = Existing::read(env, names).await?;
-    let moves = |pod: &Pod| pods == Pods::All || controller(pod).is_some();
+    let has_sole_plane = existing.spec.control_planes().count() == 1;
+    // Such a pod, as cluster DNS's are, could only wait for its node to come back.
+    let is_bound = |pod: &Pod| {
+        has_sole_plane && usable::node_selector(pod).any(|(key, _)| key == CONTROL_PLANE)
+    };
+    let moves = |pod: &Pod| pods == Pods::All || (controller(pod).is_some() && !is_bound(pod));
     let task = Task::new("drain", "Draining").waits().unbounded();
     env.once(task, async || evict(&existing, names, moves).await).await
 }
