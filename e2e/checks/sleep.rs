@@ -67,10 +67,13 @@ impl<'a> Sleepy<'a> {
 
     /// Returns one request to the API. kubectl would hide a failure by repeating it.
     pub fn api_request(&self) -> impl Fn() -> Cmd {
-        let server = self.cluster.kubectl("config view --minify --output json").json();
-        let url =
-            format!("{}/version", server["clusters"][0]["cluster"]["server"].as_str().unwrap());
+        let url = format!("{}/version", self.server());
         move || self.curl(&url).arg("--insecure")
+    }
+
+    fn server(&self) -> String {
+        let config = self.cluster.kubectl("config view --minify --output json").json();
+        config["clusters"][0]["cluster"]["server"].as_str().unwrap().to_owned()
     }
 
     /// Returns what would show a restart, an eviction, a Node that was not Ready, or a new leader.
@@ -176,5 +179,45 @@ impl<'a> Sleepy<'a> {
             cluster.assert_data_kept();
             cluster.kindrs("status --wait").ok();
         });
+    }
+
+    /// Needs a sole control plane.
+    pub fn check_slow_wake(&self) {
+        let cluster = self.cluster;
+        cluster.check(
+            "kubectl outlasts a slow wake, and every client keeps its own rights",
+            || {
+                let directory = "/run/systemd/system/containerd.service.d";
+                let setting = r"[Service]\nExecStartPre=sleep 9\n";
+                let slow =
+                    format!("mkdir -p {directory}; printf '{setting}' >{directory}/slow.conf");
+                cluster.on_node("control-plane", &format!("{slow}; systemctl daemon-reload")).ok();
+                let other = "kubeadm kubeconfig user --client-name other";
+                cluster.write("other", cluster.on_node("control-plane", other).ok());
+                let server = self.server();
+                let token = cluster.kubectl("create token default").ok();
+                let alone = |file: &str| {
+                    let kubectl = cluster.run("kubectl").env("KUBECONFIG", cluster.path(file));
+                    kubectl.words("--insecure-skip-tls-verify --server").arg(&server)
+                };
+                let read = "get --raw /api/v1/namespaces/default/secrets";
+                let refused = [
+                    (alone("other").words(read), "User \"other\""),
+                    (alone("none").arg("--token").arg(token).words(read), "serviceaccount:default"),
+                ];
+                let anonymous = self.curl(&format!("{server}/api")).arg("--insecure");
+                self.sleep("--deep");
+                thread::scope(|threads| {
+                    for (request, user) in refused {
+                        threads.spawn(move || assert_contains(&request.exits(1).stderr, user));
+                    }
+                    threads.spawn(|| assert_contains(&anonymous.output().to_string(), "403"));
+                    assert_contains(&cluster.kubectl(read).ok(), "SecretList");
+                });
+                let undo = format!("rm {directory}/slow.conf; systemctl daemon-reload");
+                cluster.kindrs("status --wait").ok();
+                cluster.on_node("control-plane", &undo).ok();
+            },
+        );
     }
 }

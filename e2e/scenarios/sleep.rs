@@ -62,6 +62,7 @@ fn a_directory_has_a_cluster_that_sleeps_and_expires() {
         cluster.kubectl("get namespace later").exits(1);
     });
     sleepy.check_deep_sleep(&sleepy.urls);
+    sleepy.check_slow_wake();
     cluster.check("prune offers it once its directory is gone", || {
         let offer = || cluster.kindrs("prune --dry-run").ok();
         assert!(!offer().contains(&cluster.name));

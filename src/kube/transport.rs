@@ -11,18 +11,14 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use kube::client::Body;
 use tokio::sync::Mutex;
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::pki_types::ServerName;
 
 use crate::base::error::{Result, WrapErr, message};
 use crate::base::{deadline, protobuf};
 use crate::node::Node;
 use crate::pki::Credential;
+use crate::pki::tls::{self, SERVER_NAME};
 
-/// A name in every API server's certificate.
-const SERVER_NAME: &str = "kubernetes";
 /// An admission webhook may take 30 seconds.
 pub(super) const REQUEST_SECS: u64 = 35;
 
@@ -35,19 +31,7 @@ struct Link {
 }
 
 fn connector(ca: &str, login: &Credential) -> Result<TlsConnector> {
-    let mut roots = RootCertStore::empty();
-    for cert in CertificateDer::pem_slice_iter(ca.as_bytes()) {
-        roots.add(cert?)?;
-    }
-    let chain = CertificateDer::pem_slice_iter(login.cert.as_bytes()).collect::<Result<_, _>>()?;
-    let key = PrivateKeyDer::from_pem_slice(login.key.as_bytes())?;
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange; the tunnel ends on loopback"
-    )]
-    let config = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()));
-    let config = config.with_safe_default_protocol_versions()?.with_root_certificates(roots);
-    let mut config = config.with_client_auth_cert(chain, key)?;
+    let mut config = tls::client(ca, Some(login))?;
     config.alpn_protocols = vec![b"h2".into()];
     Ok(TlsConnector::from(Arc::new(config)))
 }

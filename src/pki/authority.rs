@@ -108,7 +108,7 @@ pub(super) fn parse_key(pem: &str) -> Result<KeyPair> {
     }
 }
 
-fn new_key() -> Result<KeyPair> {
+pub(super) fn new_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 

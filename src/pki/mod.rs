@@ -6,6 +6,7 @@ mod keys;
 mod localhost;
 mod reissue;
 mod serving;
+pub mod tls;
 
 use jiff::Timestamp;
 use serde_json::json;
@@ -15,6 +16,8 @@ use x509_parser::pem::Pem;
 
 pub use authority::{Authority, self_signed};
 pub use keys::{RsaKey, bootstrap_token};
+#[cfg(target_os = "linux")]
+pub use reissue::with_new_key;
 pub use reissue::{OldAuthority, Reissuer, Roots};
 pub use serving::serving_files;
 

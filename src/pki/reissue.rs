@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use x509_parser::extensions::ParsedExtension;
 use x509_parser::parse_x509_certificate;
 
+use super::authority::parse_key;
 use super::{Authority, Credential, RsaKey, der};
 use crate::base::error::Result;
 
@@ -131,11 +132,7 @@ impl Reissuer {
             let certificates = changed(&format!("{name}.crt"));
             let contents = certificates.and_then(|(old, new)| content(old).zip(content(new)));
             if let Some(((old, new), key)) = contents.zip(new.0.get(&format!("{name}.key"))) {
-                authorities.push(AuthorityChange {
-                    old,
-                    new,
-                    key: super::authority::parse_key(key)?,
-                });
+                authorities.push(AuthorityChange { old, new, key: parse_key(key)? });
             }
         }
         let signers = changed("sa.key");
@@ -182,7 +179,7 @@ impl Reissuer {
                 format!("{}\n{new}", block.lines().map(str::trim).collect::<Vec<_>>().join("\n"))
             }
             Some((_, new)) => new.clone(),
-            None => pem(&self.authorities.iter().find_map(|ca| ca.sign_again(&content))?),
+            None => pem(&self.authorities.iter().find_map(|ca| ca.sign_again(&content, None))?),
         };
         // In YAML, its lines are indented.
         let indent = body.rsplit('\n').next().filter(|last| last.trim().is_empty()).unwrap_or("");
@@ -199,9 +196,24 @@ impl Reissuer {
     }
 }
 
+/// Returns a credential with a new key, whose certificate says all that this one of the CA's does.
+#[cfg(target_os = "linux")]
+pub fn with_new_key(ca: &Credential, certificate: &[u8]) -> Result<Credential> {
+    use crate::base::error::eyre;
+
+    let own = content(&ca.cert).ok_or_else(|| eyre!("the CA has no certificate"))?;
+    let same = AuthorityChange { old: own.clone(), new: own, key: parse_key(&ca.key)? };
+    let key = super::authority::new_key()?;
+    let public_key = rcgen::PublicKeyData::subject_public_key_info(&key);
+    let twin = same.sign_again(certificate, Some(&public_key));
+    let twin = twin.ok_or_else(|| eyre!("another CA has signed the certificate"))?;
+    Ok(Credential { cert: pem(&twin), key: key.serialize_pem() })
+}
+
 impl AuthorityChange {
-    /// Signs a certificate again with the new CA. Returns `None` unless the old CA signed it.
-    fn sign_again(&self, certificate: &[u8]) -> Option<Vec<u8>> {
+    /// Signs a certificate again with the new CA, for its own key or for this one. Returns `None` unless the
+    /// old CA signed it.
+    fn sign_again(&self, certificate: &[u8], public_key: Option<&[u8]>) -> Option<Vec<u8>> {
         let parse = |bytes| parse_x509_certificate(bytes).ok().map(|(_, parsed)| parsed);
         let leaf = parse(certificate)?;
         let old = parse(&self.old)?;
@@ -213,6 +225,10 @@ impl AuthorityChange {
         // The algorithm and the issuer follow the serial number, which a version may precede.
         let at = if parts.first()?.starts_with(&[0xa0]) { 2 } else { 1 };
         parts.get_mut(at..at + 2)?.copy_from_slice(&[algorithm, new.subject().as_raw()]);
+        if let Some(key) = public_key {
+            // The validity and the subject lie between.
+            *parts.get_mut(at + 4)? = key;
+        }
         let mut signed = der::sequence(&parts);
         let [old_id, new_id] = [&old, &new].map(|ca| {
             ca.extensions().iter().find_map(|extension| match extension.parsed_extension() {
@@ -275,5 +291,21 @@ mod tests {
 
         let bundle = reissuer.apply(&old.0["ca.crt"], OldAuthority::Kept);
         assert_eq!(bundle, format!("{}{}", old.0["ca.crt"], new.0["ca.crt"]));
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn only_the_cas_own_certificate_gets_a_twin() {
+        let [ca, namesake] = [(); 2].map(|()| Authority::generate("kubernetes").unwrap());
+        let issued = |by: &Authority| content(&by.client("ada", "team").unwrap().cert).unwrap();
+        let twin = with_new_key(&ca.credential, &issued(&ca)).unwrap();
+        let twin_der = content(&twin.cert).unwrap();
+        assert_eq!(
+            parse_x509_certificate(&twin_der).unwrap().1.subject().to_string(),
+            "CN=ada, O=team"
+        );
+        // This checks that the key is the certificate's.
+        assert!(crate::pki::tls::client(&ca.credential.cert, Some(&twin)).is_ok());
+        assert!(with_new_key(&ca.credential, &issued(&namesake)).is_err());
     }
 }

@@ -3,6 +3,7 @@
 pub mod apply;
 pub mod available;
 pub mod claims;
+#[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "the agent does the rest"))]
 pub mod expose;
 pub mod failing;
 mod forecast;

@@ -1,14 +1,17 @@
 //! The sleep in which a cluster's pods have ended, and its nodes run little but systemd.
 
+use std::sync::Arc;
+
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
 use super::gate::{self, Stage};
+use super::handshake::Handshakes;
 use super::namespace::Namespace;
 use super::site::Site;
 use crate::base::deadline;
-use crate::base::error::{Result, all_ok, ensure, with_cleanup};
+use crate::base::error::{Result, all_ok, ensure, message, with_cleanup};
 use crate::base::script::script;
 use crate::health::diagnosis::Budget;
 use crate::health::workloads::Workloads;
@@ -26,7 +29,7 @@ const WORKLOADS_SECS: u64 = 120;
 pub struct Deep {
     stage: watch::Sender<Stage>,
     kubelets: HeldKubelets,
-    /// The control plane whose API server starts first, as several at once would miss kubectl's deadline.
+    /// The control plane whose API server starts first, as several at once would delay the first answer.
     first: Dialogue,
     /// The other nodes that run the API or etcd.
     servers: Vec<Dialogue>,
@@ -46,12 +49,16 @@ impl Deep {
     async fn end_all(env: &Env, site: &Site) -> Result<Option<Self>> {
         let workloads = comeback::working(env, &site.cluster).await?;
         let existing = Existing::read(env, &[]).await?;
-        let first = &existing.control_plane().await?.node;
+        let control_plane = existing.control_plane().await?;
+        let first = &control_plane.node;
+        let handshakes = Handshakes::read(control_plane).await.map(Arc::new);
+        let report = |error: &_| eprintln!("A slow wake may outlast kubectl: {}", message(error));
+        let handshakes = handshakes.inspect_err(report).ok();
         let stage = watch::Sender::new(Stage::Nothing);
         // A forwarder stays paused until the workloads are back, so it needs none.
         let close = |member: &Member| {
             let network = Namespace::of(&member.container)?;
-            Some(gate::close(network, &site.insiders, stage.subscribe()))
+            Some(gate::close(network, &site.insiders, handshakes.clone(), stage.subscribe()))
         };
         try_join_all(site.cluster.members.iter().filter_map(close)).await?;
         site.pause_proxies().await?;

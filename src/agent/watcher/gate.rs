@@ -3,17 +3,18 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use socket2::{Domain, SockRef, Type};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 
+use super::handshake::Handshakes;
 use super::namespace::Namespace;
 use crate::agent::nft::Family;
 use crate::base::deadline;
@@ -37,6 +38,7 @@ pub enum Stage {
 pub async fn close(
     network: Namespace,
     insiders: &Insiders,
+    handshakes: Option<Arc<Handshakes>>,
     stage: watch::Receiver<Stage>,
 ) -> Result<()> {
     let listener = listen(&network, Ipv6Addr::UNSPECIFIED.into())
@@ -47,7 +49,12 @@ pub async fn close(
         let mut connections = JoinSet::new();
         let mut accept = async || {
             if let Ok((client, _)) = listener.accept().await {
-                connections.spawn(pass_on(client, network.clone(), stage.clone()));
+                connections.spawn(pass_on(
+                    client,
+                    network.clone(),
+                    handshakes.clone(),
+                    stage.clone(),
+                ));
             }
         };
         let open = async {
@@ -89,6 +96,7 @@ async fn reach(mut stage: watch::Receiver<Stage>, wanted: Stage) {
 async fn pass_on(
     mut client: TcpStream,
     network: Namespace,
+    handshakes: Option<Arc<Handshakes>>,
     stage: watch::Receiver<Stage>,
 ) -> Result<()> {
     let target = match client.local_addr()?.ip().to_canonical().is_ipv4() {
@@ -96,26 +104,37 @@ async fn pass_on(
         false => SockRef::from(&client).original_dst_v6()?,
     };
     let target = target.as_socket().ok_or_else(|| eyre!("it has no IP address"))?;
+    client.set_nodelay(true)?;
     let all = reach(stage.clone(), Stage::Workloads);
-    if target.port() == API_PORT {
-        // A request may need a webhook or a pod, so it waits for those as long as it can.
-        let end = Instant::now() + API_PATIENCE;
+    // A request to the API may need a webhook or a pod, so it waits for those as long as it can.
+    let patience = if target.port() == API_PORT { API_PATIENCE } else { Duration::MAX };
+    let is_late =
+        tokio::time::timeout(patience, all).await.is_err() && *stage.borrow() < Stage::Api;
+    let server = async {
         reach(stage, Stage::Api).await;
-        tokio::time::timeout_at(end, all).await.ok();
+        connect(&network, target).await
+    };
+    // Either side may end with a reset, which is no failure.
+    if let Some(handshakes) = handshakes.filter(|_| is_late) {
+        let mut client = handshakes.accept(client).await?;
+        let mut server = handshakes.connect(&client, server.await?).await?;
+        copy_bidirectional(&mut client, &mut server).await.ok();
     } else {
-        all.await;
+        copy_bidirectional(&mut client, &mut server.await?).await.ok();
     }
+    Ok(())
+}
+
+async fn connect(network: &Namespace, target: SocketAddr) -> Result<TcpStream> {
     let connect = async || {
         let socket = network.socket(Domain::for_address(target), Type::STREAM, None)?;
         Result::<_>::Ok(TcpSocket::from_std_stream(socket.into()).connect(target).await?)
     };
     // A server may listen only just after its pod is ready.
     let pauses = ConstantBuilder::new().with_delay(Duration::from_millis(50)).with_max_times(20);
-    let mut server = connect.retry(pauses).await?;
-    client.set_nodelay(true).and(server.set_nodelay(true))?;
-    // Either side may end with a reset.
-    tokio::io::copy_bidirectional(&mut client, &mut server).await.ok();
-    Ok(())
+    let server = connect.retry(pauses).await?;
+    server.set_nodelay(true)?;
+    Ok(server)
 }
 
 /// An nftables table that the kernel removes when its `nft` ends, and so with the watcher.

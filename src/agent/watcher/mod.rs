@@ -3,6 +3,7 @@
 
 mod deep;
 mod gate;
+mod handshake;
 mod light;
 mod namespace;
 mod rounds;
