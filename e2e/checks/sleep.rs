@@ -160,6 +160,17 @@ impl<'a> Sleepy<'a> {
         requests
     }
 
+    /// Counts from the host, as a command in the container would wake it.
+    fn inotify_instances(&self, container: &str) -> usize {
+        let pids = self.cluster.docker("top").arg(container).words("-o pid").ok();
+        let files = pids
+            .lines()
+            .skip(1)
+            .flat_map(|pid| std::fs::read_dir(format!("/proc/{}/fd", pid.trim())));
+        let targets = files.flatten().flatten().flat_map(|file| std::fs::read_link(file.path()));
+        targets.filter(|target| target.as_os_str() == "anon_inode:inotify").count()
+    }
+
     pub fn check_deep_sleep(&self, urls: &[String]) {
         let cluster = self.cluster;
         cluster.check("deep sleep frees the memory, and first requests wait for the start", || {
@@ -168,6 +179,7 @@ impl<'a> Sleepy<'a> {
             let status = cluster.kindrs("status --output json").json();
             for node in status["nodes"].as_array().unwrap() {
                 assert!(node["memoryBytes"].as_u64().unwrap() < 40 << 20, "{node}");
+                assert_eq!(self.inotify_instances(node["name"].as_str().unwrap()), 0, "{node}");
             }
             thread::scope(|threads| {
                 for request in urls.iter().map(|url| self.curl(url)) {
@@ -176,6 +188,8 @@ impl<'a> Sleepy<'a> {
                 assert_contains(&api().ok(), "gitVersion");
             });
             self.await_state("running");
+            assert!(self.inotify_instances(&cluster.node("control-plane")) > 3);
+            assert_eq!(cluster.on_node("control-plane", "systemctl --failed --no-legend").ok(), "");
             cluster.assert_data_kept();
             cluster.kindrs("status --wait").ok();
         });
