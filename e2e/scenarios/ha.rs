@@ -21,6 +21,12 @@ fn the_ha_cluster_works_and_outlives_any_control_plane() {
         assert!(cluster.containers().contains(&cluster.node("external-load-balancer")));
     });
     cluster.check("the start leaves no trace", || cluster.assert_start_left_no_trace());
+    cluster.check("every control plane looks for idle times", || {
+        for node in ["control-plane", "control-plane2", "control-plane3"] {
+            let active = || cluster.on_node(node, "systemctl is-active kindrs-idle").attempt();
+            eventually("its service", active);
+        }
+    });
     cluster.check("etcd has three healthy members", || {
         eventually("etcd", || same(cluster.healthy_etcd_members("control-plane")?, 3));
     });

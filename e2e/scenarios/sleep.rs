@@ -54,6 +54,14 @@ fn a_directory_has_a_cluster_that_sleeps_and_expires() {
         cluster.kindrs("start cluster").ok();
         assert_eq!(sleepy.curl(&sleepy.urls[1]).ok(), "web");
     });
+    cluster.check("awake and idle, its timers are coarse until the next write", || {
+        let slack = || cluster.timer_slack("control-plane");
+        eventually("coarse timers", || same(slack(), "80000000"));
+        cluster.kubectl("create configmap written").ok();
+        // Other writes, as of events, would end them too, but seldom this soon.
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        assert_eq!(slack(), "4000000");
+    });
     cluster.check("nothing has restarted", || assert_eq!(sleepy.history(), history));
     cluster.check("reset works on a sleeping cluster", || {
         cluster.kubectl("create namespace later").ok();

@@ -95,6 +95,13 @@ impl Cluster {
         self.get("nodes", ".items[*].metadata.name").replace(&self.node(""), "")
     }
 
+    /// The different values, in nanoseconds, among the threads of the kubelet and the control plane.
+    pub fn timer_slack(&self, node: &str) -> String {
+        let read = "ps -L -o tid= -C kubelet,etcd,kube-apiserver,kube-scheduler,kube-controller |
+            while read -r thread; do cat /proc/$thread/timerslack_ns; done | sort -u | xargs";
+        self.on_node(node, read).ok().trim().to_owned()
+    }
+
     /// What makes a creation faster has ended with it: no component is held, and only the kubelet and the
     /// control plane have coarse timers.
     #[track_caller]
@@ -109,6 +116,11 @@ impl Cluster {
             find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name '.kube-*'"#;
         let own = ["kubelet", "etcd", "kube-apiserver", "kube-controller", "kube-scheduler"];
         for node in self.node_names().split_whitespace() {
+            // An idle control plane has coarser timers still.
+            self.kubectl("annotate --overwrite namespace default")
+                .arg(format!("e2e={}", rand::random::<u32>()))
+                .ok();
+            eventually("the usual timers", || same(self.timer_slack(node), "4000000"));
             let found = self.on_node(node, look).ok();
             assert!(found.contains("4000000 kubelet"), "on {node}: {found}");
             for (slack, name) in found.lines().map(|line| line.split_once(' ').expect(line)) {

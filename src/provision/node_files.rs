@@ -15,7 +15,7 @@ macro_rules! template {
     };
 }
 
-const SUPPORT_FILES: [(&str, u32, &str); 20] = [
+const SUPPORT_FILES: [(&str, u32, &str); 22] = [
     template!("/sbin/init", 0o755, "init"),
     template!(CHECK, 0o755, "check"),
     template!(LIFECYCLE, 0o755, "lifecycle"),
@@ -26,8 +26,10 @@ const SUPPORT_FILES: [(&str, u32, &str); 20] = [
     template!("/kind/kindrs/lifecycle.d/kubelet.sh", 0o644, "lifecycle.d/kubelet.sh"),
     template!("/kind/kindrs/lifecycle.d/network.sh", 0o644, "lifecycle.d/network.sh"),
     template!("/kind/kindrs/lifecycle.d/system.sh", 0o644, "lifecycle.d/system.sh"),
+    template!("/kind/kindrs/idle-timers", 0o755, "idle-timers"),
     template!("/kind/kindrs/pod-range", 0o755, "pod-range"),
     template!("/kind/kindrs/shims/containerd-shim-runc-v2", 0o755, "shim"),
+    template!("/etc/systemd/system/kindrs-idle.service", 0o644, "kindrs-idle.service"),
     template!("/etc/systemd/system/kindrs-images.service", 0o644, "kindrs-images.service"),
     template!("/etc/systemd/system/kindrs-images.socket", 0o644, "kindrs-images.socket"),
     template!("/etc/systemd/system/kindrs-node.service", 0o644, "kindrs-node.service"),
