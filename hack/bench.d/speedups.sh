@@ -11,6 +11,7 @@ declare -A workloads=(
   [one]='32 seed timer-slack dropped-resets kubelet-restart first-pods'
   [ha]='8 prepared-images held-kubelets one-api-first kubelet-restart'
   [setup]='8 preload host-volumes'
+  [start]='16 early-kubelet'
   [join]='4 joined-network'
   [upgrade]='4 replaced-components'
 )
@@ -34,9 +35,14 @@ measure_workload() {
     one) config 1 0 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 1 ;;
     ha) config 3 3 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 6 ;;
     setup) measure_project "$part" "$3" usable "${create[@]}" --config "$work/setup.yaml" ;;
-    join)
+    start | join)
       "${create[@]}" --quiet
-      measure_command "$part" "$3" usable "$kindrs" create node --name bench
+      if [[ $1 == start ]]; then
+        "$kindrs" --quiet stop cluster --name bench
+        measure_command "$part" "$3" usable "$kindrs" start cluster --name bench
+      else
+        measure_command "$part" "$3" usable "$kindrs" create node --name bench
+      fi
       "$kindrs" --quiet delete cluster --name bench
       ;;
     upgrade) config 1 0 >"$work/config" && measure_upgrade "$part" "$3" usable "$2" ;;
@@ -46,7 +52,7 @@ measure_workload() {
 # speedups [WORKLOAD...]
 speedups() {
   local run count names workload image off
-  (($#)) || set -- one ha setup join upgrade
+  (($#)) || set -- one ha setup start join upgrade
   if [[ $* == *setup* ]]; then project_images && project_files; fi
   for workload; do
     read -r count names <<<"${workloads[$workload]}"

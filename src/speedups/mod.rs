@@ -3,6 +3,7 @@
 pub mod cache;
 mod choice;
 mod dropped_resets;
+mod early_kubelet;
 mod first_pods;
 mod gate;
 mod held_kubelets;
@@ -31,13 +32,14 @@ use crate::tasks::create::Sequence;
 use crate::tasks::create::nodes::Groundwork;
 use crate::tasks::membership::join;
 
-const ALL: [&About; 12] = [
+const ALL: [&About; 13] = [
     &prepared_images::ABOUT,
     &seed::ABOUT,
     &timer_slack::ABOUT,
     &held_kubelets::ABOUT,
     &dropped_resets::ABOUT,
     &kubelet_restart::ABOUT,
+    &early_kubelet::ABOUT,
     &one_api_first::ABOUT,
     &first_pods::ABOUT,
     &preload::ABOUT,
@@ -80,6 +82,7 @@ impl<'s> Speedups<'s> {
             all.push(Box::new(timer_slack::TimerSlack));
             all.push(Box::<held_kubelets::HeldKubelets>::default());
             all.push(Box::new(kubelet_restart::KubeletRestart));
+            all.push(Box::new(early_kubelet::EarlyKubelet));
         }
         if let Occasion::Create { uses_cache, preload } = occasion {
             all.push(Box::new(dropped_resets::DroppedResets));

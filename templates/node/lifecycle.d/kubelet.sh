@@ -18,10 +18,20 @@ api_serves_kubelet() {
     --output /dev/null "$server/api/v1/services?limit=1&resourceVersion=0"
 }
 
-online() {
-  until api_serves_kubelet || ((SECONDS > 120)); do sleep 0.2; done
+connect_kubelet() {
   rm -f /run/kindrs-offline
   systemctl try-restart kubelet
+}
+
+online() {
+  local limit=0
+  if [[ -x $state/early-kubelet ]] && $state/early-kubelet; then
+    connect_kubelet
+    # Its handshakes wait for ten seconds.
+    limit=$((SECONDS + 8))
+  fi
+  until api_serves_kubelet || ((SECONDS > 120)); do sleep 0.2; done
+  ((SECONDS < limit)) || connect_kubelet
 }
 
 # A node that boots again may do so before its API.
