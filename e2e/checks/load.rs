@@ -7,7 +7,7 @@ use rand::RngCore;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::support::{BUSYBOX, Cluster, Pod, assert_contains, eventually, relay_to_engine};
+use crate::support::{BUSYBOX, Cluster, Pod, assert_contains, eventually, relay_to_engine, same};
 
 pub fn check(cluster: &Cluster) {
     cluster.check("load reaches only the nodes named", || {
@@ -53,6 +53,9 @@ pub fn check(cluster: &Cluster) {
     });
     cluster.check("a new top layer loads whole, and without an export where that can be", || {
         top_layer(cluster);
+    });
+    cluster.check("nodes share a large layer's archive, and not its files", || {
+        shared_layer(cluster);
     });
     cluster.check("load names what is missing", || {
         for words in [
@@ -113,6 +116,26 @@ fn large_layer(cluster: &Cluster) {
     cluster.start(&[pod.on(&cluster.node("worker")).build()]);
     let hash = cluster.in_pod("large", "sha256sum /note").ok();
     assert_contains(&hash, &hex::encode(Sha256::digest(note)));
+}
+
+fn shared_layer(cluster: &Cluster) {
+    const IMAGE: &str = "kindrs-test/note:shared";
+    let fill = "head -c 270000000 /dev/urandom >/data; sha256sum /data >/sum";
+    cluster.write("shared/Dockerfile", format!("FROM {BUSYBOX}\nRUN {fill}\n"));
+    cluster.docker("build shared --network none --tag").arg(IMAGE).ok();
+    let said = cluster.kindrs("load docker-image -v 1").arg(IMAGE).exits(0).stderr;
+    assert!(!said.contains("cannot") && !said.contains("after a failure"), "{said}");
+    let links = "find /var/lib/containerd/io.containerd.content.v1.content -size +256M -printf %n";
+    assert_eq!(cluster.on_node("worker", links).ok(), "2");
+
+    let other = cluster.node("control-plane");
+    cluster.kindrs("delete image").arg(IMAGE).arg("--nodes").arg(other).ok();
+    eventually("the other link to go", || same(cluster.on_node("worker", links).ok(), "1"));
+    let pod = Pod::named("shared").container(json!({ "image": IMAGE }));
+    cluster.start(&[pod.on(&cluster.node("worker")).build()]);
+    assert_eq!(cluster.in_pod("shared", "sha256sum -c -s /sum && stat -c %h /data").ok(), "1");
+    cluster.kubectl("delete pod shared").ok();
+    cluster.docker("rmi").arg(IMAGE).ok();
 }
 
 fn top_layer(cluster: &Cluster) {

@@ -4,7 +4,7 @@ use bollard::models::{self, ContainerCreateBody, HostConfig, PortBinding, PortMa
 use bollard::query_parameters::CreateContainerOptions;
 
 use super::request::{call_within, refused_with};
-use super::spec::{Bind, ContainerSpec, Privileges, SOCKET, STORAGE, VolumeMount};
+use super::spec::{Bind, ContainerSpec, Privileges, SOCKET, STORAGE, Storage, VolumeMount};
 use super::{ContainerId, Engine, Facts, Image};
 use crate::base::deadline;
 use crate::base::error::{Hint, Result, WrapErr, eyre};
@@ -128,12 +128,12 @@ pub(super) fn body(spec: &ContainerSpec, engine: &Engine) -> Result<ContainerCre
         });
     }
     // In this form, a directory that does not exist is refused, and not made.
-    for directory in &spec.storage {
+    for directory in spec.storage.iter().flat_map(|part| part.directories()) {
         host.mounts.get_or_insert_default().push(models::Mount {
             typ: Some(models::MountType::BIND),
             source: Some(format!("{}/{directory}", facts.data_root)),
             target: Some(format!("{STORAGE}/{directory}")),
-            read_only: Some(true),
+            read_only: Some(spec.storage == Some(Storage::Images)),
             // Containers' root file systems are mounted below it, and must not be held open.
             bind_options: Some(models::MountBindOptions {
                 non_recursive: Some(true),

@@ -40,7 +40,7 @@ pub use self::image::{Image, ImageSettings};
 pub use self::lifecycle::PortInUse;
 pub use self::network::Network;
 pub use self::pull::PullFailure;
-pub use self::spec::{Bind, ContainerSpec, Privileges, SOCKET, STORAGE, VolumeMount};
+pub use self::spec::{Bind, ContainerSpec, Privileges, SOCKET, STORAGE, Storage, VolumeMount};
 pub use self::stream::ByteStream;
 pub use self::tail::last_lines;
 pub use self::volume::Volume;

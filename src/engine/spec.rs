@@ -31,9 +31,8 @@ pub struct ContainerSpec {
     /// Paths that get an anonymous volume.
     pub volumes: Vec<String>,
     pub volume_mounts: Vec<VolumeMount>,
-    /// Directories below the engine's data root, which it may read.
     #[serde(skip)]
-    pub storage: Vec<&'static str>,
+    pub storage: Option<Storage>,
     /// A container whose mounts this one takes over, except where it has its own.
     pub mounts_from: Option<ContainerId>,
     pub tmpfs: Vec<String>,
@@ -59,6 +58,24 @@ impl ContainerSpec {
     pub fn leave_empty(&mut self, path: &str) {
         for path in self.volumes.extract_if(.., |volume| volume == path) {
             self.volume_mounts.push(VolumeMount { path, ..VolumeMount::default() });
+        }
+    }
+}
+
+/// A part of Docker's data root.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    /// The images of the overlay2 driver, to read.
+    Images,
+    /// All volumes in one mount, as a hard link cannot lead from one mount to another.
+    Volumes,
+}
+
+impl Storage {
+    pub(super) fn directories(self) -> &'static [&'static str] {
+        match self {
+            Self::Images => &["image/overlay2", "overlay2"],
+            Self::Volumes => &["volumes"],
         }
     }
 }

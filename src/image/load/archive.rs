@@ -7,7 +7,6 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use digest_io::IoWrapper;
 use futures::{StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
@@ -18,7 +17,7 @@ use crate::engine::ByteStream;
 
 pub(super) const GZIP: &[u8] = &[0x1f, 0x8b];
 pub(super) const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
-const CHUNK: u64 = 512 << 10;
+pub(super) const CHUNK: u64 = 512 << 10;
 /// The size limit for a manifest or config, which is read into memory.
 const LARGEST_DOCUMENT: u64 = 16 << 20;
 
@@ -95,13 +94,11 @@ impl Archive {
     }
 
     pub fn digest(&self, extent: Extent) -> Result<String> {
-        let mut hash = IoWrapper(Sha256::new());
-        self.copy(extent, &mut hash)?;
-        Ok(format!("sha256:{}", hex::encode(hash.0.finalize())))
-    }
-
-    pub fn copy(&self, extent: Extent, out: &mut impl io::Write) -> io::Result<()> {
-        chunks(extent).try_for_each(|(offset, size)| out.write_all(&self.read_at(offset, size)?))
+        let mut hash = Sha256::new();
+        for (offset, size) in chunks(extent) {
+            hash.update(self.read_at(offset, size)?);
+        }
+        Ok(format!("sha256:{}", hex::encode(hash.finalize())))
     }
 
     pub fn stream(&self, extent: Extent) -> ByteStream {

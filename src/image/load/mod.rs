@@ -3,7 +3,9 @@
 mod archive;
 mod catalog;
 mod follow;
+mod helper;
 pub mod inventory;
+mod links;
 mod name;
 mod overlay2;
 mod payload;
@@ -22,6 +24,7 @@ use self::archive::Archive;
 use self::catalog::Packed;
 pub use self::follow::follow;
 use self::inventory::{Inventory, Scope};
+use self::links::Links;
 pub use self::name::normalize;
 pub use self::pulls::are_served;
 use self::store::Store;
@@ -257,9 +260,11 @@ async fn send(
     let missing: Vec<_> = missing.collect();
     progress(Status("sending layers".to_owned()));
     payload::verify(archive, &missing).await?;
-    let results = join_all(jobs.iter().map(|(store, images)| async move {
+    let large = jobs.iter().flat_map(|(store, images)| store.split_missing(images).0);
+    let links = std::iter::repeat_n(Links::new(&Vec::from_iter(large)), jobs.len());
+    let results = join_all(jobs.iter().zip(links).map(|((store, images), links)| async move {
         let node = store.node.name();
-        let sent = store.import(archive, images, progress).await;
+        let sent = store.import(archive, images, links, progress).await;
         let sent = sent.wrap_err_with(|| format!("cannot load images into {node}"))?;
         let names: Vec<&str> = images.iter().map(|image| image.label()).collect();
         progress(Notice(format!(

@@ -1,12 +1,11 @@
 //! Docker's record of how a layer's tar archive is put together from its files: tar-split.
 
-use std::io::{BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::Deserialize;
 
-use super::archive::Archive;
-use crate::base::error::{Result, eyre};
+use crate::base::error::{Result, ensure};
 
 enum Part {
     /// Headers and padding.
@@ -52,20 +51,23 @@ pub(super) fn length(record: &[u8]) -> Result<u64> {
     parts(record).map(|part| part.map(length)).sum()
 }
 
-/// Writes the layer's archive, from the files that `source` has in `directory`.
-pub(super) fn join(
-    record: &[u8],
-    source: &Archive,
-    directory: &str,
-    out: &mut impl Write,
-) -> Result<()> {
+/// Returns the names of the files that have content, in the archive's order.
+pub(super) fn files(record: &[u8]) -> Result<Vec<String>> {
+    let name = |part| match part {
+        Part::File { name, size: 1.. } => Some(name),
+        _ => None,
+    };
+    parts(record).filter_map(|part| part.map(name).transpose()).collect()
+}
+
+/// Writes the layer's archive. `contents` has those of its `files`, one after the other.
+pub(super) fn join(record: &[u8], contents: &mut impl Read, out: &mut impl Write) -> Result<()> {
     for part in parts(record) {
         match part? {
             Part::Bytes(bytes) => out.write_all(&bytes)?,
-            Part::File { size: 0, .. } => {}
-            Part::File { name, .. } => {
-                let file = source.find(&format!("{directory}/{name}"));
-                source.copy(file.ok_or_else(|| eyre!("a layer lacks {name:?}"))?, out)?;
+            Part::File { name, size } => {
+                let copied = io::copy(&mut contents.take(size), out)?;
+                ensure!(copied == size, "a layer lacks {name:?}");
             }
         }
     }
@@ -93,27 +95,22 @@ mod tests {
         gzip.finish().unwrap()
     }
 
-    fn joined(record: &[u8]) -> Result<Vec<u8>> {
-        let mut tar = tar::Builder::new(tempfile::tempfile()?);
-        let mut header = tar::Header::new_gnu();
-        header.set_size(4);
-        tar.append_data(&mut header, "diff/etc/note", &b"text"[..])?;
+    fn joined(record: &[u8], contents: &str) -> Result<Vec<u8>> {
         let mut out = Vec::new();
-        join(record, &Archive::index(tar.into_inner()?)?, "diff", &mut out)?;
-        Ok(out)
+        join(record, &mut contents.as_bytes(), &mut out).map(|()| out)
     }
 
     #[test]
     fn files_go_between_the_recorded_bytes() {
-        for name in ["etc/note", "./etc/note"] {
-            assert_eq!(joined(&record(name)).unwrap(), b"head text tail");
-            assert_eq!(length(&record(name)).unwrap(), 14);
-        }
+        let record = record("etc/note");
+        assert_eq!(files(&record).unwrap(), ["etc/note"]);
+        assert_eq!(joined(&record, "text of the next layer").unwrap(), b"head text tail");
+        assert_eq!(length(&record).unwrap(), 14);
     }
 
     #[test]
     fn a_missing_file_or_a_cut_record_is_an_error() {
-        assert!(message(&joined(&record("etc/other")).unwrap_err()).contains("etc/other"));
+        assert!(message(&joined(&record("etc/other"), "te").unwrap_err()).contains("etc/other"));
         let whole = record("etc/note");
         assert!(length(&whole[..whole.len() / 2]).is_err());
     }

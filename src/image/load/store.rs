@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
+use std::sync::Arc;
 
 use futures::TryFutureExt;
 
 use super::archive::{Archive, digest_of};
 use super::catalog::{Layer, Packed};
 use super::inventory::{Inventory, ctr};
+use super::links::{Links, Stage};
 use super::payload;
 use crate::base::deadline;
 use crate::base::error::{Result, WrapErr, eyre, message};
@@ -98,9 +100,10 @@ impl Store {
         &self,
         archive: &Archive,
         images: &[&Packed],
+        links: Arc<Links>,
         progress: &Progress,
     ) -> Result<u64> {
-        let error = match self.import_missing(archive, images).await {
+        let error = match self.import_missing(archive, images, links).await {
             Ok(sent) => return Ok(sent),
             Err(error) => message(&error),
         };
@@ -118,31 +121,44 @@ impl Store {
         Ok(payload.layer_bytes)
     }
 
-    async fn import_missing(&self, archive: &Archive, images: &[&Packed]) -> Result<u64> {
-        let Settings { root, snapshotter } = &self.settings;
-        let stage = format!("kindrs-load.{:08x}", rand::random::<u32>());
+    /// Returns the missing layers that are copied in one by one, each once, and those that are piped.
+    pub fn split_missing<'a>(&self, images: &[&'a Packed]) -> (Vec<&'a Layer>, Vec<&'a Layer>) {
         // The engine copies a file in for less than half the work of piping it to a program. But it
         // locks the container meanwhile, which over a slow link would stall other commands.
         let is_local = self.node.engine().remote_host().is_none();
         let (large, small): (Vec<&Layer>, _) = (self.missing_layers(images).into_iter())
             .partition(|layer| is_local && layer.content.is_some_and(|at| at.size > LARGE_LAYER));
         let large: BTreeMap<_, _> = large.into_iter().map(|layer| (&layer.digest, layer)).collect();
-        let large = large.values().map(|layer| payload::single(archive, &stage, layer));
-        let large = large.collect::<Result<Vec<_>>>()?;
+        (large.into_values().collect(), small)
+    }
+
+    async fn import_missing(
+        &self,
+        archive: &Archive,
+        images: &[&Packed],
+        links: Arc<Links>,
+    ) -> Result<u64> {
+        let Settings { root, snapshotter } = &self.settings;
+        let name = format!("kindrs-load.{:08x}", rand::random::<u32>());
+        let (large, small) = self.split_missing(images);
+        let single =
+            |layer: &Layer| Ok((layer.digest.clone(), payload::single(archive, &name, layer)?));
+        let large = large.into_iter().map(single).collect::<Result<Vec<_>>>()?;
         let rest = payload::build(archive, images, &small)?;
-        let sent = large.iter().chain([&rest]).map(|payload| payload.layer_bytes).sum();
+        let sent = rest.layer_bytes + large.iter().map(|(_, it)| it.layer_bytes).sum::<u64>();
 
         // The script runs throughout, so that it clears the stage however this ends.
-        let node = self.node.clone();
-        let directory = root.clone();
+        let script = self.node.command(script!("import-images")).args([root, snapshotter, &name]);
+        let stage = Stage { node: self.node.clone(), root: root.clone(), name };
         let input = async move {
-            for layer in large {
-                let copied = node.engine().upload(node.id(), &directory, layer.tar).await;
-                copied.map_err(|error| io::Error::other(message(&error)))?;
+            let Stage { node, root, .. } = &stage;
+            for (digest, layer) in large {
+                let upload = node.engine().upload(node.id(), root, layer.tar);
+                let placed = links.place(&digest, &stage, upload).await;
+                placed.map_err(|error| io::Error::other(message(&error)))?;
             }
             Ok(rest.tar)
         };
-        let script = self.node.command(script!("import-images")).args([root, snapshotter, &stage]);
         let import = script.stdin_stream(input.try_flatten_stream());
         import.deadline(deadline::secs(IMPORT_SECONDS)).run().await?;
         Ok(sent)
