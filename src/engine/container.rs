@@ -204,7 +204,7 @@ impl Engine {
     pub async fn usage(&self, id: &str) -> Result<Usage> {
         let (before, _) = self.sample(id).await?;
         let start = Instant::now();
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        tokio::time::sleep(Duration::from_millis(100)).await;
         let (busy, memory_bytes) = self.sample(id).await?;
         Ok(Usage {
             cpu_cores: busy.saturating_sub(before).div_duration_f64(start.elapsed()),

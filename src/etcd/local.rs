@@ -8,7 +8,7 @@ use super::gateway::Gateway;
 use super::membership::Membership;
 use crate::base::deadline::{self, Expired};
 use crate::base::error::{self, Result, WrapErr, eyre, message};
-use crate::kube::{StaticPod, plain_get};
+use crate::kube::{Plain, StaticPod};
 use crate::node::Node;
 use crate::render::paths::MANIFESTS;
 
@@ -90,8 +90,9 @@ impl Local {
 
     async fn ask_health(&self) -> Result<Health> {
         let (host, port) = &self.listener("listen-metrics-urls")?;
-        let get = |path| plain_get(&self.node, host, *port, path);
-        let ((status, _), (_, metrics)) = tokio::try_join!(get("/health"), get("/metrics"))?;
+        let mut connection = Plain::connect(&self.node, host, *port).await?;
+        let (status, _) = connection.get("/health").await?;
+        let (_, metrics) = connection.get("/metrics").await?;
         let leader = metrics.lines().any(|line| line == "etcd_server_is_leader 1");
         Ok(match status.is_success() {
             true => Health::Healthy { leader },

@@ -19,4 +19,4 @@ pub use nodes::{CORDONED, container_of, is_ready, is_tainted_as_down, says_down}
 pub use paths::escape;
 pub use retry::retry_for;
 pub use static_pod::StaticPod;
-pub use transport::{Session, Tls, plain_get};
+pub use transport::{Plain, Session, Tls};

@@ -82,18 +82,25 @@ impl Link {
     }
 }
 
-/// Makes an unencrypted GET made from inside `node`.
-pub async fn plain_get(
-    node: &Node,
-    host: &str,
-    port: u16,
-    path: &str,
-) -> Result<(StatusCode, String)> {
-    let request = Request::get(path).header("host", host).body(Full::<Bytes>::default())?;
-    let tunnel = TokioIo::new(node.dial(host, port).await?);
-    let (mut sender, connection) = http1::handshake(tunnel).await?;
-    tokio::spawn(connection);
-    text(sender.send_request(request).await?).await
+/// An unencrypted connection from inside a node, for one request after another.
+pub struct Plain {
+    host: String,
+    sender: http1::SendRequest<Full<Bytes>>,
+}
+
+impl Plain {
+    pub async fn connect(node: &Node, host: &str, port: u16) -> Result<Self> {
+        let tunnel = TokioIo::new(node.dial(host, port).await?);
+        let (sender, connection) = http1::handshake(tunnel).await?;
+        tokio::spawn(connection);
+        Ok(Self { host: host.to_owned(), sender })
+    }
+
+    pub async fn get(&mut self, path: &str) -> Result<(StatusCode, String)> {
+        let request = Request::get(path).header("host", &self.host).body(Full::default())?;
+        self.sender.ready().await?;
+        text(self.sender.send_request(request).await?).await
+    }
 }
 
 /// A client of servers on a node's loopback address that ask for a certificate.

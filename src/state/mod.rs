@@ -21,7 +21,7 @@ pub use self::group::{Group, containers_of};
 pub use self::host::{HostSettings, NETWORK_VARIABLE};
 pub use self::lock::Lock;
 pub use self::member::Member;
-pub use self::observe::{Depth, observe};
+pub use self::observe::{Depth, observe, observe_after};
 pub use self::observed::{EtcdMember, Observed, ObservedNode, Restore, RestoreStage};
 #[cfg(test)]
 pub use self::observed::{NodeFiles, Registration};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use k8s_openapi::api::core::v1::{ConfigMap, Node as KubeNode};
 use kube::ResourceExt;
 use semver::Version;
@@ -49,8 +49,24 @@ struct Reading {
     is_filled: bool,
 }
 
+impl Reading {
+    fn running_etcd(&self) -> Option<&etcd::Local> {
+        self.etcd.as_ref().filter(|_| self.node.is_running())
+    }
+}
+
 /// Reads a cluster's state. Fails only if the engine does.
 pub async fn observe(engine: &Engine, name: &str, depth: Depth) -> Result<Observed> {
+    observe_after(engine, name, depth, async {}).await
+}
+
+/// Like `observe`, and runs nothing in the nodes before `quiet` has ended.
+pub async fn observe_after(
+    engine: &Engine,
+    name: &str,
+    depth: Depth,
+    quiet: impl Future,
+) -> Result<Observed> {
     let mut observed = Observed::nothing(name);
     let Some(cluster) = Cluster::find(engine, name).await? else { return Ok(observed) };
     observed.away.clone_from(&cluster.away);
@@ -61,6 +77,7 @@ pub async fn observe(engine: &Engine, name: &str, depth: Depth) -> Result<Observ
     {
         readings = read_all(&cluster.before_restore(&run), &mut observed).await;
     }
+    quiet.await;
     let mut registered = Vec::new();
     if let Depth::Members(limit) = depth {
         let ((healths, members), (apis, view)) =
@@ -203,10 +220,15 @@ async fn ask_etcd(
     readings: &[Reading],
     limit: Duration,
 ) -> (Vec<Option<Health>>, Known<Vec<EtcdMember>>) {
-    let health = async |reading: &Reading| {
-        Some(reading.etcd.as_ref().filter(|_| reading.node.is_running())?.health(limit).await)
+    let health = async |reading: &Reading| Some(reading.running_etcd()?.health(limit).await);
+    let list = async |local: &etcd::Local| {
+        ask(limit, async { local.membership().await?.peers().await }).await
     };
-    let healths = join_all(readings.iter().map(health)).await;
+    let running: Vec<_> = readings.iter().filter_map(Reading::running_etcd).collect();
+    // With no other to choose, its health need not be known first.
+    let sole =
+        OptionFuture::from(running.first().filter(|_| running.len() == 1).map(|it| list(it)));
+    let (healths, sole) = tokio::join!(join_all(readings.iter().map(health)), sole);
     let asked = readings
         .iter()
         .zip(&healths)
@@ -218,7 +240,10 @@ async fn ask_etcd(
         |r: &Reading| r.etcd.is_some() || matches!(r.node.phase, NodePhase::Unknown(_));
     let members = match best {
         Some((local, _)) => {
-            let peers = ask(limit, async { local.membership().await?.peers().await }).await;
+            let peers = match sole {
+                Some(peers) => peers,
+                None => list(local).await,
+            };
             peers.map(|peers| peers.iter().map(|peer| member(peer, readings)).collect())
         }
         None if readings.iter().any(may_hold_one) => Err("no member answers".to_owned()),

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 pub use report::Status;
 use report::{Backend, Certificate, EtcdMember, NodeStatus};
 
-use super::fault_rules;
+use super::fault_rules::{self, Fault};
 use crate::base::error::{Result, ensure, eyre, message};
 use crate::base::{deadline, wait};
 use crate::engine::{Engine, Usage};
@@ -26,7 +26,7 @@ use crate::render::haproxy::STATS_PORT;
 use crate::render::kubeadm::API_PORT;
 use crate::render::paths::MANAGER_LOGIN;
 use crate::state::watcher::{self, Sleep};
-use crate::state::{Cluster, Depth, Group, Member, Observed, ObservedNode, observe};
+use crate::state::{Cluster, Depth, Group, Member, Observed, ObservedNode, observe_after};
 use crate::{kube, pki};
 
 const CONTROL_PLANE_CERTIFICATES: [&str; 8] = [
@@ -76,16 +76,23 @@ async fn examine(engine: &Engine, name: &str, measures: bool) -> Result<Status> 
     if sleep != Sleep::Awake && cluster.members.iter().any(Member::is_up) {
         return Ok(asleep(&cluster, sleep).await);
     }
-    let (now, certificates, backends, faults, failing) = tokio::join!(
-        observe(engine, name, Depth::members()),
-        join_all(cluster.nodes().map(certificates)),
-        ask(backends(&cluster)),
-        join_all(cluster.members.iter().map(|member| ask(fault_rules::of(member)))),
-        ask(failing_workloads(&cluster)),
+    // The questions wait for this, as it would otherwise measure them.
+    let usages = join_all(cluster.members.iter().map(|member| usage(member, measures))).shared();
+    let others = async {
+        usages.clone().await;
+        tokio::join!(
+            join_all(cluster.members.iter().map(certificates_and_faults)),
+            ask(backends(&cluster)),
+            ask(failing_workloads(&cluster))
+        )
+    };
+    let (now, (answers, backends, failing), usages) = tokio::join!(
+        observe_after(engine, name, Depth::members(), usages.clone()),
+        others,
+        usages.clone(),
     );
     let now = now?;
-    // Any earlier, this would measure the questions above.
-    let usages = join_all(cluster.members.iter().map(|member| usage(member, measures))).await;
+    let (certificates, faults): (Vec<_>, Vec<_>) = answers.into_iter().unzip();
     let node = |node: &ObservedNode| {
         let found =
             cluster.members.iter().zip(&usages).find(|(member, _)| member.name() == node.name);
@@ -129,7 +136,7 @@ async fn examine(engine: &Engine, name: &str, measures: bool) -> Result<Status> 
         certificates.concat(),
         problems,
     );
-    Ok(status.with_faults(faults.into_iter().flatten().flatten().collect()))
+    Ok(status.with_faults(faults.into_iter().flatten().collect()))
 }
 
 /// Asks only the engine, as any command in a node would wake the cluster.
@@ -229,13 +236,29 @@ async fn backends(cluster: &Cluster) -> Result<Vec<Backend>> {
     let Some(balancer) = balancer.filter(|_| !askers.is_empty()) else { return Ok(Vec::new()) };
     let ask_from = |m: &&Member| {
         let node = m.node.clone();
-        async move { kube::plain_get(&node, balancer.name(), STATS_PORT, "/;csv").await }.boxed()
+        let table = async move {
+            kube::Plain::connect(&node, balancer.name(), STATS_PORT).await?.get("/;csv").await
+        };
+        table.boxed()
     };
     let ((_, table), _) = select_ok(askers.iter().map(ask_from)).await?;
     Ok(report::parse_backends(&table))
 }
 
+async fn certificates_and_faults(member: &Member) -> (Vec<Certificate>, Vec<Fault>) {
+    let mut member = member.clone();
+    // The engine hands out one file at a time, and slowly.
+    if member.is_running() {
+        member.node = member.node.through_one_exec();
+    }
+    let (certificates, faults) = tokio::join!(certificates(&member), ask(fault_rules::of(&member)));
+    (certificates, faults.unwrap_or_default())
+}
+
 async fn certificates(member: &Member) -> Vec<Certificate> {
+    if !member.is_node() {
+        return Vec::new();
+    }
     let own: &[_] = match member.group {
         Group::ControlPlane => &CONTROL_PLANE_CERTIFICATES,
         Group::Etcd => {
@@ -243,11 +266,8 @@ async fn certificates(member: &Member) -> Vec<Certificate> {
         }
         _ => &[],
     };
-    // The engine hands out one file at a time, and slowly.
-    let node =
-        if member.is_running() { member.node.through_one_exec() } else { member.node.clone() };
     let read = async |path: &'static str| -> Result<Option<Timestamp>> {
-        let Some(mut bytes) = node.read(path).await? else { return Ok(None) };
+        let Some(mut bytes) = member.node.read(path).await? else { return Ok(None) };
         if path.ends_with(".conf") {
             bytes = pki::embedded(&String::from_utf8_lossy(&bytes))?.1.cert.into_bytes();
         }
