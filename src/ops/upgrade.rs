@@ -41,11 +41,7 @@ pub async fn upgrade(
 async fn roll_out(tx: &Transaction<'_>, release: &Release, has_begun: &Cell<bool>) -> Result<()> {
     let perform = async |step: &Step| match step {
         Step::Upgrade(step) => {
-            if let UpgradeStep::Prepare(names) = step {
-                upgrade::check(&tx.env, release, names).await?;
-            }
-            has_begun.set(true);
-            let work = upgrade::perform(&tx.env, release, step);
+            let work = upgrade::perform(&tx.env, release, step, has_begun);
             match step {
                 UpgradeStep::Components { name, .. } => {
                     speedups::during_upgrade(&tx.env, name, work).await

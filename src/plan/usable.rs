@@ -89,6 +89,11 @@ pub fn dns_has_a_place(nodes: &[Node], pods: &[Pod]) -> bool {
     placed(pods) > 0 || nodes.iter().any(|node| is_selected(node) && taints(node).all(tolerated))
 }
 
+pub fn is_dns(pod: &Pod) -> bool {
+    pod.namespace().as_deref() == Some("kube-system")
+        && pod.labels().get("k8s-app").is_some_and(|app| app == "kube-dns")
+}
+
 pub fn node_selector(pod: &Pod) -> impl Iterator<Item = (&String, &String)> {
     pod.spec.iter().flat_map(|spec| spec.node_selector.iter().flatten())
 }

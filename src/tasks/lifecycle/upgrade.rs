@@ -2,6 +2,7 @@
 
 pub mod edits;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
@@ -32,32 +33,39 @@ use crate::render::zones;
 use crate::state::{Depth, observe};
 use crate::{etcd, pki};
 
-/// Refuses nodes with changes that the upgrade cannot keep. It touches none of them.
-pub async fn check(env: &Env, release: &Release, names: &[String]) -> Result<()> {
-    let existing = &Existing::read(env, &[]).await?;
+/// Refuses nodes with changes that the upgrade cannot keep, and returns their edits. It touches none of them.
+async fn check(
+    existing: &Existing<'_>,
+    release: &Release,
+    authorities: &Authorities,
+    names: &[String],
+) -> Result<BTreeMap<String, Edits>> {
     let mut members = existing.cluster.named(names)?;
     members.retain(|member| member.container.image_id != release.target.image_id);
     let merges = members.iter().map(|member| Merge::find(&existing.spec, member, &release.source));
     Merge::check(&try_join_all(merges).await?)?;
     etcd_floor::check_members(existing, &release.target).await?;
-    find_edits(existing, release, names).await.map(drop)
+    Edits::find(existing, authorities, &release.target, names).await
 }
 
-async fn find_edits(
-    existing: &Existing<'_>,
+/// Sets `has_begun` before its first change.
+pub async fn perform(
+    env: &Env,
     release: &Release,
-    names: &[String],
-) -> Result<BTreeMap<String, Edits>> {
-    let authorities = Authorities::read(existing.control_plane().await?).await?;
-    Edits::find(existing, &authorities, &release.target, names).await
-}
-
-pub async fn perform(env: &Env, release: &Release, step: &UpgradeStep) -> Result<()> {
+    step: &UpgradeStep,
+    has_begun: &Cell<bool>,
+) -> Result<()> {
     let existing = &Existing::read(env, &[]).await?;
     let target = &release.target;
+    if !matches!(step, UpgradeStep::Prepare(_)) {
+        has_begun.set(true);
+    }
     match step {
         UpgradeStep::Prepare(names) => {
-            prepare(existing, release, names).await?;
+            let authorities = Authorities::read(existing.control_plane().await?).await?;
+            let edits = check(existing, release, &authorities, names).await?;
+            has_begun.set(true);
+            prepare(existing, release, &authorities, names, &edits).await?;
             set_marker(existing, &target.image).await?;
             etcd_floor::swap_together(existing, target, &next_phase(&["etcd", "local"])).await
         }
@@ -101,21 +109,25 @@ async fn set_marker(existing: &Existing<'_>, image: &str) -> Result<()> {
     try_join_all(existing.cluster.nodes().map(|member| member.node.write(&files))).await.map(drop)
 }
 
-async fn prepare(existing: &Existing<'_>, release: &Release, names: &[String]) -> Result<()> {
+async fn prepare(
+    existing: &Existing<'_>,
+    release: &Release,
+    authorities: &Authorities,
+    names: &[String],
+    edits: &BTreeMap<String, Edits>,
+) -> Result<()> {
     let env = existing.env;
     let spec = &existing.spec;
-    let authorities = Authorities::read(existing.control_plane().await?).await?;
     let token = pki::bootstrap_token();
     let nodes: Vec<_> =
         existing.cluster.named(names)?.iter().map(|member| member.node.clone()).collect();
-    let edits = find_edits(existing, release, names).await?;
     let configure = async |KubeadmNode { node, spec: own, .. }: &KubeadmNode| {
         let edits = edits.get(node.name()).ok_or_else(|| eyre!("its edits were not read"))?;
         let image = (&release.target.version, &release.preloaded[..]);
         let rendered = render_edited(
             spec,
             own,
-            &configs::facts(spec, node, image, &authorities, token.clone()).await?,
+            &configs::facts(spec, node, image, authorities, token.clone()).await?,
             &edits.uploaded,
         )?;
         let files = edits.add_to(Files::new())?.file(next(CONFIG), 0o600, rendered.config);

@@ -30,7 +30,7 @@ pub async fn drain(env: &Env, names: &[String], pods: Pods) -> Result<()> {
     };
     let moves = |pod: &Pod| pods == Pods::All || (controller(pod).is_some() && !is_bound(pod));
     let task = Task::new("drain", "Draining").waits().unbounded();
-    env.once(task, async || evict(&existing, names, moves).await).await
+    env.once(task, async || evict(&existing, names, pods, moves).await).await
 }
 
 /// Lifts every cordon that a drain has left.
@@ -56,6 +56,7 @@ fn full_name(pod: &Pod) -> String {
 async fn evict(
     existing: &Existing<'_>,
     names: &[String],
+    pods: Pods,
     moves: impl Fn(&Pod) -> bool,
 ) -> Result<()> {
     let env = existing.env;
@@ -89,7 +90,8 @@ async fn evict(
         }
     }
 
-    let drain = Drain { env, api, waiting: Mutex::default() };
+    let drain =
+        Drain { env, api, node_returns: pods == Pods::Replaceable, waiting: Mutex::default() };
     let each = workloads.values().map(|pods| drain.one_by_one(pods));
     match tokio::time::timeout(env.drain_limit, try_join_all(each)).await {
         Ok(result) => result.map(drop),
@@ -106,6 +108,7 @@ async fn evict(
 struct Drain<'a> {
     env: &'a Env,
     api: &'a Api,
+    node_returns: bool,
     /// What each pod is waiting for.
     waiting: Mutex<BTreeMap<String, &'static str>>,
 }
@@ -120,11 +123,14 @@ impl Drain<'_> {
             }
             let namespace = pod.namespace().unwrap_or_default();
             let name = pod.name_any();
-            while self
-                .api
-                .get::<Pod>(&namespace, &name)
-                .await?
-                .is_some_and(|now| now.uid() == pod.uid())
+            // CoreDNS only serves on for five seconds, which it can do while its node prepares to halt.
+            let may_linger = self.node_returns && usable::is_dns(pod);
+            while !may_linger
+                && self
+                    .api
+                    .get::<Pod>(&namespace, &name)
+                    .await?
+                    .is_some_and(|now| now.uid() == pod.uid())
             {
                 self.pause(pod, "it has not ended").await;
             }
