@@ -87,6 +87,21 @@ commands() {
   docker rmi kindrs-bench/small >/dev/null
 }
 
+# stalls PART IMAGE CONTROL_PLANES WORKERS: enough runs to show a rare wait.
+stalls() {
+  local part=$1 tool=kindrs nodes=$(($3 + $4))
+  config "$3" "$4" >"$work/config"
+  probe_pod "$(pause_image "$2")" >"$work/pod"
+  "$kindrs" --quiet build cache --config "$work/config" --image "$2"
+  for _ in {1..20}; do
+    until_usable create "$kindrs" create cluster --name bench --config "$work/config" --image "$2"
+    "$kindrs" --quiet stop cluster --name bench
+    until_usable start "$kindrs" start cluster --name bench
+    until_usable restart "$kindrs" restart cluster --name bench
+    "$kindrs" --quiet delete cluster --name bench
+  done
+}
+
 # measure_upgrade PART TOOL METRIC IMAGE: from the older image of that kind, with the nodes of the last `config`.
 measure_upgrade() {
   measure_command "$1" "$2" create "$kindrs" create cluster --name bench --config "$work/config" --image "$4-older"

@@ -2,12 +2,12 @@
 # What an idle cluster costs, awake and asleep, and how soon it wakes.
 # shellcheck disable=SC2154 # hack/bench sets the variables.
 
-# measure_rest PART TOOL METRIC: the containers' own share, as the machine's noise exceeds a sleeping cluster's.
+# measure_rest PART TOOL METRIC SECONDS: the containers' own share, as the machine's noise exceeds a sleeping cluster's.
 measure_rest() {
-  local labels=(io.x-k8s.kind.cluster=bench io.kindrs.helper=bench) seconds=30 before
+  local labels=(io.x-k8s.kind.cluster=bench io.kindrs.helper=bench) seconds=$4 before
   used() { container_stats "${labels[@]}" | jq --slurp "map(.cpu_stats.cpu_usage.total_usage) | add / 1e6 / $seconds"; }
   before=$(used)
-  sleep $seconds
+  sleep "$seconds"
   record "$1" "$2" "$3-millicores" "$(used)" "$before"
   record "$1" "$2" "$3-MiB" "$(container_stats "${labels[@]}" | mebibytes)"
 }
@@ -29,6 +29,14 @@ measure_wakes() {
   done
 }
 
+measure_deep_wakes() {
+  "$kindrs" --quiet sleep cluster --name bench --deep
+  record "$1" kindrs deep-MiB "$(container_stats io.x-k8s.kind.cluster=bench io.kindrs.helper=bench | mebibytes)"
+  measure_answer "$1" deep-wake-all "$kindrs" exec --name bench -- true
+  "$kindrs" --quiet sleep cluster --name bench --deep
+  measure_answer "$1" deep-wake-kubectl kubectl get nodes
+}
+
 serve_a_page() {
   probe_pod "$(pause_image "$1")" |
     jq '.metadata.labels.app = "probe" | .spec.containers[0].command = ["/busybox", "httpd", "-f", "-p", "8080", "-h", "/etc"]' |
@@ -41,26 +49,27 @@ serve_a_page() {
 # idle PART IMAGE CONTROL_PLANES WORKERS
 idle() {
   local run create=(create cluster --name bench --config "$work/config" --image "$2")
+  # An idle Go program collects its garbage this often.
+  local gc_seconds=120
   config "$3" "$4" >"$work/config"
   for ((run = 0; run < runs; run++)); do
     if [[ " ${tools[*]} " == *" kind "* ]]; then
       measure_command "$1" kind create "$(program kind "$3")" "${create[@]}" --wait 5m
       sleep 30
-      measure_rest "$1" kind awake
+      measure_rest "$1" kind awake $gc_seconds
       "$kindrs" --quiet delete cluster --name bench
     fi
-    "$kindrs" --quiet build cache --image "$2"
-    measure_command "$1" kindrs create "$kindrs" "${create[@]}"
+    "$kindrs" --quiet build cache --config "$work/config" --image "$2"
+    for _ in 1 2 3; do
+      "$kindrs" --quiet delete cluster --name bench
+      measure_command "$1" kindrs create "$kindrs" "${create[@]}"
+    done
     sleep 30
-    measure_rest "$1" kindrs awake
+    measure_rest "$1" kindrs awake $gc_seconds
     "$kindrs" --quiet sleep cluster --name bench
-    measure_rest "$1" kindrs asleep
+    measure_rest "$1" kindrs asleep 30
     measure_answer "$1" wake-kubectl kubectl get nodes
-    "$kindrs" --quiet sleep cluster --name bench --deep
-    record "$1" kindrs deep-MiB "$(container_stats io.x-k8s.kind.cluster=bench io.kindrs.helper=bench | mebibytes)"
-    measure_answer "$1" deep-wake-all "$kindrs" exec --name bench -- true
-    "$kindrs" --quiet sleep cluster --name bench --deep
-    measure_answer "$1" deep-wake-kubectl kubectl get nodes
+    for _ in 1 2 3; do measure_deep_wakes "$1"; done
     if ((run == 0)); then
       "$kindrs" --quiet apply --name bench --config "$work/config" --image "$2" --ingress 18080,18443 >/dev/null
       serve_a_page "$2"

@@ -98,18 +98,20 @@ resets() {
 
 # Each program prints the milliseconds of 20 leases.
 leases() {
-  local home=$work/leases language time
+  local home=$work/leases language call time
   mkdir -p "$home/bin" && ln -sf "$kindrs" "$home/bin/kindrs"
   "$kindrs" --quiet pool create bench --size 1 --image "$2"
+  random_image kindrs-bench/small 10000000
   PIP_NO_INDEX=1 PIP_FIND_LINKS=$E2E_WHEELS hack/release wheel "$kindrs" "$home"
   pip --quiet install --root-user-action ignore --no-index --no-deps --prefix "$home/python" "$home"/*.whl
   rustc --edition 2024 -C panic=abort -o "$home/rust" -L "$target/release/deps" --extern "kindrs=$target/release/libkindrs.rlib" hack/bench.d/lease.rs
   for language in python go rust; do
     case $language in
       python) PYTHONPATH=$(echo "$home"/python/lib/*/site-packages) python3 clients/python/bench/leases.py ;;
-      go) (cd clients/go && PATH=$home/bin:$PATH GOCACHE=$E2E_GOCACHE go test -run none -bench Lease -benchtime 1x | sed -n 's/^lease //p') ;;
-      rust) "$home/rust" ;;
-    esac | while read -r time; do record "$1" kindrs "$language-ms" "$time"; done
+      go) (cd clients/go && PATH=$home/bin:$PATH GOCACHE=$E2E_GOCACHE go test -run none -bench Lease -benchtime 1x | sed -n 's/^call //p') ;;
+      rust) "$home/rust" "$2" ;;
+    esac | while read -r call time; do record "$1" kindrs "$language-$call-ms" "$time"; done
   done
+  docker rmi kindrs-bench/small >/dev/null
   "$kindrs" --quiet pool delete bench
 }
