@@ -87,7 +87,7 @@ impl Authorities {
     }
 }
 
-async fn read_pair(node: &Node, public: &str, private: &str) -> Result<Option<Credential>> {
+pub async fn read_pair(node: &Node, public: &str, private: &str) -> Result<Option<Credential>> {
     let Some(cert) = node.read(public).await? else { return Ok(None) };
     let key = node.read(private).await?.ok_or_else(|| {
         eyre!("{} has {public} but no {private}", node.name()).hint("mount both files, or neither")

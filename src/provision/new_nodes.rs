@@ -223,7 +223,7 @@ impl<'a> NewNodes<'a> {
         for extension in &self.extensions {
             files = files.all(extension.config_files(machine, &facts, &rendered).await?);
         }
-        if let Some(ranges) = self.ranges_of(name).filter(|_| !machine.spec.is_mounted(cni::PATH)) {
+        if let Some(ranges) = self.ranges_of(name) {
             files = self.with_cni_config(files, machine, ranges).await?;
         }
         machine.node.write(&configs::with_configs(files, rendered)).await
@@ -235,6 +235,9 @@ impl<'a> NewNodes<'a> {
         machine: &KubeadmNode,
         ranges: &[IpNet],
     ) -> Result<Files> {
+        if machine.spec.is_mounted(cni::PATH) {
+            return Ok(files);
+        }
         Ok(files.file(cni::PATH, 0o644, cni::text(ranges, self.mtu(&machine.node).await?)))
     }
 

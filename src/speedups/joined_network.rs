@@ -20,7 +20,7 @@ use crate::node::Files;
 use crate::plan::usable;
 use crate::provision::extension::Extension;
 use crate::provision::new_nodes::{NewNodes, NodeTask};
-use crate::render::{cni, pod_routes};
+use crate::render::pod_routes;
 use crate::tasks::membership::join::Base;
 
 pub const ABOUT: About = About { name: "joined-network", checked: None };
@@ -51,7 +51,6 @@ async fn configure(new: &NewNodes<'_>, name: &str) -> Result<()> {
     let machine = new.machines.get(name)?;
     let api = new.api().await?;
     if new.spec.networking.disable_default_cni
-        || machine.spec.is_mounted(cni::PATH)
         || api.list::<DaemonSet>("kube-system", NETWORK_ADDON).await?.is_empty()
     {
         return Ok(());

@@ -10,8 +10,9 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client, server};
 
 use crate::base::deadline;
-use crate::base::error::Result;
+use crate::base::error::{Result, eyre};
 use crate::pki::{self, Credential, tls};
+use crate::provision::credentials::read_pair;
 use crate::provision::kubeadm_node::KubeadmNode;
 
 /// It offers no HTTP/2, so both sides of a connection speak the same protocol.
@@ -24,9 +25,8 @@ impl Handshakes {
     pub async fn read(KubeadmNode { node, effective, .. }: &KubeadmNode) -> Result<Self> {
         let read = async |name: &str| {
             let file = |kind| format!("{}/{name}.{kind}", effective.certificates_dir);
-            let cert = node.read_from_image(&file("crt")).await?;
-            let key = node.read_from_image(&file("key")).await?;
-            Result::<_>::Ok(Credential { cert, key })
+            let pair = read_pair(node, &file("crt"), &file("key")).await?;
+            pair.ok_or_else(|| eyre!("{} has no {}", node.name(), file("crt")))
         };
         let (ca, own) = tokio::try_join!(read("ca"), read("apiserver"))?;
         let roots = Arc::new(tls::roots(&ca.cert)?);
