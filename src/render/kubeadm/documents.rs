@@ -9,7 +9,6 @@ use super::values::{append, set_default, strings};
 use super::{args, templates};
 use crate::base::error::{Result, ensure, eyre};
 use crate::config::{ClusterSpec, KubeProxyMode, NodeSpec, Role};
-use crate::render::marks::CONTROL_PLANE;
 
 #[derive(Clone)]
 pub struct Documents {
@@ -166,7 +165,7 @@ fn complete_registration(document: &mut Value, spec: &ClusterSpec, node: &NodeSp
     set_default(&mut registration["criSocket"], templates::CRI_SOCKET);
     let taints = match node.role {
         Role::ControlPlane if spec.nodes.len() > 1 && !node.schedulable => {
-            json!([{ "key": CONTROL_PLANE, "effect": "NoSchedule" }])
+            json!([{ "key": "node-role.kubernetes.io/control-plane", "effect": "NoSchedule" }])
         }
         _ => json!([]),
     };
