@@ -46,7 +46,7 @@ pub fn check_reloads(cluster: &Cluster) {
             cluster.kindrs("load docker-image db:dev").words(flags).ok();
         };
         let layers = || {
-            let find = "find /var/lib/containerd/*.snapshotter.*/snapshots -maxdepth 3 -name '*-layer' -printf '%f\\n'";
+            let find = "find /var/lib/containerd/*.snapshotter.*/snapshots -ignore_readdir_race -maxdepth 3 -name '*-layer' -printf '%f\\n'";
             cluster.on_node("control-plane", find).ok()
         };
         // A pod that crashes would get the new image at the kubelet's next try. This one never does.
