@@ -3,10 +3,10 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rand::Rng;
 use rand::rngs::StdRng;
-use rand::{Rng, SeedableRng};
 
-use crate::support::{Cluster, Cmd, assert_contains, eventually};
+use crate::support::{Cluster, Cmd, assert_contains, eventually, seeded};
 
 pub const TWO_NODES: &str = "nodes: [{role: control-plane}, {role: worker}]";
 
@@ -18,8 +18,7 @@ pub struct Interrupter {
 
 impl Interrupter {
     pub fn new() -> Self {
-        let seed = std::env::var("E2E_SEED").map_or(1, |seed| seed.parse().unwrap());
-        Self { random: StdRng::seed_from_u64(seed), waits: Vec::new() }
+        Self { random: seeded(), waits: Vec::new() }
     }
 
     /// Returns whether the command had succeeded all the same.

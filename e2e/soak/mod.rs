@@ -1,6 +1,7 @@
 //! The long runs of `hack/soak`. Each prints its figures on a line that starts with `soak:`.
 
 mod kills;
+mod mixed;
 
 use std::time::{Duration, Instant};
 
@@ -38,6 +39,13 @@ fn one_node() {
 fn ha() {
     let cluster = Cluster::reserve("soak");
     report("creating ha.yaml", (0..10).map(|_| cycle(&cluster, HA)).collect());
+}
+
+#[test]
+#[ignore = "run by hack/soak"]
+fn mixed() {
+    let count = std::env::var("E2E_CYCLES").map_or(300, |count| count.parse().unwrap());
+    mixed::cycles(count).into_iter().for_each(|(what, times)| report(what, times));
 }
 
 #[test]

@@ -82,6 +82,12 @@ pub fn assert_contains(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
+/// Returns random numbers that `E2E_SEED` decides.
+pub fn seeded() -> rand::rngs::StdRng {
+    let seed = std::env::var("E2E_SEED").map_or(1, |seed| seed.parse().unwrap());
+    rand::SeedableRng::seed_from_u64(seed)
+}
+
 pub fn sorted_lines(text: &str) -> Vec<&str> {
     let mut lines: Vec<_> = text.lines().collect();
     lines.sort_unstable();
