@@ -159,14 +159,7 @@ impl Exposed {
     /// Waits for kube-proxy, and then cuts the connections that API servers keep open to the old back ends.
     async fn settle(&self) -> Result<()> {
         let one = async |node: &Node| {
-            // One look may come before kube-proxy has heard of a change, or while it writes its rules.
-            let mut calm_looks = 0;
-            loop {
-                let lags = !node.command(script!("proxy-lags")).run().await?.is_empty();
-                calm_looks = if lags { 0 } else { calm_looks + 1 };
-                if calm_looks == 2 {
-                    break;
-                }
+            while !node.command(script!("proxy-lags")).run().await?.is_empty() {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             for address in &self.cluster_ips {
