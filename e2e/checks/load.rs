@@ -149,7 +149,7 @@ fn top_layer(cluster: &Cluster) {
     // Returns how many exports it took.
     let load = |top: &str| {
         let base =
-            format!("FROM {BUSYBOX}\nRUN head -c 40000000 /dev/zero >/gone; echo old >/note");
+            format!("FROM {BUSYBOX}\nRUN head -c 40000000 /dev/urandom >/gone; echo old >/note");
         cluster.write("top/Dockerfile", format!("{base}\nRUN {top}\n"));
         cluster.docker("build top --network none --tag").arg(IMAGE).ok();
         let load = cluster.kindrs("load docker-image --nodes").arg(&worker).arg(IMAGE);
@@ -162,13 +162,15 @@ fn top_layer(cluster: &Cluster) {
         cluster.in_pod(name, "test ! -e /gone && cat /note /link").ok()
     };
     load("true");
-    let has_overlay2 = cluster.docker("info --format {{.Driver}}").ok().trim() == "overlay2";
+    let driver = cluster.docker("info --format {{.Driver}}").ok();
+    let has_containerd_store = driver == "overlayfs";
     let change = |word| format!("rm /gone; printf {word} >/note; ln /note /link");
-    assert_eq!(load(&change("new")), usize::from(!has_overlay2));
+    assert_eq!(load(&change("new")), usize::from(driver != "overlay2" && !has_containerd_store));
     assert_eq!(shown_in("top"), "newnew");
 
-    // A name that is not UTF-8 is beyond the short cut.
-    assert_eq!(load(&format!(r#"{}; echo >"$(printf '\377')""#, change("odd"))), 1);
+    // A name that is not UTF-8 cannot be read from overlay2's files.
+    let odd = format!(r#"{}; echo >"$(printf '\377')""#, change("odd"));
+    assert_eq!(load(&odd), usize::from(!has_containerd_store));
     assert_eq!(shown_in("top-exported"), "oddodd");
 }
 

@@ -127,12 +127,12 @@ pub(super) fn body(spec: &ContainerSpec, engine: &Engine) -> Result<ContainerCre
             ..Default::default()
         });
     }
-    // In this form, a directory that does not exist is refused, and not made.
-    for directory in spec.storage.iter().flat_map(|part| part.directories()) {
+    // In this form, a path that does not exist is refused, and not made.
+    for (path, name) in spec.storage.iter().flat_map(|part| part.paths(facts)) {
         host.mounts.get_or_insert_default().push(models::Mount {
             typ: Some(models::MountType::BIND),
-            source: Some(format!("{}/{directory}", facts.data_root)),
-            target: Some(format!("{STORAGE}/{directory}")),
+            source: Some(path),
+            target: Some(format!("{STORAGE}/{name}")),
             read_only: Some(spec.storage == Some(Storage::Images)),
             // Containers' root file systems are mounted below it, and must not be held open.
             bind_options: Some(models::MountBindOptions {

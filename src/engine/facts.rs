@@ -23,8 +23,7 @@ pub struct Facts {
     pub kernel: String,
     pub memory_bytes: u64,
     pub data_root: String,
-    /// Whether Docker keeps its images with the overlay2 driver, and not in containerd.
-    pub overlay2: bool,
+    pub image_store: ImageStore,
     pub cgroup_v2: bool,
     pub rootless: bool,
     /// Whether it runs in a virtual machine on this computer, as Docker Desktop's does.
@@ -62,6 +61,13 @@ impl Facts {
         let rootless = secured_by("name=rootless");
         let on_mapper = matches!(info.driver.as_deref(), Some("btrfs" | "zfs" | "devicemapper"))
             || matches!(driver_status("Backing Filesystem"), Some("btrfs" | "zfs" | "xfs"));
+        let image_store = match driver_status("driver-type") {
+            Some("io.containerd.snapshotter.v1") => {
+                ImageStore::in_containerd(info).unwrap_or_default()
+            }
+            _ if info.driver.as_deref() == Some("overlay2") => ImageStore::Overlay2,
+            _ => ImageStore::Other,
+        };
         let arch = match info.architecture.as_deref().unwrap_or_default() {
             "x86_64" => "amd64",
             "aarch64" => "arm64",
@@ -93,7 +99,7 @@ impl Facts {
             kernel: text(&info.kernel_version),
             memory_bytes: info.mem_total.and_then(|bytes| bytes.try_into().ok()).unwrap_or(0),
             data_root,
-            overlay2: info.driver.as_deref() == Some("overlay2"),
+            image_store,
             version: info.server_version.clone().unwrap_or_default(),
             arch: arch.to_owned(),
             cgroup_v2,
@@ -109,6 +115,29 @@ impl Facts {
 
     pub fn major_version(&self) -> Option<u32> {
         self.version.split('.').next()?.parse().ok()
+    }
+}
+
+/// Where the engine keeps its images.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum ImageStore {
+    Overlay2,
+    Containerd {
+        socket: String,
+        namespace: String,
+    },
+    #[default]
+    Other,
+}
+
+impl ImageStore {
+    /// Docker names its containerd from version 27 on.
+    fn in_containerd(info: &SystemInfo) -> Option<Self> {
+        let containerd = info.containerd.clone()?;
+        Some(Self::Containerd {
+            socket: containerd.address?,
+            namespace: containerd.namespaces?.containers?,
+        })
     }
 }
 
@@ -167,6 +196,23 @@ mod tests {
             let facts =
                 Facts::read(&serde_json::from_value(info.clone()).unwrap(), podman).unwrap();
             assert_eq!(facts.cdi, expected, "{info}");
+        }
+    }
+
+    #[test]
+    fn images_are_in_containerd_only_with_its_snapshotter() {
+        let containerd = json!({"Address": "/run/c.sock", "Namespaces": {"Containers": "moby"}});
+        let snapshotter = json!([["driver-type", "io.containerd.snapshotter.v1"]]);
+        let found =
+            ImageStore::Containerd { socket: "/run/c.sock".into(), namespace: "moby".into() };
+        for (info, expected) in [
+            (json!({"Driver": "overlay2", "Containerd": containerd}), ImageStore::Overlay2),
+            (json!({"Driver": "btrfs", "Containerd": containerd}), ImageStore::Other),
+            (json!({"DriverStatus": snapshotter, "Containerd": containerd}), found),
+            (json!({"DriverStatus": snapshotter}), ImageStore::Other),
+        ] {
+            let facts = Facts::read(&serde_json::from_value(info.clone()).unwrap(), false).unwrap();
+            assert_eq!(facts.image_store, expected, "{info}");
         }
     }
 

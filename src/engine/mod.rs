@@ -34,13 +34,15 @@ pub use self::endpoint::SOCKET_VARIABLE;
 #[cfg(target_os = "linux")]
 pub use self::events::Happening;
 pub use self::exec::{Exec, Frame};
-pub use self::facts::{Facts, Swarm};
+pub use self::facts::{Facts, ImageStore, Swarm};
 pub use self::held::{HELPER_LABEL, Held};
 pub use self::image::{Image, ImageSettings};
 pub use self::lifecycle::PortInUse;
 pub use self::network::Network;
 pub use self::pull::PullFailure;
-pub use self::spec::{Bind, ContainerSpec, Privileges, SOCKET, STORAGE, Storage, VolumeMount};
+pub use self::spec::{
+    Bind, CONTAINERD_SOCKET, ContainerSpec, Privileges, SOCKET, STORAGE, Storage, VolumeMount,
+};
 pub use self::stream::ByteStream;
 pub use self::tail::last_lines;
 pub use self::volume::Volume;

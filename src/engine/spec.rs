@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::container::{ContainerId, Port};
+use super::facts::{Facts, ImageStore};
 
 /// The directory in which a container finds what [`ContainerSpec::storage`] names.
 pub const STORAGE: &str = "/storage";
+/// The name there of the socket of the containerd that has the engine's images.
+pub const CONTAINERD_SOCKET: &str = "containerd.sock";
 pub const SOCKET: &str = "/run/engine.sock";
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -62,20 +65,25 @@ impl ContainerSpec {
     }
 }
 
-/// A part of Docker's data root.
+/// A part of Docker's storage.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Storage {
-    /// The images of the overlay2 driver, to read.
+    /// The images, to read: the overlay2 driver's directories, or containerd's socket.
     Images,
     /// All volumes in one mount, as a hard link cannot lead from one mount to another.
     Volumes,
 }
 
 impl Storage {
-    pub(super) fn directories(self) -> &'static [&'static str] {
-        match self {
-            Self::Images => &["image/overlay2", "overlay2"],
-            Self::Volumes => &["volumes"],
+    /// Returns each path on the engine's machine, with its name in [`STORAGE`].
+    pub(super) fn paths(self, facts: &Facts) -> Vec<(String, &'static str)> {
+        let in_root = |name| (format!("{}/{name}", facts.data_root), name);
+        match (self, &facts.image_store) {
+            (Self::Images, ImageStore::Containerd { socket, .. }) => {
+                vec![(socket.clone(), CONTAINERD_SOCKET)]
+            }
+            (Self::Images, _) => vec![in_root("image/overlay2"), in_root("overlay2")],
+            (Self::Volumes, _) => vec![in_root("volumes")],
         }
     }
 }

@@ -2,7 +2,30 @@
 
 use super::Node;
 use crate::base::error::{Result, with_cleanup};
-use crate::engine::{ContainerSpec, Engine};
+use crate::engine::{ContainerSpec, Engine, Held};
+
+/// A running container that ends with this process at the latest.
+#[derive(Clone)]
+pub struct Helper {
+    pub node: Node,
+    held: Held,
+}
+
+impl Helper {
+    pub async fn start(engine: &Engine, spec: &ContainerSpec) -> Result<Self> {
+        let held = engine.hold(spec).await?;
+        let helper = Self { node: Node::new(engine.clone(), held.id.clone(), &spec.name), held };
+        match engine.start(&helper.held.id).await {
+            Ok(()) => Ok(helper),
+            Err(error) => helper.close(Err(error)).await,
+        }
+    }
+
+    /// Removes the container, and passes on the result of the work in it.
+    pub async fn close<T>(&self, result: Result<T>) -> Result<T> {
+        with_cleanup(result, self.held.release().await)
+    }
+}
 
 impl Node {
     /// Starts a container, runs `work` with it, and removes it whether or not `work` succeeds.
@@ -11,11 +34,7 @@ impl Node {
         spec: &ContainerSpec,
         work: impl AsyncFnOnce(&Node) -> Result<T>,
     ) -> Result<T> {
-        let held = engine.hold(spec).await?;
-        let run = async {
-            held.start().await?;
-            work(&Node::new(engine.clone(), held.id.clone(), &spec.name)).await
-        };
-        with_cleanup(run.await, held.release().await)
+        let helper = Helper::start(engine, spec).await?;
+        helper.close(work(&helper.node).await).await
     }
 }

@@ -17,6 +17,7 @@ pub use self::changes::is_made_anew;
 pub use self::command::Command;
 pub use self::dialogue::Dialogue;
 pub use self::files::Files;
+pub use self::helper::Helper;
 use self::runner::Runners;
 pub use self::runtime::PodContainer;
 use crate::engine::{ContainerId, Engine};

@@ -13,11 +13,11 @@ use tokio_util::io::ReaderStream;
 
 use super::manifest::Checksum;
 use crate::base::deadline;
-use crate::base::error::{Result, WrapErr, with_cleanup};
+use crate::base::error::{Result, WrapErr};
 use crate::base::script::script;
-use crate::engine::{Bind, ContainerSpec, Engine, Held, Privileges};
+use crate::engine::{Bind, ContainerSpec, Engine, Privileges};
 use crate::etcd::Directories;
-use crate::node::{Command, Node};
+use crate::node::{Command, Helper, Node};
 use crate::render::lines;
 use crate::render::paths::PREPARED;
 use crate::state::labels;
@@ -27,7 +27,7 @@ const TAR: [&str; 4] = ["tar", "--numeric-owner", "--xattrs", "--xattrs-include=
 
 pub struct SnapshotVolume {
     node: Node,
-    held: Held,
+    helper: Helper,
 }
 
 fn path(file: &str) -> String {
@@ -93,19 +93,13 @@ impl SnapshotVolume {
             binds: others.chain(prepared).chain([bind(files, "/snapshot".into())]).collect(),
             ..ContainerSpec::default()
         };
-        let held = engine.hold(&spec).await?;
-        match engine.start(&held.id).await {
-            Ok(()) => Ok(Self {
-                node: Node::new(engine.clone(), held.id.clone(), spec.name).reusing_execs(),
-                held,
-            }),
-            Err(error) => with_cleanup(Err(error), held.release().await),
-        }
+        let helper = Helper::start(engine, &spec).await?;
+        Ok(Self { node: helper.node.reusing_execs(), helper })
     }
 
     /// Removes the container, and passes on the result of the work in it.
     pub async fn close<T>(self, result: Result<T>) -> Result<T> {
-        with_cleanup(result, self.held.release().await)
+        self.helper.close(result).await
     }
 
     fn command<const N: usize>(&self, args: [&str; N]) -> Command {

@@ -19,9 +19,9 @@ use crate::base::script::script;
 use crate::base::wait::{self, Check};
 use crate::base::{deadline, verbose};
 use crate::config::NodeSpec;
-use crate::engine::{ContainerSpec, Engine, Held, Image, NameInUse, Privileges, VolumeMount};
+use crate::engine::{ContainerSpec, Engine, Image, NameInUse, Privileges, VolumeMount};
 use crate::image;
-use crate::node::Node;
+use crate::node::{Helper, Node};
 use crate::pipeline::Handoff;
 use crate::provision::containers::Draft;
 use crate::provision::extension::Extension;
@@ -136,7 +136,7 @@ struct Prepared {
     /// A gzipped tar archive.
     var: Bytes,
     /// Keeps the volume from being removed until a node has it.
-    guard: Held,
+    guard: Helper,
 }
 
 fn key(image: &Image) -> String {
@@ -193,11 +193,10 @@ impl Prepared {
                 volume_mounts: vec![mount.clone()],
                 ..ContainerSpec::default()
             };
-            let guard = engine.hold(&spec).await?;
-            guard.start().await?;
-            let checker = Node::new(engine.clone(), guard.id.clone(), spec.name);
+            let guard = Helper::start(engine, &spec).await?;
             let mut var = Vec::new();
-            match checker
+            match guard
+                .node
                 .command(script!("open-prepared"))
                 .args([&mount.path])
                 .stream_to(&mut var)
@@ -206,7 +205,7 @@ impl Prepared {
                 Ok(()) => return Ok(Some(Self { mount, var: var.into(), guard })),
                 Err(error) => {
                     tracing::debug!(target: verbose::STEPS, "{} is not whole: {}", entry.volume, message(&error));
-                    guard.release().await?;
+                    guard.close(Ok(())).await?;
                     engine.remove_volume(&entry.volume).await?;
                 }
             }
@@ -235,13 +234,13 @@ impl Prepared {
     /// If this fails, the guard still ends with the process.
     fn release(&self) -> impl Future<Output = ()> + use<> {
         let guard = self.guard.clone();
-        async move { drop(guard.release().await) }
+        async move { drop(guard.close(Ok(())).await) }
     }
 }
 
 async fn is_cached(engine: &Engine, image: &Image, name: &str) -> Result<bool> {
     let Some(prepared) = Prepared::open(engine, image, name, None).await? else { return Ok(false) };
-    prepared.guard.release().await.map(|()| true)
+    prepared.guard.close(Ok(())).await.map(|()| true)
 }
 
 /// Unless the cache has the image by now, starts a container that prepares it after `delay` and then

@@ -77,6 +77,15 @@ impl Archive {
         Ok(Self { file: Arc::new(file), entries: Arc::new(entries) })
     }
 
+    /// Takes a file that holds the named parts one after the other, each with the offset of its end.
+    pub fn of_parts(file: File, ends: Vec<(String, u64)>) -> Self {
+        let entries = ends.into_iter().scan(0, |start, (path, end)| {
+            let offset = std::mem::replace(start, end);
+            Some((path.into(), Extent { offset, size: end - offset }))
+        });
+        Self { file: Arc::new(file), entries: Arc::new(entries.collect()) }
+    }
+
     pub fn find(&self, path: &str) -> Option<Extent> {
         self.entries.get(&clean(Path::new(path))).copied()
     }

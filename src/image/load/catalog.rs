@@ -55,17 +55,19 @@ impl Packed {
 
 /// An index or a manifest.
 #[derive(Deserialize)]
-struct Document {
-    manifests: Option<Vec<Descriptor>>,
-    config: Option<Descriptor>,
-    layers: Option<Vec<Descriptor>>,
+#[serde(rename_all = "camelCase")]
+pub(super) struct Document {
+    pub media_type: Option<String>,
+    pub manifests: Option<Vec<Descriptor>>,
+    pub config: Option<Descriptor>,
+    pub layers: Option<Vec<Descriptor>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Descriptor {
+pub(super) struct Descriptor {
     media_type: Option<String>,
-    digest: String,
+    pub digest: String,
     annotations: Option<HashMap<String, String>>,
 }
 
@@ -191,6 +193,12 @@ fn from_docker(archive: &Archive, entry: DockerEntry) -> Result<Packed> {
     Ok(image)
 }
 
+/// Returns whether a config is that of the Linux image with this architecture and these layers.
+pub(super) fn describes(config: &[u8], arch: &str, diff_ids: &[String]) -> Result<bool> {
+    let Config { architecture, os, rootfs } = parse(config, "config")?;
+    Ok(os == "linux" && architecture == arch && rootfs.diff_ids.unwrap_or_default() == diff_ids)
+}
+
 /// Describes a layer. `compression` is what the media type ends with, such as `+gzip`.
 pub(super) fn layer_descriptor(compression: &str, digest: &str, size: u64) -> Value {
     json!({"mediaType": format!("{LAYER}{compression}"), "digest": digest, "size": size})
@@ -250,6 +258,6 @@ fn parse_file<T: DeserializeOwned>(archive: &Archive, path: &str) -> Result<Opti
     archive.find(path).map(|file| parse(&archive.read(file)?, path)).transpose()
 }
 
-fn parse<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
     serde_json::from_slice(bytes).wrap_err_with(|| format!("its {name:?} is not valid"))
 }

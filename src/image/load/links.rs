@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 use super::catalog::Layer;
-use super::helper::Helper;
+use super::storage::StorageHelper;
 use crate::base::error::{Result, eyre, message};
 use crate::base::script::script;
 use crate::base::verbose;
@@ -29,7 +29,7 @@ pub(super) struct Stage {
 
 #[derive(Default)]
 pub(super) struct Links {
-    helper: OnceCell<Result<Helper>>,
+    helper: OnceCell<Result<StorageHelper>>,
     /// For each layer that is shared, the stage that has got it first.
     firsts: BTreeMap<String, OnceCell<Stage>>,
 }
@@ -64,7 +64,7 @@ impl Links {
         let Some(first) = first else { return upload.await };
         let mut upload = Box::pin(upload);
         let send = async { upload.as_mut().await.map(|()| stage.clone()) };
-        let start = self.helper.get_or_init(|| Helper::start(&stage.node, Storage::Volumes));
+        let start = self.helper.get_or_init(|| StorageHelper::start(&stage.node, Storage::Volumes));
         let (first, helper) = tokio::join!(first.get_or_try_init(|| send), start);
         let first = first?;
         if first.name == stage.name {
@@ -74,7 +74,7 @@ impl Links {
             let helper = helper.as_ref().map_err(|error| eyre!(message(error)))?;
             let (from, to) = tokio::try_join!(first.root_in_storage(), stage.root_in_storage())?;
             let hex = digest.trim_start_matches("sha256:");
-            let link = helper.node.command(script!("link-layer"));
+            let link = helper.node().command(script!("link-layer"));
             link.args([hex, &from, &first.name, &to, &stage.name]).run().await
         };
         let Err(error) = link.await else { return Ok(()) };

@@ -1,9 +1,9 @@
 //! Putting images into nodes, sending each node only what it lacks.
 
 mod archive;
+mod blobs;
 mod catalog;
 mod follow;
-mod helper;
 pub mod inventory;
 mod links;
 mod name;
@@ -11,9 +11,11 @@ mod overlay2;
 mod payload;
 mod pulls;
 mod split;
+mod storage;
 mod store;
 #[cfg(test)]
 mod tests;
+mod upper;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -210,10 +212,12 @@ async fn export_and_send(
     };
     let uppers: Vec<_> = wanted.iter().map(upper).collect();
     let near = targets.iter().find(|(store, _)| store.node.engine().is(engine));
-    if let Some((store, _)) = near.filter(|_| overlay2::is_worthwhile(engine, &uppers)) {
+    if let Some((store, _)) =
+        near.filter(|_| upper::is_worthwhile(&engine.facts().image_store, &uppers))
+    {
         progress(Status("reading new layers from the engine".to_owned()));
         let sent = async {
-            let archive = overlay2::export(&store.node, uppers).await?;
+            let archive = upper::export(&store.node, uppers).await?;
             send_exported(engine, &archive, &wanted, targets, progress).await
         };
         let Err(error) = sent.await else { return Ok(()) };

@@ -1,7 +1,4 @@
-//! An image's layers, read straight from Docker's storage. Its API exports all or none, and copies them first.
-//!
-//! That storage is no interface. So whatever comes from it is checked against the image's digests,
-//! and the caller turns to an export after any failure.
+//! An image's layers, put together from the files of Docker's overlay2 driver. Their layout is no interface.
 
 use std::collections::BTreeSet;
 use std::io::{BufReader, BufWriter, Read, Write};
@@ -12,41 +9,26 @@ use tokio_util::io::SyncIoBridge;
 
 use super::archive::{Archive, CHUNK, digest_of, temporary_file};
 use super::catalog::{self, blob_path};
-use super::helper::Helper;
 use super::split;
 use super::store::chain_ids;
 use crate::base::deadline;
 use crate::base::error::{Result, eyre};
 use crate::base::script::script;
-use crate::engine::{Engine, Image, STORAGE, Storage};
+use crate::engine::{Image, STORAGE};
 use crate::node::Node;
 
-/// A smaller image is exported in less time than a container takes to start.
-const WORTHWHILE_BYTES: u64 = 32 << 20;
-/// Where all layers are needed, this way saves only the copy that the engine makes for an export.
-const WORTHWHILE_WHOLE_BYTES: u64 = 256 << 20;
-
 /// An image, and how many of its layers, from the lowest, no node needs.
-pub(super) type Upper = (Image, usize);
+type Upper = (Image, usize);
 
-pub(super) fn is_worthwhile(engine: &Engine, images: &[Upper]) -> bool {
-    let saves_much = |(image, known): &Upper| {
-        image.bytes > if *known > 0 { WORTHWHILE_BYTES } else { WORTHWHILE_WHOLE_BYTES }
-    };
-    engine.facts().overlay2 && images.iter().any(saves_much)
-}
-
-/// Returns an OCI archive of the images without their lower layers. `node` lends its image to the
-/// reader.
-pub(super) async fn export(node: &Node, images: Vec<Upper>) -> Result<Archive> {
-    let reader = Helper::start(node, Storage::Images).await?;
-    let pack = reader.node.command(["tar", "--create", "--directory", STORAGE]);
+/// Returns an OCI archive of the images without their lower layers.
+pub(super) async fn export(reader: &Node, images: Vec<Upper>) -> Result<Archive> {
+    let pack = reader.command(["tar", "--create", "--directory", STORAGE]);
     let mut copy = tokio::fs::File::from_std(temporary_file()?);
     pack.args(record_paths(&images)).stream_to(&mut copy).await?;
     let records = Archive::index(copy.into_std().await)?;
 
     let paths = stream::iter([Ok(file_paths(&records, &images)?.into())]);
-    let read = reader.node.command(script!("read-layers")).args([STORAGE]).stdin_stream(paths);
+    let read = reader.command(script!("read-layers")).args([STORAGE]).stdin_stream(paths);
     let (mut sink, files) = tokio::io::duplex(4 * CHUNK as usize);
     let files = BufReader::with_capacity(CHUNK as usize, SyncIoBridge::new(files));
     let archive = tokio::task::spawn_blocking(move || repack(&records, files, &images));

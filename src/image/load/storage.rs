@@ -1,15 +1,12 @@
 //! A container that sees a part of Docker's storage.
 
 use crate::base::error::Result;
-use crate::engine::{ContainerSpec, HELPER_LABEL, Held, Storage};
-use crate::node::Node;
+use crate::engine::{ContainerSpec, HELPER_LABEL, Storage};
+use crate::node::{Helper, Node};
 
-pub(super) struct Helper {
-    pub node: Node,
-    held: Held,
-}
+pub(super) struct StorageHelper(Helper);
 
-impl Helper {
+impl StorageHelper {
     /// `lender` lends its image.
     pub async fn start(lender: &Node, storage: Storage) -> Result<Self> {
         let engine = lender.engine();
@@ -22,16 +19,18 @@ impl Helper {
             storage: Some(storage),
             ..ContainerSpec::default()
         };
-        let held = engine.hold(&spec).await?;
-        let helper = Self { node: Node::new(engine.clone(), held.id.clone(), spec.name), held };
-        helper.held.start().await.map(|_| helper)
+        Helper::start(engine, &spec).await.map(Self)
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.0.node
     }
 }
 
-/// A removal flushes the disk, for which the load need not wait. At the latest, it ends with the process.
-impl Drop for Helper {
+/// A removal flushes the disk, for which the load need not wait.
+impl Drop for StorageHelper {
     fn drop(&mut self) {
-        let held = self.held.clone();
-        tokio::spawn(async move { held.release().await });
+        let helper = self.0.clone();
+        tokio::spawn(async move { helper.close(Ok(())).await });
     }
 }
