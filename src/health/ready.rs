@@ -14,6 +14,7 @@ use serde_json::json;
 
 use super::{dns, routes};
 use crate::base::error::{Result, all_ok, eyre, message};
+use crate::base::script::script;
 use crate::base::wait;
 use crate::config::{ClusterSpec, KubeProxyMode, Role};
 use crate::kube::{Api, is_tainted_as_down};
@@ -308,9 +309,8 @@ impl<'a> Watch<'a> {
         if spec.has_load_balancer() || effective.skips(&phase) {
             return Ok(false);
         }
-        // The kernel cuts process names at 15 characters.
-        let name: String = component.chars().take(15).collect();
-        Ok(node.command(["pgrep", "-x", &name]).output().await?.code != 0)
+        let find = node.command(script!("find-process", using "own-processes.sh"));
+        Ok(find.args([component]).output().await?.code != 0)
     }
 
     /// Returns the nodes that got no answer.

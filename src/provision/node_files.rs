@@ -15,7 +15,7 @@ macro_rules! template {
     };
 }
 
-const SUPPORT_FILES: [(&str, u32, &str); 22] = [
+const SUPPORT_FILES: [(&str, u32, &str); 23] = [
     template!("/sbin/init", 0o755, "init"),
     template!(CHECK, 0o755, "check"),
     template!(LIFECYCLE, 0o755, "lifecycle"),
@@ -27,6 +27,7 @@ const SUPPORT_FILES: [(&str, u32, &str); 22] = [
     template!("/kind/kindrs/lifecycle.d/network.sh", 0o644, "lifecycle.d/network.sh"),
     template!("/kind/kindrs/lifecycle.d/system.sh", 0o644, "lifecycle.d/system.sh"),
     template!("/kind/kindrs/idle-timers", 0o755, "idle-timers"),
+    template!("/kind/kindrs/own-processes.sh", 0o644, "../scripts/own-processes.sh"),
     template!("/kind/kindrs/pod-range", 0o755, "pod-range"),
     template!("/kind/kindrs/shims/containerd-shim-runc-v2", 0o755, "shim"),
     template!("/etc/systemd/system/kindrs-idle.service", 0o644, "kindrs-idle.service"),

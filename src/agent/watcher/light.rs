@@ -57,8 +57,9 @@ impl Nodes {
 impl Light {
     /// After a failure, the nodes' scripts let everything run on.
     pub async fn enter(site: &Site, api: Api) -> Result<Self> {
-        let start =
-            site.cluster.nodes().map(|one| one.node.converse(script!("doze"), deadline::secs(30)));
+        let start = site.cluster.nodes().map(|one| {
+            one.node.converse(script!("doze", using "own-processes.sh"), deadline::secs(30))
+        });
         let mut nodes = Nodes(try_join_all(start).await?);
         let since = Timestamp::now();
         let held = nodes.stop_clients(&api).await?;

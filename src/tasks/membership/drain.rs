@@ -23,14 +23,8 @@ const PAUSE: Duration = Duration::from_millis(400);
 
 pub async fn drain(env: &Env, names: &[String], pods: Pods) -> Result<()> {
     let existing = Existing::read(env, names).await?;
-    let has_sole_plane = existing.spec.control_planes().count() == 1;
-    // Such a pod, as cluster DNS's are, could only wait for its node to come back.
-    let is_bound = |pod: &Pod| {
-        has_sole_plane && usable::node_selector(pod).any(|(key, _)| key == CONTROL_PLANE)
-    };
-    let moves = |pod: &Pod| pods == Pods::All || (controller(pod).is_some() && !is_bound(pod));
     let task = Task::new("drain", "Draining").waits().unbounded();
-    env.once(task, async || evict(&existing, names, pods, moves).await).await
+    env.once(task, async || evict(&existing, names, pods).await).await
 }
 
 /// Lifts every cordon that a drain has left.
@@ -53,16 +47,17 @@ fn full_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
 }
 
-async fn evict(
-    existing: &Existing<'_>,
-    names: &[String],
-    pods: Pods,
-    moves: impl Fn(&Pod) -> bool,
-) -> Result<()> {
+async fn evict(existing: &Existing<'_>, names: &[String], pods: Pods) -> Result<()> {
     let env = existing.env;
     if env.drain_limit.is_zero() || existing.spec.nodes.len() == 1 {
         return Ok(());
     }
+    let has_sole_plane = existing.spec.control_planes().count() == 1;
+    // Such a pod, as cluster DNS's are, could only wait for its node to come back.
+    let is_bound = |pod: &Pod| {
+        has_sole_plane && usable::node_selector(pod).any(|(key, _)| key == CONTROL_PLANE)
+    };
+    let moves = |pod: &Pod| pods == Pods::All || (controller(pod).is_some() && !is_bound(pod));
     let api = existing.api().await?;
     let cordon =
         json!({"metadata": {"annotations": {CORDONED: ""}}, "spec": {"unschedulable": true}});
@@ -76,7 +71,7 @@ async fn evict(
         if !existing.is_running(machine.name()) || !is_ready(&node) {
             continue;
         }
-        for pod in api.pods_on(&node.name_any()).await?.into_iter().filter(&moves) {
+        for pod in api.pods_on(&node.name_any()).await?.into_iter().filter(moves) {
             let owner = controller(&pod);
             let belongs_to_node =
                 owner.is_some_and(|owner| ["DaemonSet", "Node"].contains(&&*owner.kind));
