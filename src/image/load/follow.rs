@@ -35,7 +35,7 @@ pub async fn follow(
                     copy(engine, nodes, vec![Wanted { image, names: names.clone() }], progress)
                         .await?
                 }
-                None => from_node(source, nodes, &listed, progress).await?,
+                None => from_node(source, nodes, &listed, |_, _| true, progress).await?,
             }
             inventory::mark(nodes, &names, Scope::Cluster).await
         };

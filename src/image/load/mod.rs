@@ -62,7 +62,7 @@ pub async fn into_nodes(
     let send = async {
         match images {
             Images::Engine(references) => docker_images(engine, nodes, references, progress).await,
-            Images::Archives(paths) => archives(nodes, paths, progress).await,
+            Images::Archives(paths) => archives(nodes, paths, |_, _| true, progress).await,
         }
     };
     let (names, served) = tokio::join!(Box::pin(send), Box::pin(pulls::serve(nodes)));
@@ -124,6 +124,7 @@ async fn copy(
 async fn archives(
     nodes: &[Node],
     paths: &[PathBuf],
+    wants: impl Fn(&Node, &str) -> bool,
     progress: &Progress,
 ) -> Result<BTreeSet<String>> {
     let Some(arch) = nodes.first().map(|node| &node.engine().facts().arch) else {
@@ -142,25 +143,27 @@ async fn archives(
     let mut errors = Vec::new();
     for (images, archive) in &opened {
         let stores = successes(join_all(nodes.iter().map(Store::survey)).await, &mut errors);
-        let jobs = stores.iter().map(|store| (store, images.iter().collect()));
+        let due = |node| images.iter().filter(|image| wants(node, image.label())).collect();
+        let jobs = stores.iter().map(|store| (store, due(&store.node)));
         errors.extend(send(archive, jobs.collect(), progress).await.err());
     }
     let images = opened.into_iter().flat_map(|(images, _)| images);
     combine(errors).map(|()| images.flat_map(|image| image.names).collect())
 }
 
-/// Copies images from a container that runs containerd.
+/// Copies images from a container that runs containerd, to each node those that it `wants` by name.
 pub async fn from_node(
     source: &Node,
     nodes: &[Node],
     names: &[String],
+    wants: impl Fn(&Node, &str) -> bool,
     progress: &Progress,
 ) -> Result<()> {
     let archive = tempfile::NamedTempFile::new()?;
     let mut file = tokio::fs::File::from_std(archive.reopen()?);
     let export = inventory::ctr(source, ["images", "export", "--local", "-"]).args(names);
     export.deadline(deadline::secs(900)).stream_to(&mut file).await?;
-    archives(nodes, &[archive.path().to_owned()], progress).await.map(drop)
+    archives(nodes, &[archive.path().to_owned()], wants, progress).await.map(drop)
 }
 
 async fn look_up(engine: &Engine, references: &[String]) -> Result<Vec<Wanted>> {

@@ -9,6 +9,7 @@ use crate::engine::{ContainerSpec, Engine, Held};
 use crate::image;
 use crate::node::{Files, Node};
 use crate::plan::upgrade::Target;
+use crate::render::components;
 use crate::render::kubeadm::tag_among;
 use crate::render::paths::{BOOTSTRAP, CONFIG, next};
 use crate::state::labels;
@@ -78,9 +79,18 @@ impl Release {
         drop(self.held.release().await);
     }
 
-    /// Gives running nodes its kubeadm and its preloaded images, which they cannot count on pulling.
-    pub(super) async fn hand_out(&self, nodes: &[Node], progress: &image::Progress) -> Result<()> {
-        image::load::from_node(&self.source, nodes, &self.preloaded, progress).await?;
+    /// Gives running nodes its kubeadm and the preloaded images for their role, which they cannot count on pulling.
+    pub(super) async fn hand_out(
+        &self,
+        spec: &ClusterSpec,
+        nodes: &[Node],
+        progress: &image::Progress,
+    ) -> Result<()> {
+        let wants = |node: &Node, image: &str| {
+            spec.control_planes().any(|plane| plane.name == node.name())
+                || !components::ALL.iter().any(|name| image.contains(&format!("/{name}")))
+        };
+        image::load::from_node(&self.source, nodes, &self.preloaded, wants, progress).await?;
         let path = self.source.command(script!("find-kubeadm")).run().await?;
         let give = async |node: &Node| {
             let program = self.source.engine().download(self.source.id(), path.trim()).await?;

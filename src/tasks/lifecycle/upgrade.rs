@@ -134,7 +134,7 @@ async fn prepare(
         node.write(&files.file(next(BOOTSTRAP), 0o600, rendered.bootstrap)).await
     };
     let task = Task::new("hand-out", "Loading the new components").within(1800);
-    env.once(task, async || release.hand_out(&nodes, &env.quiet_progress()).await).await?;
+    env.once(task, async || release.hand_out(spec, &nodes, &env.quiet_progress()).await).await?;
     let task = Task::new("configure", "Writing configuration");
     env.each(task, names, async |name| configure(existing.machine(name)?).await).await
 }
