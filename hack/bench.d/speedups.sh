@@ -12,6 +12,7 @@ declare -A workloads=(
   [ha]='8 prepared-images held-kubelets one-api-first kubelet-restart'
   [setup]='8 preload host-volumes'
   [start]='16 early-kubelet'
+  [start-ha]='8 timer-slack kept-addresses paused-kubelets dead-leases'
   [join]='4 joined-network'
   [upgrade]='4 replaced-components'
 )
@@ -35,14 +36,13 @@ measure_workload() {
     one) config 1 0 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 1 ;;
     ha) config 3 3 >"$work/config" && measure_cluster "$part" "$3" "$kindrs" "$2" 6 ;;
     setup) measure_project "$part" "$3" usable "${create[@]}" --config "$work/setup.yaml" ;;
-    start | join)
+    start*)
+      "$kindrs" --quiet stop cluster --name bench
+      measure_command "$part" "$3" usable "$kindrs" start cluster --name bench
+      ;;
+    join)
       "${create[@]}" --quiet
-      if [[ $1 == start ]]; then
-        "$kindrs" --quiet stop cluster --name bench
-        measure_command "$part" "$3" usable "$kindrs" start cluster --name bench
-      else
-        measure_command "$part" "$3" usable "$kindrs" create node --name bench
-      fi
+      measure_command "$part" "$3" usable "$kindrs" create node --name bench
       "$kindrs" --quiet delete cluster --name bench
       ;;
     upgrade) config 1 0 >"$work/config" && measure_upgrade "$part" "$3" usable "$2" ;;
@@ -52,18 +52,23 @@ measure_workload() {
 # speedups [WORKLOAD...]
 speedups() {
   local run count names workload image off
-  (($#)) || set -- one ha setup start join upgrade
+  (($#)) || set -- one ha setup start start-ha join upgrade
   if [[ $* == *setup* ]]; then project_images && project_files; fi
   for workload; do
     read -r count names <<<"${workloads[$workload]}"
     for image in kindrs-bench/{node,contract}; do
       config 1 0 | "$kindrs" --quiet build cache --config - --image "$image"
+      if [[ $workload == start* ]]; then
+        if [[ $workload == start ]]; then config 1 0; else config 3 3; fi |
+          "$kindrs" --quiet create cluster --name bench --config - --image "$image"
+      fi
       # A random order keeps a slow minute from falling on one speed-up.
       for run in $(shuf --input-range "1-$count"); do
         # shellcheck disable=SC2086 # A list of words.
         off=$(turned_off "$run" $names)
         KINDRS_SPEEDUPS=$off measure_workload "$workload" "$image" "off:$off"
       done
+      "$kindrs" --quiet delete cluster --name bench
     done
   done
   remove_project

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
 use bollard::models::{self, Ipam, IpamConfig, NetworkCreateRequest, NetworkInspect};
@@ -80,6 +80,20 @@ impl Engine {
             Err(error) if refused_with(&error, &["already"]) => Ok(()),
             other => other,
         }
+    }
+
+    /// Returns the lowest IPv4 addresses of a network that no container has.
+    pub async fn free_addresses(&self, name: &str, count: usize) -> Result<Vec<Ipv4Addr>> {
+        let network = self.inspect_network(name).await?.unwrap_or_default();
+        let ends = network.containers.into_iter().flatten();
+        let held = ends.filter_map(|(_, end)| end.ipv4_address?.parse::<IpNet>().ok());
+        let taken: Vec<_> =
+            held.map(|net| net.addr()).chain(gateways(network.ipam.clone())).collect();
+        let hosts = subnets(network.ipam).into_iter().filter_map(|subnet| match subnet {
+            IpNet::V4(subnet) => Some(subnet.hosts()),
+            IpNet::V6(_) => None,
+        });
+        Ok(hosts.flatten().filter(|host| !taken.contains(&(*host).into())).take(count).collect())
     }
 
     async fn create_network(&self, name: &str, ipv6: Option<Ipv6Net>) -> Result<()> {

@@ -40,10 +40,15 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
         }
         Step::CommitRestore => restore::commit(env).await,
         Step::UndoRestore { run } => restore::undo(env, run).await,
-        Step::Start(names) => power::start(env, names).await,
+        Step::Start(names) => {
+            power::start(env, names, &speedups::start::order(env, names).await?).await
+        }
         Step::Stop(names) => power::stop(env, names).await,
         Step::CheckDurable(names) => power::check_durable(env, names).await,
-        Step::AwaitApi { after_start } => settle::await_api(env, *after_start).await,
+        Step::AwaitApi { after_start: false } => settle::await_api(env, false).await,
+        Step::AwaitApi { after_start: true } => {
+            speedups::start::beside_api_wait(env, settle::await_api(env, true)).await
+        }
         Step::AwaitUsable(names) => settle::await_usable(env, names).await,
         Step::Replace { spec, name } => replace::replace(env, spec, name, None).await,
         Step::KeepReplacement(name) => replace::keep(env, name).await,

@@ -6,6 +6,7 @@ use super::create;
 use super::transaction::{Request, Transaction};
 use crate::base::error::Result;
 use crate::plan::{self, Step};
+use crate::speedups;
 use crate::state::watcher::Watcher;
 use crate::state::{Depth, Group};
 use crate::tasks::lifecycle::{power, workers};
@@ -63,7 +64,11 @@ async fn start_after(
             }
             plan::power::start(p, nodes, wait)
         };
-        tx.converge(depth, plan).await?;
+        let start = Box::pin(tx.converge(depth, plan));
+        match wait && nodes.is_empty() {
+            true => speedups::start::around(&tx.env, start).await?,
+            false => start.await?,
+        }
         if !tx.has_begun(|step| matches!(step, Step::CreateCluster(_))) {
             power::open_ports(&tx.env).await?;
         }

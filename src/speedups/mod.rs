@@ -1,7 +1,8 @@
-//! Tricks that make a create, a join or an upgrade faster, each in its own file. `docs/internals/speed.md` has their gains.
+//! Tricks that make a create, a join, a start or an upgrade faster, each in its own file. `docs/internals/speed.md` has their gains.
 
 pub mod cache;
 mod choice;
+mod dead_leases;
 mod dropped_resets;
 mod early_kubelet;
 mod first_pods;
@@ -9,13 +10,16 @@ mod gate;
 mod held_kubelets;
 mod host_volumes;
 mod joined_network;
+mod kept_addresses;
 mod kubelet_restart;
 mod one_api_first;
+mod paused_kubelets;
 mod preload;
 pub mod prepared_images;
 mod replaced_components;
 mod seed;
 mod speedup;
+pub mod start;
 mod timer_slack;
 
 use std::cell::Cell;
@@ -32,7 +36,7 @@ use crate::tasks::create::Sequence;
 use crate::tasks::create::nodes::Groundwork;
 use crate::tasks::membership::join;
 
-const ALL: [&About; 13] = [
+const ALL: [&About; 16] = [
     &prepared_images::ABOUT,
     &seed::ABOUT,
     &timer_slack::ABOUT,
@@ -40,6 +44,9 @@ const ALL: [&About; 13] = [
     &dropped_resets::ABOUT,
     &kubelet_restart::ABOUT,
     &early_kubelet::ABOUT,
+    &kept_addresses::ABOUT,
+    &paused_kubelets::ABOUT,
+    &dead_leases::ABOUT,
     &one_api_first::ABOUT,
     &first_pods::ABOUT,
     &preload::ABOUT,
@@ -172,12 +179,17 @@ async fn beside<T>(
     tokio::select! {
         done = &mut work => done,
         ended = Box::pin(speedup), if is_on => {
-            if let Err(error) = ended {
-                tracing::debug!(target: verbose::STEPS, "doing without {}: {}", about.name, message(&error));
-            }
+            or_without(about, ended);
             work.await
         }
     }
+}
+
+fn or_without<T: Default>(about: &About, result: Result<T>) -> T {
+    result.unwrap_or_else(|error| {
+        tracing::debug!(target: verbose::STEPS, "doing without {}: {}", about.name, message(&error));
+        T::default()
+    })
 }
 
 /// Has a resumed create end what the speed-ups of the first attempt have left.

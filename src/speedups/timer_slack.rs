@@ -1,19 +1,23 @@
-//! Gives all processes in new nodes coarse timers, until the cluster is usable.
+//! Gives all processes in new nodes, and in several that start again, coarse timers, until the cluster is usable.
 //!
 //! A busy Go program wakes a thread of its runtime every 20 microseconds, and a new node starts dozens of
 //! them. With timer slack the kernel wakes them less often. Pods inherit it, so it is taken away
 //! again before a setup begins or the command returns. See `sysmon` in
 //! <https://github.com/golang/go/blob/go1.24.0/src/runtime/proc.go>.
 
+use std::path::Path;
+
 use super::speedup::{About, Speedup};
 use crate::base::error::message;
 use crate::base::script::script;
 use crate::config::{ClusterSpec, Role};
-use crate::node::Files;
+use crate::node::{Files, Node};
+use crate::provision::Env;
 use crate::provision::extension::Extension;
 use crate::provision::kubeadm_node::KubeadmNode;
 use crate::provision::new_nodes::NodeTask;
 use crate::render::paths::BOOT_SCRIPTS;
+use crate::state::Member;
 
 pub const ABOUT: About = About { name: "timer-slack", checked: None };
 
@@ -28,14 +32,36 @@ impl Extension for TimerSlack {
         if node.spec.is_mounted(SETTING) {
             return files;
         }
-        ABOUT.log_use(node.name());
-        // systemd has read the setting by the time that this runs, and no later boot may see it.
-        let cleanup = format!("#!/bin/sh\nexec rm -f {SETTING} \"$0\"\n");
-        files.file(SETTING, 0o644, format!("[Manager]\nTimerSlackNSec={NANOSECONDS}\n")).file(
-            format!("{BOOT_SCRIPTS}/forget-coarse-timers"),
-            0o755,
-            cleanup,
-        )
+        with_setting(files, node.name())
+    }
+}
+
+fn with_setting(files: Files, node: &str) -> Files {
+    ABOUT.log_use(node);
+    // systemd has read the setting by the time that this runs, and no later boot may see it.
+    let cleanup = format!("#!/bin/sh\nexec rm -f {SETTING} \"$0\"\n");
+    files.file(SETTING, 0o644, format!("[Manager]\nTimerSlackNSec={NANOSECONDS}\n")).file(
+        format!("{BOOT_SCRIPTS}/forget-coarse-timers"),
+        0o755,
+        cleanup,
+    )
+}
+
+pub fn for_next_boot(files: Files, member: &Member) -> Files {
+    match member.container.mounts.keys().any(|mount| Path::new(SETTING).starts_with(mount)) {
+        true => files,
+        false => with_setting(files, member.name()),
+    }
+}
+
+/// A failure is not worth the cluster.
+pub async fn restore(env: &Env, node: &Node) {
+    if let Err(error) = node.command(script!("restore-timers")).args([NANOSECONDS]).run().await {
+        env.events().warn(format!(
+            "timers on {} may fire a few milliseconds late until it is restarted: {}",
+            node.name(),
+            message(&error)
+        ));
     }
 }
 
@@ -48,14 +74,7 @@ impl Speedup for TimerSlack {
         let task =
             NodeTask::new("timers", "Restoring precise timers").on(spec.names_with(&Role::ALL));
         Some(task.run(async |new, name| {
-            // A failure is not worth the cluster.
-            let restore = new.machines.get(name)?.node.command(script!("restore-timers"));
-            if let Err(error) = restore.args([NANOSECONDS]).run().await {
-                new.env.events().warn(format!(
-                    "timers on {name} may fire a few milliseconds late until it is restarted: {}",
-                    message(&error)
-                ));
-            }
+            restore(new.env, &new.machines.get(name)?.node).await;
             Ok(())
         }))
     }

@@ -1,6 +1,7 @@
 //! Stopping and starting the containers of an existing cluster.
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{OptionFuture, join_all, try_join_all};
+use tokio::sync::Mutex;
 
 use super::shutdown;
 use crate::addons::ingress;
@@ -77,12 +78,12 @@ async fn ensure_durable(Member { node, .. }: &Member) -> Result<()> {
     Ok(())
 }
 
-/// Returns once the nodes have booted.
-pub async fn start(env: &Env, names: &[String]) -> Result<()> {
+/// Returns once the nodes have booted. Those that are `in_turn` start first, one after the other.
+pub async fn start(env: &Env, names: &[String], in_turn: &[String]) -> Result<()> {
     let cluster = env.cluster().await?;
     let spec = &cluster.spec().await?;
     let members = cluster.named(names)?;
-    let start = async |member: &Member| {
+    let prepare = async |member: &Member| {
         if member.group == Group::LoadBalancer && !member.is_up() {
             // An unfinished restore keeps the API closed.
             if cluster.set_aside.is_empty() {
@@ -92,7 +93,13 @@ pub async fn start(env: &Env, names: &[String]) -> Result<()> {
         } else if member.is_node() && !member.is_up() {
             member.node.write(&node_files::support_files(&member.node)).await?;
         }
-        member.start().await
+        Ok(())
+    };
+    let turn = Mutex::new(());
+    let start = async |name: &str| {
+        // The lock is fair, and jobs begin in the order of their nodes.
+        let _turn = OptionFuture::from((!in_turn.is_empty()).then(|| turn.lock())).await;
+        cluster.get(name)?.start().await
     };
     let boot = async |Member { node, .. }: &Member| match spec.node(node.name()) {
         Some(_) => KubeadmNode::read(spec, node).await?.boot().await,
@@ -104,8 +111,10 @@ pub async fn start(env: &Env, names: &[String]) -> Result<()> {
     let booting: Vec<_> =
         members.iter().filter(|m| m.is_node() && !m.is_up()).map(|m| m.name()).collect();
     let mut graph = Graph::default();
-    let started =
-        graph.add(launch::start_task().each(names, async |name| start(cluster.get(name)?).await));
+    let task = Task::new("support-files", "Updating kindrs's own files").hidden();
+    let prepared = graph.add(task.each(names, async |name| prepare(cluster.get(name)?).await));
+    let order = in_turn.iter().chain(names.iter().filter(|name| !in_turn.contains(name)));
+    let started = graph.add(launch::start_task().each(order, start).after([prepared]));
     let task =
         launch::boot_task().each(booting, async |name| boot(cluster.get(name)?).await.map(drop));
     graph.add(task.after_own(started));

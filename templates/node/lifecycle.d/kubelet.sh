@@ -9,6 +9,14 @@ state=/kind/kindrs
 # sandbox, which then has to be made again.
 offline() { printf '%s\n' HTTPS_PROXY=http://127.0.0.1:1 NO_PROXY=none.invalid >/run/kindrs-offline; }
 
+# kubelet_started PID: src/speedups/paused_kubelets.rs says why.
+kubelet_started() {
+  if [[ -e /run/kindrs-offline && -e /run/kindrs-pause-kubelet ]] && ! compgen -G '/etc/kubernetes/manifests/*' >/dev/null; then
+    kill -STOP "$1" || true
+  fi
+  rm -f /run/kindrs-{offline,pause-kubelet}
+}
+
 # Any answer but a refusal will do where the kubelet has another kind of credential.
 api_serves_kubelet() {
   local server pem=/var/lib/kubelet/pki/kubelet-client-current.pem options=()
