@@ -33,6 +33,7 @@ pub fn check_renewal(cluster: &Cluster) {
 pub fn check_restarts(cluster: &Cluster, url: &str, text: &str) {
     let boots =
         || ["control-plane", "worker"].map(|node| cluster.inspect(node, "{{.State.StartedAt}}"));
+    let addresses = || ["control-plane", "worker"].map(|node| cluster.node_address(node));
     for (name, words, restarted) in [
         (
             "restart node restarts only that node",
@@ -42,12 +43,14 @@ pub fn check_restarts(cluster: &Cluster, url: &str, text: &str) {
         ("restart cluster restarts every node", "restart cluster".to_owned(), [true, true]),
     ] {
         cluster.check(name, || {
-            let before = boots();
+            let (before, had) = (boots(), addresses());
             cluster.kindrs(&words).words("--timeout 1s").ok();
             assert_eq!(cluster.readiness(), ["True"; 2]);
             let after = boots();
             assert_eq!([0, 1].map(|node| after[node] != before[node]), restarted);
             cluster.assert_shows(url, text);
+            assert_eq!(addresses(), had);
+            cluster.assert_start_left_no_trace();
         });
     }
 }

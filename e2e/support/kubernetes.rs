@@ -102,7 +102,7 @@ impl Cluster {
         self.on_node(node, read).ok().trim().to_owned()
     }
 
-    /// What makes a creation faster has ended with it: no component is held, and only the kubelet and the
+    /// What makes a creation or a start faster has ended with it: no component is held, and only the kubelet and the
     /// control plane have coarse timers.
     #[track_caller]
     pub fn assert_start_left_no_trace(&self) {
@@ -113,7 +113,7 @@ impl Cluster {
                 [[ $parent != kubelet && $parent != runc* ]] || name=child
                 echo "$slack $name"
             done 2>/dev/null | sort -u
-            find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name '.kube-*'"#;
+            find /etc/systemd /etc/kubernetes /kind -name '*coarse*' -o -name pause-kubelet -o -name '.kube-*'"#;
         let own = ["kubelet", "etcd", "kube-apiserver", "kube-controller", "kube-scheduler"];
         for node in self.node_names().split_whitespace() {
             // An idle control plane has coarser timers still.

@@ -1,5 +1,7 @@
 //! From a step to the tasks that carry it out.
 
+use std::collections::BTreeMap;
+
 use futures::future::try_join_all;
 
 use crate::addons::registry;
@@ -47,7 +49,8 @@ pub async fn perform(env: &Env, step: &Step) -> Result<()> {
         Step::CheckDurable(names) => power::check_durable(env, names).await,
         Step::AwaitApi { after_start: false } => settle::await_api(env, false).await,
         Step::AwaitApi { after_start: true } => {
-            speedups::start::beside_api_wait(env, settle::await_api(env, true)).await
+            speedups::start::beside_api_wait(env, &BTreeMap::new(), settle::await_api(env, true))
+                .await
         }
         Step::AwaitUsable(names) => settle::await_usable(env, names).await,
         Step::Replace { spec, name } => replace::replace(env, spec, name, None).await,

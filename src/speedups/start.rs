@@ -1,6 +1,9 @@
 //! Where the speed-ups of a start take their places.
 
+use std::collections::BTreeMap;
+
 use futures::future::{join_all, try_join_all};
+use jiff::Timestamp;
 
 use super::{
     beside, dead_leases, kept_addresses, or_without, paused_kubelets, timer_slack, turned_on,
@@ -48,6 +51,11 @@ pub async fn order(env: &Env, names: &[String]) -> Result<Vec<String>> {
     Ok(or_without(about, kept_addresses::order(env, names).await))
 }
 
-pub async fn beside_api_wait(env: &Env, wait: impl Future<Output = Result<()>>) -> Result<()> {
-    beside(wait, &dead_leases::ABOUT, dead_leases::delete(env)).await
+/// `restarted` has the time for each node whose components have started anew without its container.
+pub async fn beside_api_wait(
+    env: &Env,
+    restarted: &BTreeMap<&str, Timestamp>,
+    wait: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    beside(wait, &dead_leases::ABOUT, dead_leases::delete(env, restarted)).await
 }

@@ -1,5 +1,6 @@
 //! The sleep in which a cluster's pods have ended, and its nodes run little but systemd.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -19,6 +20,7 @@ use crate::node::{Dialogue, Node};
 use crate::plan::available::Subject;
 use crate::provision::Env;
 use crate::provision::existing::Existing;
+use crate::speedups;
 use crate::state::Member;
 use crate::tasks::lifecycle::shutdown::{self, HeldKubelets};
 use crate::tasks::lifecycle::{comeback, settle};
@@ -99,13 +101,15 @@ impl Deep {
             stage.send_replace(Stage::Api);
             Dialogue::order_all(servers.iter_mut().chain(&mut workers), "start all").await?;
             drop(kubelets);
-            let restarted = names.iter().map(|name| (name.as_str(), began)).collect();
+            let restarted: BTreeMap<_, _> =
+                names.iter().map(|name| (name.as_str(), began)).collect();
             let workloads = async {
                 let pods = Workloads::of(&existing).await?.since(began);
                 pods.await_all(&workloads, Budget::new(env.wait), drop).await
             };
-            let (usable, workloads) =
-                tokio::join!(settle::await_usable_since(&existing, restarted), workloads);
+            let usable = settle::await_usable_since(&existing, restarted.clone());
+            let usable = speedups::start::beside_api_wait(env, &restarted, usable);
+            let (usable, workloads) = tokio::join!(usable, workloads);
             all_ok([usable, workloads])
         };
         with_cleanup(Box::pin(start).await, site.unpause(site.proxies()).await)
