@@ -126,11 +126,14 @@ fn shared_layer(cluster: &Cluster) {
     let said = cluster.kindrs("load docker-image -v 1").arg(IMAGE).exits(0).stderr;
     assert!(!said.contains("cannot") && !said.contains("after a failure"), "{said}");
     let links = "find /var/lib/containerd/io.containerd.content.v1.content -size +256M -printf %n";
-    assert_eq!(cluster.on_node("worker", links).ok(), "2");
+    let names = cluster.node_names();
+    let others = names.split_whitespace().filter(|name| *name != "worker");
+    let others: Vec<_> = others.map(|name| cluster.node(name)).collect();
+    let sharers = if cluster.is_on_podman() { 1 } else { 1 + others.len() };
+    assert_eq!(cluster.on_node("worker", links).ok(), sharers.to_string());
 
-    let other = cluster.node("control-plane");
-    cluster.kindrs("delete image").arg(IMAGE).arg("--nodes").arg(other).ok();
-    eventually("the other link to go", || same(cluster.on_node("worker", links).ok(), "1"));
+    cluster.kindrs("delete image").arg(IMAGE).arg("--nodes").arg(others.join(",")).ok();
+    eventually("the other links to go", || same(cluster.on_node("worker", links).attempt()?, "1"));
     let pod = Pod::named("shared").container(json!({ "image": IMAGE }));
     cluster.start(&[pod.on(&cluster.node("worker")).build()]);
     assert_eq!(cluster.in_pod("shared", "sha256sum -c -s /sum && stat -c %h /data").ok(), "1");
