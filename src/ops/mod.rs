@@ -33,5 +33,7 @@ pub mod status;
 pub mod throwaway;
 mod transaction;
 pub mod upgrade;
+#[cfg(target_os = "linux")]
+pub mod wake;
 
 pub use transaction::Request;

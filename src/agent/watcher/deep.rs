@@ -1,6 +1,5 @@
 //! The sleep in which a cluster's pods have ended, and its nodes run little but systemd.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
@@ -17,10 +16,10 @@ use crate::base::script::script;
 use crate::health::diagnosis::Budget;
 use crate::health::workloads::Workloads;
 use crate::node::{Dialogue, Node};
+use crate::ops::wake;
 use crate::plan::available::Subject;
 use crate::provision::Env;
 use crate::provision::existing::Existing;
-use crate::speedups;
 use crate::state::Member;
 use crate::tasks::lifecycle::shutdown::{self, HeldKubelets};
 use crate::tasks::lifecycle::{comeback, settle};
@@ -101,14 +100,11 @@ impl Deep {
             stage.send_replace(Stage::Api);
             Dialogue::order_all(servers.iter_mut().chain(&mut workers), "start all").await?;
             drop(kubelets);
-            let restarted: BTreeMap<_, _> =
-                names.iter().map(|name| (name.as_str(), began)).collect();
             let workloads = async {
                 let pods = Workloads::of(&existing).await?.since(began);
                 pods.await_all(&workloads, Budget::new(env.wait), drop).await
             };
-            let usable = settle::await_usable_since(&existing, restarted.clone());
-            let usable = speedups::start::beside_api_wait(env, &restarted, usable);
+            let usable = wake::await_usable(&existing, &names, began);
             let (usable, workloads) = tokio::join!(usable, workloads);
             all_ok([usable, workloads])
         };
