@@ -134,6 +134,7 @@ fn an_ha_cluster_lasts() {
     cluster.check("single nodes stop, start and restart", || single_nodes(&lived));
     cluster.check("it recovers by itself at new addresses", || drop(lived.kill_and_move()));
     cluster.check("it stops cleanly and is usable when start returns", || stop_and_start(&lived));
+    cluster.check("a start that is killed leaves no coarse timers", || killed_start(&lived));
     cluster.check("renewal replaces every certificate but the CA's", || renewal(&lived));
 }
 
@@ -199,6 +200,23 @@ fn stop_and_start(lived: &Lived) {
         .words("-- nslookup -type=a kubernetes.default.svc.cluster.local");
     assert_contains(&ask.ok(), "10.96.0.1");
     lived.assert_whole();
+}
+
+fn killed_start(lived: &Lived) {
+    let cluster = &lived.cluster;
+    let slack = |node| cluster.on_node(node, "cat /proc/1/timerslack_ns").attempt();
+    let usual = slack("worker").unwrap();
+    cluster.kindrs("stop cluster").ok();
+    let mut start = cluster.kindrs("start cluster").background();
+    for node in NODES {
+        eventually("coarse timers", || same(slack(node)?, "5000000"));
+    }
+    start.end_with("KILL");
+    for node in NODES {
+        eventually("the usual timers", || same(slack(node)?, usual.as_str()));
+    }
+    lived.assert_whole();
+    cluster.assert_start_left_no_trace();
 }
 
 fn renewal(lived: &Lived) {

@@ -2,7 +2,7 @@
 //!
 //! A busy Go program wakes a thread of its runtime every 20 microseconds, and a new node starts dozens of
 //! them. With timer slack the kernel wakes them less often. Pods inherit it, so it is taken away
-//! again before a setup begins or the command returns. See `sysmon` in
+//! again before a setup begins or the command returns, and by the node itself after a minute. See `sysmon` in
 //! <https://github.com/golang/go/blob/go1.24.0/src/runtime/proc.go>.
 
 use std::path::Path;
@@ -24,6 +24,7 @@ pub const ABOUT: About = About { name: "timer-slack", checked: None };
 /// Differs from the slack that the kubelet and the control plane keep.
 const NANOSECONDS: &str = "5000000";
 const SETTING: &str = "/etc/systemd/system.conf.d/kindrs-coarse-timers.conf";
+const RESTORE: &str = "/kind/kindrs/restore-timers";
 
 pub struct TimerSlack;
 
@@ -38,13 +39,14 @@ impl Extension for TimerSlack {
 
 fn with_setting(files: Files, node: &str) -> Files {
     ABOUT.log_use(node);
-    // systemd has read the setting by the time that this runs, and no later boot may see it.
-    let cleanup = format!("#!/bin/sh\nexec rm -f {SETTING} \"$0\"\n");
-    files.file(SETTING, 0o644, format!("[Manager]\nTimerSlackNSec={NANOSECONDS}\n")).file(
-        format!("{BOOT_SCRIPTS}/forget-coarse-timers"),
-        0o755,
-        cleanup,
-    )
+    // systemd has read the setting by the time that this runs, and no later boot may see it. The command may be
+    // killed, or give up its wait.
+    let cleanup =
+        format!("#!/bin/sh\nrm -f {SETTING} \"$0\"\nsleep 60 && {RESTORE} {NANOSECONDS} &\n");
+    files
+        .file(SETTING, 0o644, format!("[Manager]\nTimerSlackNSec={NANOSECONDS}\n"))
+        .file(RESTORE, 0o755, include_str!("../../templates/scripts/restore-timers"))
+        .file(format!("{BOOT_SCRIPTS}/forget-coarse-timers"), 0o755, cleanup)
 }
 
 pub fn for_next_boot(files: Files, member: &Member) -> Files {
@@ -58,7 +60,7 @@ pub fn for_next_boot(files: Files, member: &Member) -> Files {
 pub async fn restore(env: &Env, node: &Node) {
     if let Err(error) = node.command(script!("restore-timers")).args([NANOSECONDS]).run().await {
         env.events().warn(format!(
-            "timers on {} may fire a few milliseconds late until it is restarted: {}",
+            "timers on {} may fire a few milliseconds late: {}",
             node.name(),
             message(&error)
         ));
