@@ -21,9 +21,13 @@ impl Helper {
         }
     }
 
+    pub async fn remove(&self) -> Result<()> {
+        self.held.release().await
+    }
+
     /// Removes the container, and passes on the result of the work in it.
     pub async fn close<T>(&self, result: Result<T>) -> Result<T> {
-        with_cleanup(result, self.held.release().await)
+        with_cleanup(result, self.remove().await)
     }
 }
 

@@ -205,7 +205,7 @@ impl Prepared {
                 Ok(()) => return Ok(Some(Self { mount, var: var.into(), guard })),
                 Err(error) => {
                     tracing::debug!(target: verbose::STEPS, "{} is not whole: {}", entry.volume, message(&error));
-                    guard.close(Ok(())).await?;
+                    guard.remove().await?;
                     engine.remove_volume(&entry.volume).await?;
                 }
             }
@@ -234,13 +234,13 @@ impl Prepared {
     /// If this fails, the guard still ends with the process.
     fn release(&self) -> impl Future<Output = ()> + use<> {
         let guard = self.guard.clone();
-        async move { drop(guard.close(Ok(())).await) }
+        async move { drop(guard.remove().await) }
     }
 }
 
 async fn is_cached(engine: &Engine, image: &Image, name: &str) -> Result<bool> {
     let Some(prepared) = Prepared::open(engine, image, name, None).await? else { return Ok(false) };
-    prepared.guard.close(Ok(())).await.map(|()| true)
+    prepared.guard.remove().await.map(|()| true)
 }
 
 /// Unless the cache has the image by now, starts a container that prepares it after `delay` and then

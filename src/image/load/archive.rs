@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek};
+use std::io::{self, BufRead, BufReader, Seek, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
@@ -77,13 +78,24 @@ impl Archive {
         Ok(Self { file: Arc::new(file), entries: Arc::new(entries) })
     }
 
-    /// Takes a file that holds the named parts one after the other, each with the offset of its end.
-    pub fn of_parts(file: File, ends: Vec<(String, u64)>) -> Self {
+    /// Takes a file that holds layers one after the other, each named with the offset of its end, and adds the
+    /// documents and an index of `manifests`.
+    pub fn of_parts(
+        mut file: File,
+        mut ends: Vec<(String, u64)>,
+        documents: Vec<(String, Bytes)>,
+        manifests: &[Value],
+    ) -> Result<Self> {
+        let index = ("index.json".into(), json!({"manifests": manifests}).to_string().into());
+        for (path, bytes) in documents.into_iter().chain([index]) {
+            on_temporary_file(file.write_all(&bytes))?;
+            ends.push((path, file.stream_position()?));
+        }
         let entries = ends.into_iter().scan(0, |start, (path, end)| {
             let offset = std::mem::replace(start, end);
             Some((path.into(), Extent { offset, size: end - offset }))
         });
-        Self { file: Arc::new(file), entries: Arc::new(entries.collect()) }
+        Ok(Self { file: Arc::new(file), entries: Arc::new(entries.collect()) })
     }
 
     pub fn find(&self, path: &str) -> Option<Extent> {

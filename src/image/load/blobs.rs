@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use serde_json::json;
-use tokio::io::{AsyncSeekExt, AsyncWriteExt};
+use tokio::io::AsyncSeekExt;
 
 use super::archive::{Archive, digest_of, temporary_file};
 use super::catalog::{self, Document, blob_path, parse};
@@ -25,25 +25,18 @@ pub(super) async fn export(
     let mut tops = Vec::new();
     for (image, known) in images {
         let found = store.find(image).await?;
-        let top =
-            found.documents.first().map(|top| parse::<Document>(top, &image.id)).transpose()?;
-        tops.push(json!({"digest": image.id, "mediaType": top.and_then(|top| top.media_type)}));
+        tops.push(json!({"digest": image.id, "mediaType": found.media_type}));
         documents.extend(found.documents.into_iter().map(|it| (blob_path(&digest_of(&it)), it)));
         layers.extend(found.layers.into_iter().skip(*known));
     }
-    documents.push(("index.json".into(), json!({"manifests": tops}).to_string().into()));
 
     let mut file = tokio::fs::File::from_std(temporary_file()?);
     let mut ends = Vec::new();
-    for (path, bytes) in documents {
-        file.write_all(&bytes).await?;
-        ends.push((path, file.stream_position().await?));
-    }
     for digest in layers {
         store.get(&digest).stream_to(&mut file).await?;
         ends.push((blob_path(&digest), file.stream_position().await?));
     }
-    Ok(Archive::of_parts(file.into_std().await, ends))
+    Archive::of_parts(file.into_std().await, ends, documents, &tops)
 }
 
 struct Blobs<'a> {
@@ -52,6 +45,8 @@ struct Blobs<'a> {
 }
 
 struct Found {
+    /// That of the first document.
+    media_type: Option<String>,
     /// The indexes from the top down, and the manifest and config of the engine's platform.
     documents: Vec<Bytes>,
     layers: Vec<String>,
@@ -72,6 +67,7 @@ impl Blobs<'_> {
     async fn find(&self, image: &Image) -> Result<Found> {
         let arch = &self.node.engine().facts().arch;
         let mut documents = Vec::new();
+        let mut top_type = None;
         let mut due = vec![image.id.clone()];
         while let Some(digest) = due.pop() {
             let bytes = match self.read(&digest).await {
@@ -79,7 +75,8 @@ impl Blobs<'_> {
                 Err(_) if digest != image.id => continue,
                 read => read?,
             };
-            let Document { manifests, config, layers, .. } = parse(&bytes, &digest)?;
+            let Document { media_type, manifests, config, layers } = parse(&bytes, &digest)?;
+            let media_type = top_type.get_or_insert(media_type).clone();
             let Some(config) = config else {
                 due.extend(manifests.into_iter().flatten().rev().map(|child| child.digest));
                 documents.push(bytes);
@@ -89,7 +86,7 @@ impl Blobs<'_> {
             if catalog::describes(&config, arch, &image.layers)? {
                 documents.extend([bytes, config]);
                 let layers = layers.into_iter().flatten().map(|layer| layer.digest).collect();
-                return Ok(Found { documents, layers });
+                return Ok(Found { media_type, documents, layers });
             }
         }
         bail!("containerd has no manifest of {} for {arch}", image.id)

@@ -1,7 +1,7 @@
 //! An image's layers, put together from the files of Docker's overlay2 driver. Their layout is no interface.
 
 use std::collections::BTreeSet;
-use std::io::{BufReader, BufWriter, Read, Write};
+use std::io::{BufReader, BufWriter, Read, Seek};
 
 use futures::stream;
 use serde_json::json;
@@ -75,32 +75,31 @@ fn file_paths(records: &Archive, images: &[Upper]) -> Result<String> {
 
 fn repack(records: &Archive, mut files: impl Read, images: &[Upper]) -> Result<Archive> {
     let read = |path: &str| read(records, path);
-    let mut tar = tar::Builder::new(BufWriter::with_capacity(CHUNK as usize, temporary_file()?));
-    let mut add = |path: &str, write: &mut dyn FnMut(&mut tar::EntryWriter) -> Result<()>| {
-        let mut header = tar::Header::new_gnu();
-        let mut entry = tar.append_writer(&mut header, path)?;
-        write(&mut entry)?;
-        Result::<_>::Ok(entry.finish()?)
-    };
+    let mut out = BufWriter::with_capacity(CHUNK as usize, temporary_file()?);
+    let mut ends = Vec::new();
+    let mut documents = Vec::new();
     let mut manifests = Vec::new();
     for (image, known) in images {
         let mut layers = Vec::new();
         for (digest, directory) in image.layers.iter().zip(layer_directories(image)) {
             let record = read(&format!("{directory}/tar-split.json.gz"))?;
-            if layers.len() >= *known {
-                add(&blob_path(digest), &mut |out| split::join(&record, &mut files, out))?;
-            }
-            layers.push(catalog::layer_descriptor("", digest, split::length(&record)?));
+            let length = if layers.len() < *known {
+                split::length(&record)?
+            } else {
+                let start = out.stream_position()?;
+                split::join(&record, &mut files, &mut out)?;
+                let end = out.stream_position()?;
+                ends.push((blob_path(digest), end));
+                end - start
+            };
+            layers.push(catalog::layer_descriptor("", digest, length));
         }
         let config = read(&config_path(image))?;
         let manifest = catalog::manifest(&config, &layers);
+        let digest = digest_of(&manifest);
         // Reading the archive checks each against the digest in its name.
-        add(&blob_path(&image.id), &mut |out| Ok(out.write_all(&config)?))?;
-        add(&blob_path(&digest_of(&manifest)), &mut |out| Ok(out.write_all(&manifest)?))?;
-        manifests.push(json!({"digest": digest_of(&manifest)}));
+        documents.extend([(blob_path(&image.id), config), (blob_path(&digest), manifest)]);
+        manifests.push(json!({"digest": digest}));
     }
-    add("index.json", &mut |out| {
-        Ok(serde_json::to_writer(out, &json!({"manifests": manifests}))?)
-    })?;
-    Archive::index(tar.into_inner()?.into_inner()?)
+    Archive::of_parts(out.into_inner()?, ends, documents, &manifests)
 }

@@ -31,6 +31,6 @@ impl StorageHelper {
 impl Drop for StorageHelper {
     fn drop(&mut self) {
         let helper = self.0.clone();
-        tokio::spawn(async move { helper.close(Ok(())).await });
+        tokio::spawn(async move { helper.remove().await });
     }
 }
