@@ -179,15 +179,15 @@ async fn beside<T>(
     tokio::select! {
         done = &mut work => done,
         ended = Box::pin(speedup), if is_on => {
-            or_without(about, ended);
+            or_without(about.name, ended);
             work.await
         }
     }
 }
 
-fn or_without<T: Default>(about: &About, result: Result<T>) -> T {
+fn or_without<T: Default>(name: &str, result: Result<T>) -> T {
     result.unwrap_or_else(|error| {
-        tracing::debug!(target: verbose::STEPS, "doing without {}: {}", about.name, message(&error));
+        tracing::debug!(target: verbose::STEPS, "doing without {name}: {}", message(&error));
         T::default()
     })
 }

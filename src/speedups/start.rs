@@ -17,8 +17,10 @@ use crate::state::{Cluster, Member};
 /// Runs the start of a whole cluster, which has to end with the wait for it.
 pub async fn around(env: &Env, start: impl Future<Output = Result<()>>) -> Result<()> {
     let cluster = env.cluster().await?;
+    let stopped: Vec<_> =
+        cluster.nodes().filter(|member| member.container.state == State::Exited).collect();
     // One node does not keep the processors busy.
-    if cluster.nodes().count() < 2 {
+    if cluster.nodes().count() < 2 || stopped.is_empty() {
         return start.await;
     }
     let on = turned_on()?;
@@ -32,10 +34,9 @@ pub async fn around(env: &Env, start: impl Future<Output = Result<()>>) -> Resul
         }
         if files.paths().next().is_none() { Ok(()) } else { member.node.write(&files).await }
     };
-    let stopped = cluster.nodes().filter(|member| member.container.state == State::Exited);
-    or_without(&timer_slack::ABOUT, try_join_all(stopped.map(prepare)).await);
+    or_without("a start's speed-ups", try_join_all(stopped.into_iter().map(prepare)).await);
     start.await?;
-    // On all nodes, as an earlier start may have been cut short.
+    // The start may have exchanged containers, to end a replacement or a restore.
     let cluster = Cluster::find(&env.engine, &env.name).await?;
     let running = cluster.iter().flat_map(Cluster::nodes).filter(|member| member.is_running());
     join_all(running.map(|member| timer_slack::restore(env, &member.node))).await;
@@ -48,7 +49,7 @@ pub async fn order(env: &Env, names: &[String]) -> Result<Vec<String>> {
     if !turned_on()?.contains(&about.name) {
         return Ok(Vec::new());
     }
-    Ok(or_without(about, kept_addresses::order(env, names).await))
+    Ok(or_without(about.name, kept_addresses::order(env, names).await))
 }
 
 /// `restarted` has the time for each node whose components have started anew without its container.

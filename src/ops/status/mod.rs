@@ -71,8 +71,8 @@ pub async fn await_healthy(engine: &Engine, name: &str, limit: Duration) -> Resu
 }
 
 async fn examine(engine: &Engine, name: &str, measures: bool) -> Result<Status> {
-    let cluster = Cluster::open_reachable(engine, name).await?;
-    let sleep = watcher::sleep_of(engine, name).await?;
+    let (cluster, sleep) =
+        tokio::try_join!(Cluster::open_reachable(engine, name), watcher::sleep_of(engine, name))?;
     if sleep != Sleep::Awake && cluster.members.iter().any(Member::is_up) {
         return Ok(asleep(&cluster, sleep).await);
     }

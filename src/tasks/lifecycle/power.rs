@@ -78,7 +78,7 @@ async fn ensure_durable(Member { node, .. }: &Member) -> Result<()> {
     Ok(())
 }
 
-/// Returns once the nodes have booted. Those that are `in_turn` start first, one after the other.
+/// Returns once the nodes have booted. If any are `in_turn`, all start one after the other, and those first.
 pub async fn start(env: &Env, names: &[String], in_turn: &[String]) -> Result<()> {
     let cluster = env.cluster().await?;
     let spec = &cluster.spec().await?;
