@@ -67,13 +67,18 @@ own_commands() {
   timed delete-snapshot delete snapshot bench
 }
 
+# describe IMAGE CONTROL_PLANES WORKERS: writes the cluster's config and its probing pod, and fills the cache for it.
+describe() {
+  config "$2" "$3" >"$work/config"
+  probe_pod "$(pause_image "$1")" >"$work/pod"
+  "$kindrs" --quiet build cache --config "$work/config" --image "$1"
+}
+
 # commands PART IMAGE CONTROL_PLANES WORKERS
 commands() {
   local part=$1 image=$2 planes=$3 nodes=$(($3 + $4)) run tool program
-  config "$3" "$4" >"$work/config"
-  probe_pod "$(pause_image "$image")" >"$work/pod"
+  describe "${@:2}"
   random_image kindrs-bench/small 10000000
-  "$kindrs" --quiet build cache --config "$work/config" --image "$image"
   for ((run = 0; run < runs; run++)); do
     for tool in "${tools[@]}"; do
       program=$(program "$tool" "$planes")
@@ -90,9 +95,7 @@ commands() {
 # stalls PART IMAGE CONTROL_PLANES WORKERS: enough runs to show a rare wait.
 stalls() {
   local part=$1 tool=kindrs nodes=$(($3 + $4))
-  config "$3" "$4" >"$work/config"
-  probe_pod "$(pause_image "$2")" >"$work/pod"
-  "$kindrs" --quiet build cache --config "$work/config" --image "$2"
+  describe "${@:2}"
   for _ in {1..20}; do
     until_usable create "$kindrs" create cluster --name bench --config "$work/config" --image "$2"
     "$kindrs" --quiet stop cluster --name bench
