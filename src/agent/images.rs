@@ -106,3 +106,15 @@ impl Containerd {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_socket_has_a_path_that_an_old_kubelet_may_send_as_the_authority() {
+        let unit = include_str!("../../templates/node/kindrs-images.socket");
+        let path = unit.lines().find_map(|line| line.strip_prefix("ListenStream=")).unwrap();
+        path.replace('/', "%2F").parse::<http::uri::Authority>().unwrap();
+        let script = include_str!("../../templates/node/lifecycle.d/images.sh");
+        assert!(script.contains(&format!("--image-service-endpoint=unix://{path} ")));
+    }
+}

@@ -17,7 +17,7 @@ relays_images() {
 point_kubelet() {
   local flags=/var/lib/kubelet/kubeadm-flags.env text=''
   [[ ! -e $flags ]] || ! relays_images || text=$(<$flags)
-  echo "${text/KUBELET_KUBEADM_ARGS=\"/KUBELET_KUBEADM_ARGS=\"--image-service-endpoint=unix:///run/kindrs-images.sock }" >/run/kindrs-kubelet
+  echo "${text/KUBELET_KUBEADM_ARGS=\"/KUBELET_KUBEADM_ARGS=\"--image-service-endpoint=unix:///run/kindrs@images.sock }" >/run/kindrs-kubelet
 }
 
 images() {
