@@ -7,7 +7,7 @@ use rand::seq::SliceRandom;
 
 use crate::checks::load;
 use crate::checks::sleep::{FLAGS, Sleepy};
-use crate::support::{Cluster, assert_contains, seeded};
+use crate::support::{Cluster, assert_contains, node_image, seeded};
 
 const SNAPSHOT: &str = "e2e-mixed";
 
@@ -61,23 +61,27 @@ fn restore(Sleepy { cluster, .. }: &Sleepy) {
     cluster.kindrs("delete snapshot").arg(SNAPSHOT).ok();
 }
 
-/// Returns how long the cycles of each kind took.
+/// Runs rounds that have each kind of cycle once, and returns how long those of each kind took.
 pub fn cycles(count: usize) -> BTreeMap<&'static str, Vec<Duration>> {
     let cluster = Cluster::reserve("soak");
     cluster.kindrs("delete snapshot").arg(SNAPSHOT).ok();
     let without_it = cluster.traces();
-    cluster.creation("kindrs", "").words(FLAGS).words("--ttl 8h").ok();
+    cluster.creation("kindrs", "").words(FLAGS).words("--ttl 8h --image").arg(node_image()).ok();
     let sleepy = Sleepy::new(&cluster, "control-plane");
     // A restore gives the node a new volume.
     let traces = cluster.traces().len();
     let mut random = seeded();
     let mut times = BTreeMap::<_, Vec<_>>::new();
-    for number in 1..=count {
-        let (name, cycle) = CYCLES.choose(&mut random).unwrap();
+    let round = || {
+        let mut cycles = CYCLES;
+        cycles.shuffle(&mut random);
+        cycles
+    };
+    for (number, (name, cycle)) in (1..=count).zip(std::iter::repeat_with(round).flatten()) {
         println!("cycle {number}: {name}");
         let start = Instant::now();
         cycle(&sleepy);
-        times.entry(*name).or_default().push(start.elapsed());
+        times.entry(name).or_default().push(start.elapsed());
         sleepy.urls.iter().for_each(|url| cluster.assert_shows(url, "web"));
         cluster.assert_data_kept();
         cluster.kindrs("status --wait").ok();
