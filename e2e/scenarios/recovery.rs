@@ -80,8 +80,10 @@ fn lost_lock(cluster: &Cluster) {
 }
 
 fn late_join(cluster: &Cluster) {
-    let mut adding = cluster.kindrs("create node").background();
-    adding.await_stderr(LAST_STEP);
+    // The last step gives the node its restart policy.
+    let gate = Gate::before(&cluster.path("join.sock"), "/update HTTP");
+    let mut adding = cluster.kindrs("create node").env("DOCKER_HOST", &gate.engine).background();
+    gate.await_request();
     adding.end_with("KILL");
     cluster.load_busybox();
     let pod = Pod::named("late").on(&cluster.node("worker")).with_claim("late").build();
