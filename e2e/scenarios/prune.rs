@@ -9,7 +9,6 @@ fn prune_lists_asks_and_removes() {
     let foreign = Cluster::reserve("prune-foreign");
     create_while_pruning(&cluster);
 
-    // The path alone is also in the agent, whose upload locks a container.
     let gate = Gate::before(&half.path("engine.sock"), "/logs?");
     let mut creating = half.creation("kindrs", "").env("DOCKER_HOST", &gate.engine).background();
     gate.await_request();

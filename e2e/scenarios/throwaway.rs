@@ -41,8 +41,9 @@ fn run_passes_on_the_exit_code_and_leaves_nothing() {
         assert_contains(&home.read("logs/cluster/objects/configmaps.yaml"), "evidence");
     });
     home.check("a cluster that cannot be finished is removed", || {
-        let engine =
-            dropping_requests(&home.path("engine.sock"), |request| request.contains("/update"));
+        let engine = dropping_requests(&home.path("engine.sock"), |request| {
+            request.contains("/update HTTP")
+        });
         assert_contains(&run("true").env("DOCKER_HOST", engine).exits(1).stderr, "restart policy");
         assert_eq!(home.traces(), before);
     });

@@ -11,6 +11,8 @@ use std::thread;
 use super::{PATIENCE, setting};
 
 /// Shows `watch` what a client sends, before the engine gets it. Returns a value for `DOCKER_HOST`.
+///
+/// That includes uploads of the agent, which has every path of the engine's API, so match a path with what follows it.
 pub fn relay_to_engine(socket: &Path, watch: impl Fn(&str) + Send + Sync + 'static) -> String {
     dropping_requests(socket, move |request| {
         watch(request);
