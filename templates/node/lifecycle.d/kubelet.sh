@@ -2,6 +2,7 @@
 # Looks after a node's kubelet.
 
 state=/kind/kindrs
+kubelet_login=/etc/kubernetes/kubelet.conf
 
 # Has the next kubelet start only its static pods, by giving it a proxy that is not there. One that waits for
 # the API goes wrong in three ways: HAProxy accepts and closes its connections, and it starts no pod for 20
@@ -20,7 +21,7 @@ kubelet_started() {
 # Any answer but a refusal will do where the kubelet has another kind of credential.
 api_serves_kubelet() {
   local server pem=/var/lib/kubelet/pki/kubelet-client-current.pem options=()
-  server=$(grep -som1 'https://[^" ]*' /etc/kubernetes/kubelet.conf) || return 0
+  server=$(grep -som1 'https://[^" ]*' $kubelet_login) || return 0
   [[ ! -e $pem ]] || options=(--fail --cert "$pem")
   curl --silent --insecure --globoff --noproxy '*' --connect-timeout 5 --max-time 20 "${options[@]}" \
     --output /dev/null "$server/api/v1/services?limit=1&resourceVersion=0"
@@ -42,11 +43,17 @@ online() {
   ((SECONDS < limit)) || connect_kubelet
 }
 
-# A node that boots again may do so before its API.
+# A clone's node learns only after its boot whether it reaches the API through HAProxy.
+online_as_clone() {
+  until [[ -s $kubelet_login ]] || ((SECONDS > 120)); do sleep 0.05; done
+  if grep -qsF "https://$HOSTNAME:" $kubelet_login; then connect_kubelet; else online; fi
+}
+
+# A node that has had pods may boot before its API.
 renew_kubelet() {
   [[ ! -e $state/hold && -e /var/lib/kubelet/pods ]] || return 0
   offline
-  online &
+  if [[ -s $state/unfinished && ! -s $kubelet_login ]]; then online_as_clone & else online & fi
 }
 
 # The kubelet sees the whole host, so what lies beyond this node's limits is reserved for the system.
