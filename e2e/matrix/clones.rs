@@ -64,6 +64,10 @@ fn an_ha_clone_is_a_cluster_of_its_own() {
         assert_eq!(create.wait(), Some(0), "{}", create.stderr());
         assert!(listeners.contains("etcd") && !listeners.contains("kube-apiserver"), "{listeners}");
     });
+    original.check("its first kubelet does not wait for the load balancer", || {
+        let journal = clone.on_node("control-plane", "journalctl --boot --unit kubelet").ok();
+        assert_contains(&journal, "proxyconnect tcp: dial tcp 127.0.0.1:1");
+    });
     original.check("it works, and has its own nodes, etcd and addresses", || {
         clone.assert_project_works("rows");
         clone.assert_healthy();
