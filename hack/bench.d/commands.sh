@@ -40,8 +40,12 @@ kinds_commands() {
   mapfile -t containers < <(docker ps --quiet --filter label=io.x-k8s.kind.cluster=bench)
   measure_command "$part" kind exec docker exec bench-control-plane true
   measure_command "$part" kind stop docker stop "${containers[@]}"
-  # kind's control planes know each other by address, so several seldom come back.
-  ((planes > 1)) || until_usable start docker start "${containers[@]}"
+  if ((planes == 1)); then
+    until_usable start docker start "${containers[@]}"
+  else
+    # kind's control planes know each other by address, so several seldom come back. Both tools have to delete running nodes.
+    docker start "${containers[@]}" >/dev/null
+  fi
 }
 
 own_commands() {
