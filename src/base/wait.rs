@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::deadline;
-use super::error::Result;
+use super::error::{Result, message};
 
 pub enum Check<T> {
     Done(T),
@@ -33,6 +33,19 @@ pub async fn until<T>(
     waited.unwrap_or_else(|_| Err(deadline::expired(limit, &format!("{condition}: {last}"))))
 }
 
+/// Like [`until`], for an `attempt` whose every failure may pass.
+pub async fn until_ok<T>(
+    condition: &str,
+    limit: Duration,
+    pause: Duration,
+    mut attempt: impl AsyncFnMut() -> Result<T>,
+) -> Result<T> {
+    let check = async || {
+        Ok(attempt().await.map_or_else(|error| Check::NotYet(message(&error)), Check::Done))
+    };
+    until(condition, limit, pause, check).await
+}
+
 /// Returns the pause between two checks. A slow check means a busy host, so the pause grows with
 /// it.
 pub fn pause_after(look: Duration) -> Duration {
@@ -42,7 +55,6 @@ pub fn pause_after(look: Duration) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::base::error::message;
 
     #[tokio::test]
     async fn the_error_has_the_last_reason_even_if_a_check_hangs() {

@@ -5,9 +5,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::base::error::{Result, WrapErr, message};
-use crate::base::wait::{self, Check};
-use crate::base::{deadline, yaml};
+use crate::base::error::{Result, WrapErr};
+use crate::base::{deadline, wait, yaml};
 use crate::etcd::Database;
 use crate::kube::Api;
 use crate::pki::{Reissuer, Roots};
@@ -116,13 +115,6 @@ async fn replace_secret(api: &Api, mut secret: Value) -> Result<()> {
 
 /// Retries a write, as a webhook for Secrets refuses every write until its pods are back.
 async fn despite_webhooks(write: impl AsyncFn() -> Result<()>) -> Result<()> {
-    let check =
-        async || Ok(write().await.map_or_else(|error| Check::NotYet(message(&error)), Check::Done));
-    wait::until(
-        "the API to take a Secret",
-        deadline::secs(API_SECS),
-        Duration::from_millis(500),
-        check,
-    )
-    .await
+    let pause = Duration::from_millis(500);
+    wait::until_ok("the API to take a Secret", deadline::secs(API_SECS), pause, write).await
 }

@@ -8,9 +8,8 @@ use serde_json::{Value, json};
 
 use super::checkpoint::Member;
 use super::gateway::Gateway;
-use crate::base::deadline;
-use crate::base::error::{Result, WrapErr, eyre, message};
-use crate::base::wait::{self, Check};
+use crate::base::error::{Result, WrapErr, eyre};
+use crate::base::{deadline, wait};
 
 /// The cluster as one member sees it.
 pub struct Membership(pub(super) Gateway);
@@ -69,11 +68,8 @@ impl Membership {
                 None => Ok(()),
             }
         };
-        let check = async || {
-            Ok(round().await.map_or_else(|error| Check::NotYet(message(&error)), Check::Done))
-        };
         let pause = Duration::from_millis(400);
-        wait::until(&format!("etcd to {what}"), deadline::secs(120), pause, check).await
+        wait::until_ok(&format!("etcd to {what}"), deadline::secs(120), pause, round).await
     }
 
     /// Adds a learner. A learner has no vote, so one that never starts costs no quorum.

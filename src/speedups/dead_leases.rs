@@ -10,9 +10,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 
 use super::speedup::About;
-use crate::base::deadline;
-use crate::base::error::{Result, message};
-use crate::base::wait::{self, Check};
+use crate::base::error::Result;
+use crate::base::{deadline, wait};
 use crate::health::ready;
 use crate::plan::usable::{self, Leader};
 use crate::provision::Env;
@@ -38,12 +37,9 @@ pub async fn delete(env: &Env, restarted: &BTreeMap<&str, Timestamp>) -> Result<
     first.await_api(Stage::Serving, false).await?;
     let api = first.api().await?;
     for name in CONTROLLERS {
-        let read = async || {
-            let lease = api.get::<Lease>("kube-system", name).await;
-            Ok(lease.map_or_else(|error| Check::NotYet(message(&error)), Check::Done))
-        };
+        let read = async || api.get::<Lease>("kube-system", name).await;
         let lease =
-            wait::until(name, deadline::secs(300), Duration::from_millis(300), read).await?;
+            wait::until_ok(name, deadline::secs(300), Duration::from_millis(300), read).await?;
         if let Some(lease) = lease.filter(|lease| usable::leader(&starts, lease) == Leader::Dead) {
             ABOUT.log_use(first.name());
             api.delete_unchanged(&lease).await?;
