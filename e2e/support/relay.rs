@@ -10,9 +10,11 @@ use std::thread;
 
 use super::{PATIENCE, setting};
 
+const METHODS: [&str; 5] = ["GET", "HEAD", "POST", "PUT", "DELETE"];
+
 /// Shows `watch` what a client sends, before the engine gets it. Returns a value for `DOCKER_HOST`.
 ///
-/// That includes uploads of the agent, which has every path of the engine's API, so match a path with what follows it.
+/// Uploads show as spaces of the same length, as the agent in them has every path of the engine's API.
 pub fn relay_to_engine(socket: &Path, watch: impl Fn(&str) + Send + Sync + 'static) -> String {
     dropping_requests(socket, move |request| {
         watch(request);
@@ -44,8 +46,18 @@ fn pass_on(
     drops: &dyn Fn(&str) -> bool,
 ) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
+    let mut uploading = false;
     while let Ok(length @ 1..) = from.read(&mut buffer) {
-        if drops(&String::from_utf8_lossy(&buffer[..length])) {
+        let text = String::from_utf8_lossy(&buffer[..length]);
+        let method = METHODS.into_iter().find(|method| text.starts_with(&format!("{method} /v1.")));
+        uploading = method.map_or(uploading, |method| method == "PUT");
+        let shown = if uploading {
+            let line = method.and(text.lines().next()).unwrap_or_default();
+            (line.to_owned() + &" ".repeat(length.saturating_sub(line.len()))).into()
+        } else {
+            text
+        };
+        if drops(&shown) {
             break;
         }
         to.write_all(&buffer[..length])?;
