@@ -62,7 +62,7 @@ fn restore(Sleepy { cluster, .. }: &Sleepy) {
 }
 
 /// Runs rounds that have each kind of cycle once, and returns how long those of each kind took.
-pub fn cycles(count: usize) -> BTreeMap<&'static str, Vec<Duration>> {
+pub fn cycles(rounds: usize) -> BTreeMap<&'static str, Vec<Duration>> {
     let cluster = Cluster::reserve("soak");
     cluster.kindrs("delete snapshot").arg(SNAPSHOT).ok();
     let without_it = cluster.traces();
@@ -77,7 +77,7 @@ pub fn cycles(count: usize) -> BTreeMap<&'static str, Vec<Duration>> {
         cycles.shuffle(&mut random);
         cycles
     };
-    for (number, (name, cycle)) in (1..=count).zip(std::iter::repeat_with(round).flatten()) {
+    for (number, (name, cycle)) in (1..).zip(std::iter::repeat_with(round).take(rounds).flatten()) {
         println!("cycle {number}: {name}");
         let start = Instant::now();
         cycle(&sleepy);

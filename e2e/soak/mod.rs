@@ -44,8 +44,8 @@ fn ha() {
 #[test]
 #[ignore = "run by hack/soak"]
 fn mixed() {
-    let count = std::env::var("E2E_CYCLES").map_or(300, |count| count.parse().unwrap());
-    mixed::cycles(count).into_iter().for_each(|(what, times)| report(what, times));
+    let rounds = std::env::var("E2E_ROUNDS").map_or(25, |count| count.parse().unwrap());
+    mixed::cycles(rounds).into_iter().for_each(|(what, times)| report(what, times));
 }
 
 #[test]
