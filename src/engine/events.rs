@@ -1,6 +1,8 @@
 //! What others do to containers.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::future::ready;
+use std::hash::BuildHasher;
 
 use bollard::models::EventMessage;
 use bollard::query_parameters::EventsOptions;
@@ -19,6 +21,19 @@ pub enum Happening {
     Change,
 }
 
+/// Fingerprints of events. After rotating its log, Podman may send the half that it kept again.
+/// Times alone cannot tell, as events come out of order and clocks are set back.
+#[derive(Default)]
+struct Seen(HashSet<u64>);
+
+impl Seen {
+    fn is_new(&mut self, event: &EventMessage) -> bool {
+        let container = event.actor.as_ref().map(|actor| &actor.id);
+        let fingerprint = |time| self.0.hasher().hash_one((time, &event.action, container));
+        event.time_nano.map(fingerprint).is_none_or(|fingerprint| self.0.insert(fingerprint))
+    }
+}
+
 #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only the agent listens"))]
 impl Engine {
     /// Follows the containers whose label has this value, from now on.
@@ -33,7 +48,9 @@ impl Engine {
         let since = Some(Timestamp::now().as_second().to_string());
         let options = EventsOptions { since, until: None, filters: Some(filters) };
         let engine = self.clone();
-        self.docker.events(Some(options)).map_err(to_report).try_filter_map(move |event| {
+        let mut seen = Seen::default();
+        let events = self.docker.events(Some(options)).map_err(to_report);
+        events.try_filter(move |event| ready(seen.is_new(event))).try_filter_map(move |event| {
             let engine = engine.clone();
             async move { Ok(engine.classify(event).await) }
         })
@@ -67,5 +84,28 @@ impl Engine {
             }
         }
         Ok(false)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_repeated_event_is_dropped() {
+        let mut seen = Seen::default();
+        let events = [
+            (Some(20), "start", true),
+            (Some(10), "start", true),
+            (Some(20), "die", true),
+            (Some(20), "start", false),
+            (None, "start", true),
+            (None, "start", true),
+        ];
+        for (time_nano, action, is_new) in events {
+            let action = Some(action.to_owned());
+            let event = EventMessage { time_nano, action, ..Default::default() };
+            assert_eq!(seen.is_new(&event), is_new, "{event:?}");
+        }
     }
 }
