@@ -70,7 +70,7 @@ fn prune_lists_asks_and_removes() {
 
 /// Creates the cluster while `prune`, which has seen it half made, is held back.
 fn create_while_pruning(cluster: &Cluster) {
-    let creating = Gate::before(&cluster.path("create.sock"), "/kind/version");
+    let creating = Gate::before(&cluster.path("create.sock"), "/logs?");
     let create = cluster.creation("kindrs", "").words("--wait 0s");
     let mut create = create.env("DOCKER_HOST", &creating.engine).background();
     creating.await_request();
